@@ -1,0 +1,38 @@
+"""Stops LLM agents that run away. `__all__` is the public API."""
+
+from stepguard._core import __version__ as __version__
+
+_HOMES = {
+    "errors": "AgentGuardError BudgetExceeded BudgetWarning EscalationRequired GuardError LoopDetected "
+    "NoProgress RateLimitExceeded RetryLimitExceeded StepLimitExceeded StoreError TimeoutExceeded "
+    "ToolDenied UnknownModelError",
+    "guards": "AgentState BaseGuard BudgetGuard CostCeilingGuard FuzzyLoopGuard LoopDetectionGuard LoopGuard "
+    "MaxStepsGuard ProgressGuard RateLimitGuard RetryGuard StreamGuard StuckGuard TimeoutGuard ToolPolicy "
+    "default_guards",
+    "run": "Hold Nudge Run carry_run current_run",
+    "config": "load_guards",
+    "prices": "estimate_cost load_prices register_price",
+    "tracing": "AsyncTraceContext AsyncTracer TraceContext Tracer async_trace_agent async_trace_tool "
+    "trace_agent trace_tool",
+    "sinks.base": "TraceSink",
+    "sinks.stdout": "StdoutSink",
+    "sinks.jsonl": "JsonlFileSink",
+    "sinks.http": "HttpSink",
+    "sinks.otel": "OtelTraceSink",
+    "agent": "AgentResult GuardedReActAgent StepOutput",
+    "escalation": "BudgetAwareEscalation EscalationSignal",
+    "providers": "patch_anthropic patch_anthropic_async patch_gemini patch_gemini_async patch_openai "
+    "patch_openai_async unpatch_anthropic unpatch_anthropic_async unpatch_gemini unpatch_gemini_async "
+    "unpatch_openai unpatch_openai_async",
+    "bootstrap": "get_budget_guard get_tracer init shutdown",
+    "analysis": "AssertionResult EvalResult EvalSuite export_csv export_json export_jsonl summarize_trace",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'stepguard' has no attribute {name!r}")
+    value = globals()[name] = getattr(__import__(f"stepguard.{_HOME_OF[name]}", fromlist=[name]), name)
+    return value

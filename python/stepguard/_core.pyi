@@ -1,0 +1,10 @@
+"""The native module. Its types are declared by area, under `_stubs`."""
+
+from stepguard._stubs.analysis import *  # noqa: F403
+from stepguard._stubs.governance import *  # noqa: F403
+from stepguard._stubs.prices import *  # noqa: F403
+from stepguard._stubs.replay import *  # noqa: F403
+from stepguard._stubs.stream import *  # noqa: F403
+from stepguard._stubs.tracing import *  # noqa: F403
+
+__version__: str

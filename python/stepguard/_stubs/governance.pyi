@@ -1,0 +1,1 @@
+"""Types of the native module: governance."""

@@ -1,0 +1,72 @@
+"""The `stepguard` command.
+
+Each subcommand is a module here with `configure(parser)` and `run(args) -> int`. Only the one that is
+asked for is imported, because a hook starts a new process for every tool call.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+
+from stepguard import __version__
+from stepguard.errors import GuardError
+
+COMMANDS = {
+    "demo": "watch real guards stop runaway agents, offline",
+    "replay": "show recorded runs to the guards: which stop, where and why",
+    "tune": "fit guard settings to recorded runs",
+    "run": "guard a Python program without editing it",
+    "budget": "show or reset a budget in a store",
+    "hook": "guard a coding agent through its hooks",
+    "audit": "verify an audit log",
+    "summarize": "count what is in traces",
+    "report": "runs, stops, costs and latencies of traces",
+    "incident": "explain a stopped run",
+    "eval": "assert on traces, as a CI gate",
+    "export": "convert traces to JSON, JSONL or CSV",
+    "doctor": "check the installation",
+    "quickstart": "print a starter program",
+    "mcp": "serve traces and budgets to an MCP client",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Runs one subcommand. Bad input is one line on stderr and exit status 2."""
+    argv = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    name = argv[0] if argv else ""
+    if name not in COMMANDS:
+        parser = _overview()
+        parser.parse_args(argv)
+        parser.print_help()
+        return 0
+    try:
+        command = importlib.import_module(f"{__name__}.{name}")
+        parser = argparse.ArgumentParser(prog=f"stepguard {name}", description=COMMANDS[name])
+        command.configure(parser)
+        status: int = command.run(parser.parse_args(argv[1:]))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python flushes once more at exit, so give it somewhere to.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (OSError, ValueError, ImportError, GuardError) as problem:
+        print(f"stepguard {name}: {problem}", file=sys.stderr)
+        return 2
+    return status
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="stepguard", description="Stops LLM agents that run away.")
+    parser.add_argument("--version", action="version", version=f"stepguard {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,131 @@
+//! The walk for values that are deep, huge or cyclic: no recursion, and each container visited once.
+//! On a value without cycles it gives the same fingerprint as the ordinary walk.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow::Continue;
+
+use super::{Excerpt, Fold, Tag, opaque, scalar};
+use crate::hash;
+use crate::value::Value;
+
+/// An object can invent new objects each time that it is opened. Inside this many others, one is
+/// taken at its description.
+const OBJECT_DEPTH: u32 = 10_000;
+/// Likewise once this many objects have been opened for their private state.
+const PRIVATE_OBJECTS: u32 = 100_000;
+
+enum Seen {
+    Open { depth: usize },
+    Done { hash: u64 },
+}
+
+/// A container whose members are being visited.
+struct Frame<V> {
+    identity: usize,
+    fold: Fold,
+    /// The label under which the member being visited is folded in.
+    label: u64,
+    members: std::vec::IntoIter<(u64, V)>,
+}
+
+struct Graph<'a, V> {
+    ignored: &'a [u64],
+    excerpt: Option<&'a mut Excerpt>,
+    /// Holding each value keeps its identity from passing to a newer one.
+    seen: HashMap<usize, (Seen, V)>,
+    stack: Vec<Frame<V>>,
+    object_depth: u32,
+    private_objects: u32,
+}
+
+#[cold]
+pub fn fingerprint<V: Value>(root: &V, ignored: &[u64], mut excerpt: Option<&mut Excerpt>) -> u64 {
+    if let Some(excerpt) = &mut excerpt {
+        excerpt.clear();
+    }
+    let mut graph =
+        Graph { ignored, excerpt, seen: HashMap::new(), stack: vec![], object_depth: 0, private_objects: 0 };
+    let mut finished = graph.enter(root.clone());
+    while let Some(frame) = graph.stack.last_mut() {
+        if let Some(hash) = finished {
+            frame.fold.add(frame.label, hash);
+        }
+        finished = match frame.members.next() {
+            Some((label, member)) => {
+                frame.label = label;
+                graph.enter(member)
+            }
+            None => graph.leave(),
+        };
+    }
+    finished.unwrap_or_default()
+}
+
+impl<V: Value> Graph<'_, V> {
+    /// Gives the value's hash if that is known at once, and otherwise opens a frame for it.
+    fn enter(&mut self, value: V) -> Option<u64> {
+        let tag = match scalar(value.view(), self.excerpt.as_deref_mut()) {
+            Ok(hash) => return Some(hash),
+            Err(tag) => tag,
+        };
+        let identity = value.identity();
+        match self.seen.get(&identity) {
+            Some((Seen::Done { hash }, _)) => return Some(*hash),
+            Some((Seen::Open { depth }, _)) => return Some(Tag::Cycle.on((self.stack.len() - depth) as u64)),
+            None => {}
+        }
+        let Some(members) = self.members(&value, tag) else {
+            return Some(opaque(&value, self.excerpt.as_deref_mut()));
+        };
+        self.object_depth += u32::from(tag == Tag::Object);
+        self.seen.insert(identity, (Seen::Open { depth: self.stack.len() }, value));
+        self.stack.push(Frame { identity, fold: Fold::new(tag), label: 0, members: members.into_iter() });
+        None
+    }
+
+    fn members(&mut self, value: &V, tag: Tag) -> Option<Vec<(u64, V)>> {
+        let mut members = vec![];
+        match tag {
+            Tag::Object if self.object_depth >= OBJECT_DEPTH || self.private_objects >= PRIVATE_OBJECTS => {
+                return None;
+            }
+            Tag::Object => {
+                let inside = value.expand()?;
+                self.private_objects += u32::from(!inside.public);
+                members.push((hash::bytes(inside.type_name.as_bytes()), inside.content));
+            }
+            Tag::Map => {
+                let _ = value.entries(|key, member| {
+                    members.push((self.label(&key), member));
+                    Continue(())
+                });
+                members.retain(|(label, _)| !self.ignored.contains(label));
+                members.sort_by_key(|(label, _)| *label);
+            }
+            _ => {
+                let _ = value.items(|item| {
+                    members.push((0, item));
+                    Continue(())
+                });
+            }
+        }
+        Some(members)
+    }
+
+    /// A key's hash. A key that is itself too big for the ordinary walk is taken at its description.
+    fn label(&self, key: &V) -> u64 {
+        let mut tree = super::Tree::new(self.ignored, None);
+        let hash = tree.visit(key, 0);
+        if tree.too_big { opaque(key, None) } else { hash }
+    }
+
+    fn leave(&mut self) -> Option<u64> {
+        let frame = self.stack.pop()?;
+        let hash = frame.fold.finish();
+        self.object_depth -= u32::from(frame.fold.tag == Tag::Object);
+        if let Some((seen, _)) = self.seen.get_mut(&frame.identity) {
+            *seen = Seen::Done { hash };
+        }
+        Some(hash)
+    }
+}

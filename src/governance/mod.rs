@@ -1,0 +1,1 @@
+//! What tool governance decides natively.

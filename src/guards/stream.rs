@@ -1,0 +1,1 @@
+//! Notices a model that streams one passage without end.

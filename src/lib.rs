@@ -1,0 +1,20 @@
+//! The core of stepguard. Everything here is plain Rust; `py` holds the Python bindings.
+
+pub mod analysis;
+pub mod clock;
+pub mod digest;
+pub mod governance;
+pub mod guards;
+pub mod hash;
+pub mod money;
+pub mod prices;
+pub mod recordings;
+pub mod replay;
+pub mod step;
+pub mod text;
+pub mod trace;
+pub mod value;
+pub mod verdict;
+
+#[cfg(feature = "python")]
+mod py;

@@ -1,0 +1,194 @@
+//! Python objects as [`Value`]s. Whatever an object raises is swallowed: data never crashes a guard.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow::{self, Continue};
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::sync::critical_section::with_critical_section;
+use pyo3::types::{
+    PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PyMapping, PyMemoryView,
+    PySet, PyString, PyTuple,
+};
+use pyo3::{ffi, intern};
+
+use crate::value::{Expansion, Value, View};
+
+#[derive(Clone)]
+pub struct PyValue<'py>(pub Bound<'py, PyAny>);
+
+/// A string's UTF-8, borrowed unless it holds a lone surrogate.
+#[inline]
+pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, [u8]> {
+    #[cold]
+    fn with_surrogates(text: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
+        let py = text.py();
+        py.get_type::<PyString>()
+            .call_method1(intern!(py, "encode"), (text, "utf-8", "surrogatepass"))?
+            .extract()
+    }
+    match text.to_str() {
+        Ok(valid) => Cow::Borrowed(valid.as_bytes()),
+        Err(_) => Cow::Owned(with_surrogates(text).unwrap_or_default()),
+    }
+}
+
+#[inline]
+fn integer(number: &Bound<'_, PyAny>) -> View<'static> {
+    number.extract().map(View::Int).unwrap_or_else(|_| {
+        let py = number.py();
+        let digits = py.get_type::<PyInt>().call_method1(intern!(py, "__format__"), (number, "#x"));
+        View::BigInt(digits.and_then(|digits| digits.extract()).unwrap_or_default())
+    })
+}
+
+impl Value for PyValue<'_> {
+    #[inline]
+    fn view(&self) -> View<'_> {
+        // Exact types first: under the stable ABI a subclass test is a function call.
+        let value = &self.0;
+        if let Ok(text) = value.cast_exact::<PyString>() {
+            View::Text(utf8(text))
+        } else if value.is_exact_instance_of::<PyDict>() {
+            View::Map
+        } else if value.is_exact_instance_of::<PyInt>() {
+            integer(value)
+        } else if value.is_none() {
+            View::Null
+        } else {
+            self.rarer_view()
+        }
+    }
+
+    fn items(&self, mut visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {
+        if let Ok(list) = self.0.cast::<PyList>() {
+            list.iter().try_for_each(|item| visit(PyValue(item)))
+        } else if let Ok(tuple) = self.0.cast::<PyTuple>() {
+            tuple.iter().try_for_each(|item| visit(PyValue(item)))
+        } else {
+            // A subclass's iterator could be endless, and a set's never gives more than its length.
+            let items = self.0.try_iter().into_iter().flatten().take(self.0.len().unwrap_or(0));
+            items.map_while(Result::ok).try_for_each(|item| visit(PyValue(item)))
+        }
+    }
+
+    #[inline]
+    fn entries(&self, mut visit: impl FnMut(Self, Self) -> ControlFlow<()>) -> ControlFlow<()> {
+        // pyo3's iterator panics if the dict changes, as it can when a member's own code runs.
+        let (dict, py) = (&self.0, self.0.py());
+        let mut position = 0;
+        let mut next = || {
+            let (mut key, mut member) = (std::ptr::null_mut(), std::ptr::null_mut());
+            // SAFETY: the thread is attached and `dict` is alive. `PyDict_Next` checks the type and the
+            // position itself. Its borrowed results become owned before the critical section ends.
+            unsafe {
+                (ffi::PyDict_Next(dict.as_ptr(), &mut position, &mut key, &mut member) != 0)
+                    .then(|| (Bound::from_borrowed_ptr(py, key), Bound::from_borrowed_ptr(py, member)))
+            }
+        };
+        for _ in 0..dict.cast::<PyDict>().map_or(0, |dict| dict.len()) {
+            let Some((key, member)) = with_critical_section(dict, &mut next) else { break };
+            visit(PyValue(key), PyValue(member))?;
+        }
+        Continue(())
+    }
+
+    fn expand(&self) -> Option<Expansion<Self>> {
+        let (content, public) = match public_content(&self.0) {
+            Ok(Some(content)) => (content, true),
+            _ => (private_state(&self.0).ok()??, false),
+        };
+        Some(Expansion { type_name: self.type_name(), content: PyValue(content), public })
+    }
+
+    fn describe(&self) -> String {
+        match self.0.repr() {
+            Ok(text) => text.to_string_lossy().into_owned(),
+            Err(_) => format!("<{} at {:#x}>", self.type_name(), self.identity()),
+        }
+    }
+
+    fn identity(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+}
+
+impl PyValue<'_> {
+    fn rarer_view(&self) -> View<'_> {
+        let value = &self.0;
+        if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
+            View::List
+        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
+            View::Bool(flag.is_true())
+        } else if let Ok(number) = value.cast::<PyFloat>() {
+            View::Float(number.value())
+        } else if let Ok(text) = value.cast::<PyString>() {
+            View::Text(utf8(text))
+        } else if value.is_instance_of::<PyDict>() {
+            View::Map
+        } else if value.is_instance_of::<PyInt>() {
+            integer(value)
+        } else if let Ok(bytes) = value.cast::<PyBytes>() {
+            View::Bytes(bytes.as_bytes().into())
+        } else if let Ok(bytes) = value.cast::<PyByteArray>() {
+            View::Bytes(bytes.to_vec().into())
+        } else if value.is_instance_of::<PySet>() || value.is_instance_of::<PyFrozenSet>() {
+            View::Set
+        } else {
+            View::Object
+        }
+    }
+
+    fn type_name(&self) -> String {
+        self.0.get_type().qualname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+    }
+}
+
+/// The fields of a dataclass or a pydantic model, or the contents of a mapping or a memoryview.
+fn public_content<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    static FIELDS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (py, class) = (object.py(), object.get_type());
+    let fields = PyDict::new(py);
+    if class.hasattr(intern!(py, "__pydantic_fields_set__"))? {
+        fields.update(object.getattr(intern!(py, "__dict__"))?.cast()?)?;
+        if let Ok(extra) = object.getattr(intern!(py, "__pydantic_extra__"))?.cast() {
+            fields.update(extra)?;
+        }
+    } else if class.hasattr(intern!(py, "__dataclass_fields__"))? {
+        for field in FIELDS.import(py, "dataclasses", "fields")?.call1((object,))?.try_iter()? {
+            let name = field?.getattr(intern!(py, "name"))?.cast_into::<PyString>()?;
+            fields.set_item(&name, object.getattr(&name)?)?;
+        }
+    } else if object.is_instance_of::<PyMemoryView>() {
+        return object.call_method0(intern!(py, "tobytes")).map(Some);
+    } else if let Ok(mapping) = object.cast::<PyMapping>() {
+        fields.update(mapping)?;
+    } else {
+        return Ok(None);
+    }
+    Ok(Some(fields.into_any()))
+}
+
+/// What pickle would save of an object. Unlike `repr`, that is never shortened and holds no address.
+fn private_state<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let py = object.py();
+    // Pickling an iterator or a callable would reach into things that are not data.
+    if object.is_callable() || object.get_type().hasattr(intern!(py, "__next__"))? {
+        return Ok(None);
+    }
+    let recipe = object.call_method1(intern!(py, "__reduce_ex__"), (4,))?.cast_into::<PyTuple>()?;
+    let state = PyList::empty(py);
+    for (position, part) in recipe.iter().enumerate().skip(1).filter(|(_, part)| !part.is_none()) {
+        match position {
+            // The constructor's arguments, without the class, which the type's name already stands for.
+            1 => part.try_iter()?.try_for_each(|argument| match argument? {
+                class if class.is(object.get_type()) => Ok(()),
+                argument => state.append(argument),
+            })?,
+            // Iterators over the items of a list or a dict.
+            3 | 4 => part.try_iter()?.take(object.len()?).try_for_each(|item| state.append(item?))?,
+            _ => state.append(part)?,
+        }
+    }
+    Ok((!state.is_empty()).then(|| state.into_any()))
+}

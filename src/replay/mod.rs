@@ -1,0 +1,1 @@
+//! Shows recorded runs to guards.

@@ -1,0 +1,35 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    ANTHROPIC_OPEN_TELEMETRY="false",
+    CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TESTING="true",
+    CREWAI_TRACING_ENABLED="false",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program by name. Without it the test is skipped, except in CI, where it fails."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return None
+
+    return find
