@@ -50,6 +50,21 @@ pub struct Stop {
     pub evidence: Vec<Evidence>,
 }
 
+impl Stop {
+    /// A stop at a plain limit, whose evidence is its two numbers.
+    #[cold]
+    pub fn limit(
+        cause: Cause,
+        guard: &'static str,
+        code: &'static str,
+        limit: f64,
+        observed: f64,
+        message: String,
+    ) -> Box<Stop> {
+        Box::new(Stop { cause, guard, code, limit, observed, message, evidence: vec![] })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NudgeKind {
     /// The agent is repeating itself, and will be stopped if it goes on.

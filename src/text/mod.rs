@@ -57,3 +57,8 @@ impl Sketch {
         shared as f32 / all.max(1) as f32
     }
 }
+
+/// The default `similarity` of `FuzzyLoopGuard`.
+pub const SIMILAR_CALLS: f32 = 0.6;
+/// The default `similarity` of `LoopDetectionGuard`.
+pub const SIMILAR_STEPS: f32 = 0.5;

@@ -1,0 +1,77 @@
+//! `LoopGuard`: the same call, or the same cycle of calls, several times in a row.
+
+use super::Guard;
+use super::window::Window;
+use crate::step::{Call, Moment, Step};
+use crate::verdict::{Cause, Evidence, Stop, Verdict, cited, quoted};
+
+#[derive(Clone, Copy, Debug)]
+pub struct RepeatSettings {
+    pub max_repeats: usize,
+    /// All the rounds of a cycle must fit in this many calls.
+    pub window: usize,
+}
+
+pub struct Repeat {
+    settings: RepeatSettings,
+    /// The hash and the step number of each call.
+    calls: Window<(u64, u64)>,
+    /// At `period - 1`: how many calls in a row have equalled the one `period` calls before them.
+    streaks: Vec<usize>,
+}
+
+impl Repeat {
+    pub fn new(settings: RepeatSettings) -> Self {
+        let streaks = vec![0; settings.window / settings.max_repeats];
+        Self { settings, calls: Window::new(settings.window), streaks }
+    }
+
+    #[cold]
+    fn stop(&self, call: &Call<'_>, at: Moment, period: usize, streak: usize) -> Box<Stop> {
+        let max_repeats = self.settings.max_repeats;
+        let earlier = self.calls.iter().take(period * max_repeats - 1).rev().map(|&(_, step)| step);
+        let evidence: Vec<_> =
+            earlier.chain([at.step]).map(|step| Evidence { step, similarity: 1.0 }).collect();
+        let (rounds, tool) = (streak / period + 1, quoted(call.tool));
+        let (code, what) = match period {
+            1 => ("repeated_call", format!("{tool} was called with the same arguments")),
+            _ => ("repeated_cycle", format!("a cycle of {period} calls ending in {tool} was made")),
+        };
+        Box::new(Stop {
+            cause: Cause::Loop,
+            guard: "LoopGuard",
+            code,
+            limit: max_repeats as f64,
+            observed: rounds as f64,
+            message: format!(
+                "Loop: {what} {rounds} times in a row ({}). Set by LoopGuard(max_repeats={max_repeats}).",
+                cited(&evidence)
+            ),
+            evidence,
+        })
+    }
+}
+
+impl Guard for Repeat {
+    #[inline]
+    fn peek(&self, call: &Call<'_>, at: Moment) -> Option<Box<Stop>> {
+        (1..).zip(self.streaks.iter().zip(self.calls.iter())).find_map(|(period, (streak, (hash, _)))| {
+            (*hash == call.hash && streak + 1 >= period * (self.settings.max_repeats - 1))
+                .then(|| self.stop(call, at, period, streak + 1))
+        })
+    }
+
+    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict {
+        let stop = self.peek(&step.call, at);
+        for (streak, (hash, _)) in self.streaks.iter_mut().zip(self.calls.iter()) {
+            *streak = if *hash == step.call.hash { *streak + 1 } else { 0 };
+        }
+        self.calls.push((step.call.hash, at.step));
+        stop.into()
+    }
+
+    fn forget(&mut self) {
+        self.calls.clear();
+        self.streaks.fill(0);
+    }
+}

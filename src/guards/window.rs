@@ -1,0 +1,34 @@
+//! The latest few items, in memory that is allocated once.
+
+use std::collections::VecDeque;
+
+pub struct Window<T> {
+    items: VecDeque<T>,
+    size: usize,
+}
+
+impl<T> Window<T> {
+    pub fn new(size: usize) -> Self {
+        Self { items: VecDeque::with_capacity(size), size }
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: T) {
+        if self.items.len() == self.size {
+            self.items.pop_back();
+        }
+        if self.size > 0 {
+            self.items.push_front(item);
+        }
+    }
+
+    /// Newest first.
+    #[inline]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + ExactSizeIterator {
+        self.items.iter()
+    }
+
+    pub fn clear(&mut self) {
+        self.items.clear();
+    }
+}

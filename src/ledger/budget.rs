@@ -1,0 +1,304 @@
+//! One set of limits and the totals under them: a `BudgetGuard`, or one run's `CostCeilingGuard`.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
+
+use super::{Amount, Backing, Dimension, Foreign, LedgerStore, Totals};
+use crate::fork::{self, Home};
+use crate::money::Money;
+use crate::sync::lock;
+use crate::verdict::{Cause, Nudge, Stop};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Trips above its limits.
+    Budget,
+    /// Trips when the next step would reach its limit.
+    Ceiling,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BudgetSettings {
+    pub kind: Kind,
+    pub limits: Amount,
+    /// Shares of the limits.
+    pub warn_at: Option<f64>,
+    pub wrap_up_at: Option<f64>,
+    /// How long a call waits for others' holds to settle.
+    pub max_wait_ns: u64,
+}
+
+impl BudgetSettings {
+    /// Long enough for a queue of slow model calls to drain.
+    pub const DEFAULT_WAIT_SECONDS: f64 = 600.0;
+
+    pub fn ceiling(cost: Money, wrap_up_at: Option<f64>) -> Self {
+        let limits = Amount { cost, ..Amount::UNLIMITED };
+        let max_wait_ns = crate::clock::to_ns(Self::DEFAULT_WAIT_SECONDS);
+        Self { kind: Kind::Ceiling, limits, warn_at: None, wrap_up_at, max_wait_ns }
+    }
+}
+
+/// A hold on one budget.
+pub struct Ticket {
+    pub amount: Amount,
+    thread: ThreadId,
+    generation: u32,
+    stored_id: Option<String>,
+}
+
+#[derive(Default)]
+struct State {
+    /// With a store, the totals as last seen.
+    totals: Totals,
+    /// The largest cost that came without a hold, which is a ceiling's guess at the next.
+    dearest: Money,
+    /// What calls of this process cost beyond their holds.
+    overrun: Amount,
+    warned: bool,
+    held_by_thread: HashMap<ThreadId, Amount>,
+}
+
+pub struct Budget {
+    pub settings: BudgetSettings,
+    pub backing: Backing<dyn LedgerStore>,
+    /// The most that may be used and held.
+    pub room: Amount,
+    warn_mark: Amount,
+    wrap_up_mark: Amount,
+    state: Mutex<State>,
+    /// False while there is nothing to say, so that a step that spends nothing takes no lock.
+    notable: AtomicBool,
+    home: Home,
+}
+
+impl Budget {
+    pub fn new(settings: BudgetSettings, backing: Backing<dyn LedgerStore>) -> Self {
+        let BudgetSettings { kind, limits, warn_at, wrap_up_at, .. } = settings;
+        let reach = Amount { cost: Money(u64::from(kind == Kind::Ceiling)), ..Amount::ZERO };
+        Self {
+            settings,
+            backing,
+            room: limits.minus(reach),
+            warn_mark: limits.mark(warn_at),
+            wrap_up_mark: limits.mark(wrap_up_at),
+            state: Mutex::default(),
+            notable: AtomicBool::new(false),
+            home: Home::default(),
+        }
+    }
+
+    pub fn in_memory(settings: BudgetSettings) -> Self {
+        Self::new(settings, Backing::private(None))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.settings.kind {
+            Kind::Budget => "BudgetGuard",
+            Kind::Ceiling => "CostCeilingGuard",
+        }
+    }
+
+    #[inline]
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state);
+        let outcome = change(&mut state);
+        let used = state.totals.used;
+        let warning_due = used.above(self.warn_mark).is_some();
+        // A new period or a reset elsewhere arms the warning again.
+        state.warned &= warning_due;
+        let notable = self.forecast(&state).above(self.room).is_some()
+            || used.above(self.wrap_up_mark).is_some()
+            || (warning_due && !state.warned);
+        self.notable.store(notable, Ordering::Relaxed);
+        outcome
+    }
+
+    #[inline]
+    fn forecast(&self, state: &State) -> Amount {
+        match self.settings.kind {
+            Kind::Budget => state.totals.used,
+            Kind::Ceiling => state.totals.used.plus(Amount { cost: state.dearest, ..Amount::ZERO }),
+        }
+    }
+
+    /// Takes note of totals that a store reported.
+    pub fn saw(&self, totals: Totals) -> Totals {
+        self.update(|state| state.totals = totals);
+        totals
+    }
+
+    /// Counts spending that had no hold.
+    #[inline]
+    pub fn charge(&self, amount: Amount) -> Result<Totals, Foreign> {
+        if let Some(store) = &self.backing.store {
+            return Ok(self.saw(store.charge(amount)?));
+        }
+        Ok(self.update(|state| {
+            state.totals.used = state.totals.used.plus(amount);
+            state.dearest = state.dearest.max(amount.cost);
+            state.totals
+        }))
+    }
+
+    /// Holds `amount` for `thread` if it fits in `room`. The totals are those that decided it.
+    pub fn hold(
+        &self,
+        amount: Amount,
+        room: Amount,
+        thread: ThreadId,
+    ) -> Result<Result<Ticket, Totals>, Foreign> {
+        let stored = self.backing.store.as_ref().map(|store| store.hold(amount, room)).transpose()?;
+        Ok(self.update(|state| {
+            let stored_id = match stored {
+                Some((id, totals)) => {
+                    state.totals = totals;
+                    Some(id.ok_or(totals)?)
+                }
+                None if state.totals.used.plus(state.totals.held).plus(amount).above(room).is_some() => {
+                    return Err(state.totals);
+                }
+                None => {
+                    state.totals.held = state.totals.held.plus(amount);
+                    None
+                }
+            };
+            let held = state.held_by_thread.entry(thread).or_default();
+            *held = held.plus(amount);
+            Ok(Ticket { amount, thread, generation: fork::generation(), stored_id })
+        }))
+    }
+
+    /// Replaces a hold by what was spent, which may be more.
+    pub fn settle(&self, ticket: Ticket, actual: Amount) -> Result<Totals, Foreign> {
+        // A hold inherited through a fork is the parent's to settle.
+        if ticket.generation != fork::generation() {
+            return Ok(self.last_totals());
+        }
+        let totals = self.update(|state| {
+            if let Some(held) =
+                state.held_by_thread.remove(&ticket.thread).filter(|held| *held != ticket.amount)
+            {
+                state.held_by_thread.insert(ticket.thread, held.minus(ticket.amount));
+            }
+            state.overrun = state.overrun.plus(actual.minus(ticket.amount));
+            state.totals.held = state.totals.held.minus(ticket.amount);
+            state.totals.used = state.totals.used.plus(actual);
+            state.totals
+        });
+        match (&self.backing.store, ticket.stored_id) {
+            (Some(store), Some(id)) => Ok(self.saw(store.settle(&id, actual)?)),
+            _ => Ok(totals),
+        }
+    }
+
+    pub fn held_by(&self, thread: ThreadId) -> Amount {
+        lock(&self.state).held_by_thread.get(&thread).copied().unwrap_or_default()
+    }
+
+    /// The totals without asking a store.
+    pub fn last_totals(&self) -> Totals {
+        lock(&self.state).totals
+    }
+
+    pub fn totals(&self) -> Result<Totals, Foreign> {
+        match &self.backing.store {
+            Some(store) => Ok(self.saw(store.totals()?)),
+            None => Ok(self.last_totals()),
+        }
+    }
+
+    pub fn overrun(&self) -> Amount {
+        lock(&self.state).overrun
+    }
+
+    /// Zeroes what was used. Calls in flight keep their holds.
+    pub fn reset(&self) -> Result<(), Foreign> {
+        if let Some(store) = &self.backing.store {
+            store.reset()?;
+        }
+        self.update(|state| (state.totals.used, state.overrun) = (Amount::ZERO, Amount::ZERO));
+        Ok(())
+    }
+
+    /// Whether [`Self::stop`], [`Self::warning`] or [`Self::wrap_up`] may have something.
+    #[inline]
+    pub fn is_notable(&self) -> bool {
+        self.notable.load(Ordering::Relaxed)
+    }
+
+    /// True once in a forked child, if the parent's budget and this one have thereby become two.
+    #[inline]
+    pub fn split_by_fork(&self) -> bool {
+        self.home.moved() && self.adopt()
+    }
+
+    /// The parent's calls in flight will never settle here, so they count in full.
+    #[cold]
+    fn adopt(&self) -> bool {
+        self.update(|state| {
+            state.held_by_thread.clear();
+            if self.backing.store.is_none() {
+                state.totals = Totals { used: state.totals.used.plus(state.totals.held), held: Amount::ZERO };
+            }
+        });
+        !self.backing.is_shared()
+    }
+
+    /// The stop, if the budget is spent.
+    pub fn stop(&self) -> Result<Option<Box<Stop>>, Foreign> {
+        let over = || {
+            let state = lock(&self.state);
+            let forecast = self.forecast(&state);
+            forecast.above(self.room).map(|dimension| (dimension, state.totals.used, forecast))
+        };
+        // Totals as last seen may be those of a period that has ended.
+        if over().is_some() {
+            self.totals()?;
+        }
+        Ok(over().map(|(dimension, used, forecast)| {
+            let (used, forecast) = (used.get(dimension), forecast.get(dimension));
+            let mut what = format!("{} used", dimension.words(used));
+            if forecast > used {
+                what += &format!(", and the next step may cost {}", dimension.words(forecast - used));
+            }
+            self.stop_for(dimension, forecast, &what)
+        }))
+    }
+
+    /// A stop that says `what` happened, and names the limit.
+    #[cold]
+    pub fn stop_for(&self, dimension: Dimension, observed: u64, what: &str) -> Box<Stop> {
+        let (guard, setting) = (self.name(), dimension.setting());
+        let limit = dimension.number(self.settings.limits.get(dimension));
+        let title = if self.settings.kind == Kind::Budget { "Budget" } else { "Cost ceiling" };
+        let message = format!("{title}: {what}. Set by {guard}({setting}={limit}).");
+        Stop::limit(Cause::Budget, guard, setting, limit, dimension.number(observed), message)
+    }
+
+    /// The warning, for the first caller after it has become due.
+    pub fn warning(&self) -> Option<String> {
+        let (dimension, used) = self.update(|state| {
+            let dimension = state.totals.used.above(self.warn_mark).filter(|_| !state.warned)?;
+            state.warned = true;
+            Some((dimension, state.totals.used))
+        })?;
+        let (used, limit) = self.standing(dimension, used);
+        Some(format!(
+            "Budget warning: {used} of {limit} used. Set by BudgetGuard(warn_at_pct={}).",
+            self.settings.warn_at.unwrap_or_default()
+        ))
+    }
+
+    pub fn wrap_up(&self) -> Option<Box<Nudge>> {
+        let used = self.last_totals().used;
+        let (used, limit) = self.standing(used.above(self.wrap_up_mark)?, used);
+        Some(Nudge::wrap_up(self.name(), &used, &format!("budget of {limit}")))
+    }
+
+    fn standing(&self, dimension: Dimension, used: Amount) -> (String, String) {
+        (dimension.words(used.get(dimension)), dimension.words(self.settings.limits.get(dimension)))
+    }
+}

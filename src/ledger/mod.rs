@@ -1,0 +1,73 @@
+//! What runs share: budgets and rate limits, in memory or in a store.
+
+mod amount;
+mod budget;
+mod rate;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use amount::{Amount, Dimension, Totals};
+pub use budget::{Budget, BudgetSettings, Kind, Ticket};
+pub use rate::{Limiter, Slot};
+
+/// An error from the host language, carried through unopened.
+pub type Foreign = Box<dyn Any + Send>;
+
+/// Totals kept outside this process. A store only adds and compares, atomically; what to do about a
+/// full budget is decided here. No lock is held while one is called.
+pub trait LedgerStore: Send + Sync {
+    fn charge(&self, amount: Amount) -> Result<Totals, Foreign>;
+
+    /// Holds `amount` if used, held and `amount` together stay within `limits`, and gives the hold's id.
+    fn hold(&self, amount: Amount, limits: Amount) -> Result<(Option<String>, Totals), Foreign>;
+
+    /// Replaces a hold by what was spent.
+    fn settle(&self, hold_id: &str, actual: Amount) -> Result<Totals, Foreign>;
+
+    fn totals(&self) -> Result<Totals, Foreign>;
+
+    fn reset(&self) -> Result<(), Foreign>;
+}
+
+/// The times of recent calls, kept outside this process.
+pub trait WindowStore: Send + Sync {
+    /// Counts a call if fewer than `limit` fall in the last minute, and gives its id. Otherwise gives the
+    /// nanoseconds until one would be admitted.
+    fn take(&self, limit: u64) -> Result<Result<String, u64>, Foreign>;
+
+    /// Uncounts a call that was not sent after all.
+    fn give_back(&self, call_id: &str) -> Result<(), Foreign>;
+
+    fn reset(&self) -> Result<(), Foreign>;
+}
+
+/// Where a shared guard keeps its state.
+pub struct Backing<S: ?Sized> {
+    pub store: Option<Box<S>>,
+    /// Equal for guards that count in the same place, which one call must reach only once.
+    identity: u64,
+    /// Whether other processes see the same state.
+    shared: bool,
+}
+
+impl<S: ?Sized> Backing<S> {
+    /// State that only this process sees.
+    pub fn private(store: Option<Box<S>>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { store, identity: NEXT.fetch_add(1, Ordering::Relaxed), shared: false }
+    }
+
+    /// `name` tells the store and the key from all others.
+    pub fn shared(store: Box<S>, name: &str) -> Self {
+        Self { store: Some(store), identity: crate::hash::bytes(name.as_bytes()) | 1 << 63, shared: true }
+    }
+
+    pub fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared
+    }
+}

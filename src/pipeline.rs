@@ -1,0 +1,187 @@
+//! Shows a step to a run's guards, as each tool's policy allows.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use crate::digest::{Excerpt, digest};
+use crate::guards::{Guard, Spec};
+use crate::hash;
+use crate::step::{Call, Moment, Step};
+use crate::text::Text;
+use crate::value::Value;
+use crate::verdict::{Stop, Verdict};
+
+/// How one tool is treated.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub tool: String,
+    /// Its successful steps are hidden from the run's detectors.
+    pub poll: bool,
+    /// All its steps are.
+    pub exempt: bool,
+    /// Fingerprints of the argument names that make no difference.
+    pub ignored: Vec<u64>,
+    /// Guards that see this tool alone. A detector here replaces the run's detectors of its kind.
+    pub specs: Vec<Spec>,
+}
+
+struct Entry {
+    /// The place in the user's list, which decides between stops.
+    position: usize,
+    spec: Spec,
+    /// The policy that it belongs to.
+    owner: Option<usize>,
+}
+
+/// Guards' settings and tool policies, shared by any number of runs.
+#[derive(Default)]
+pub struct Plan {
+    entries: Vec<Entry>,
+    policies: Vec<(u64, Policy)>,
+}
+
+impl FromIterator<Spec> for Plan {
+    fn from_iter<I: IntoIterator<Item = Spec>>(specs: I) -> Self {
+        let mut plan = Plan::default();
+        specs.into_iter().enumerate().for_each(|(position, spec)| plan.add(position, spec));
+        plan
+    }
+}
+
+impl Plan {
+    pub fn add(&mut self, position: usize, spec: Spec) {
+        self.entries.push(Entry { position, spec, owner: None });
+    }
+
+    /// False if the tool has a policy already.
+    pub fn add_policy(&mut self, position: usize, policy: Policy) -> bool {
+        let tool_hash = hash::bytes(policy.tool.as_bytes());
+        if self.policy_of(tool_hash).is_some() {
+            return false;
+        }
+        let owner = Some(self.policies.len());
+        self.entries.extend(policy.specs.iter().map(|&spec| Entry { position, spec, owner }));
+        self.policies.push((tool_hash, policy));
+        true
+    }
+
+    /// The earliest deadline, counted from the start of a run.
+    pub fn deadline_ns(&self) -> Option<u64> {
+        let limit = |entry: &Entry| {
+            if let Spec::Timeout(deadline) = entry.spec { Some(deadline.limit_ns) } else { None }
+        };
+        self.entries.iter().filter_map(limit).min()
+    }
+
+    /// The argument names that this tool's policy ignores, as fingerprints.
+    #[inline]
+    pub fn ignored(&self, tool: &str) -> &[u64] {
+        self.policies
+            .iter()
+            .find(|(_, policy)| policy.tool == tool)
+            .map_or(&[], |(_, policy)| &policy.ignored)
+    }
+
+    /// A call as this plan's guards see it.
+    #[inline]
+    pub fn call<'a, V: Value>(&self, tool: &'a str, args: &'a V, excerpt: &'a mut Excerpt) -> Call<'a> {
+        Call::new(tool, Text::new(digest(args, self.ignored(tool), excerpt)))
+    }
+
+    #[inline]
+    fn policy_of(&self, tool_hash: u64) -> Option<usize> {
+        self.policies.iter().position(|(hash, _)| *hash == tool_hash)
+    }
+
+    #[inline]
+    fn shows(&self, entry: &Entry, policy: Option<usize>, failed: bool) -> bool {
+        let (Some(index), None) = (policy, entry.owner) else {
+            return entry.owner == policy || entry.owner.is_none();
+        };
+        let policy = &self.policies[index].1;
+        let replaced = policy.specs.iter().any(|own| discriminant(own) == discriminant(&entry.spec));
+        // A poll's success is what ends a row of its failures.
+        let waiting = policy.poll && !failed && !matches!(entry.spec, Spec::Retry { .. });
+        !(entry.spec.detects() && (policy.exempt || waiting || replaced))
+    }
+}
+
+/// One run's state of a [`Plan`].
+pub struct Pipeline {
+    plan: Arc<Plan>,
+    guards: Vec<Box<dyn Guard>>,
+    steps_taken: u64,
+}
+
+impl Pipeline {
+    pub fn new(plan: &Arc<Plan>) -> Self {
+        let guards = plan.entries.iter().map(|entry| entry.spec.start()).collect();
+        Self { plan: plan.clone(), guards, steps_taken: 0 }
+    }
+
+    pub fn steps_taken(&self) -> u64 {
+        self.steps_taken
+    }
+
+    /// The first stop that `call` would bring on, with its guard's position. Without a call, tests the
+    /// run's plain limits alone.
+    #[inline]
+    pub fn peek(&self, call: Option<&Call<'_>>, elapsed_ns: u64) -> Option<(usize, Box<Stop>)> {
+        let at = Moment { step: self.steps_taken + 1, elapsed_ns };
+        let policy = call.and_then(|call| self.plan.policy_of(call.tool_hash));
+        let mut shown = self
+            .plan
+            .entries
+            .iter()
+            .zip(&self.guards)
+            .filter(|(entry, _)| self.plan.shows(entry, policy, false));
+        shown.find_map(|(entry, guard)| {
+            let stop = call.map_or_else(|| guard.gate(at), |call| guard.peek(call, at))?;
+            Some((entry.position, attributed(&self.plan, entry, stop)))
+        })
+    }
+
+    /// Every guard records the step. `report` hears each stop and nudge, in list order, with its position.
+    #[inline]
+    pub fn record_each(&mut self, step: &Step<'_>, elapsed_ns: u64, mut report: impl FnMut(usize, Verdict)) {
+        self.steps_taken += 1;
+        let at = Moment { step: self.steps_taken, elapsed_ns };
+        let policy = self.plan.policy_of(step.call.tool_hash);
+        for (entry, guard) in self.plan.entries.iter().zip(&mut self.guards) {
+            if self.plan.shows(entry, policy, step.error) {
+                match guard.record(step, at) {
+                    Verdict::Pass => {}
+                    Verdict::Stop(stop) => {
+                        report(entry.position, Verdict::Stop(attributed(&self.plan, entry, stop)))
+                    }
+                    nudge => report(entry.position, nudge),
+                }
+            }
+        }
+    }
+
+    /// Records the step, and gives the first stop, or else the first nudge.
+    pub fn record(&mut self, step: &Step<'_>, elapsed_ns: u64) -> Verdict {
+        let mut first = Verdict::Pass;
+        self.record_each(step, elapsed_ns, |_, verdict| {
+            if matches!((&first, &verdict), (Verdict::Pass, _) | (Verdict::Nudge(_), Verdict::Stop(_))) {
+                first = verdict;
+            }
+        });
+        first
+    }
+
+    pub fn forget(&mut self) {
+        self.guards.iter_mut().for_each(|guard| guard.forget());
+    }
+}
+
+/// Says so when the guard that stopped is a tool's own.
+#[cold]
+fn attributed(plan: &Plan, entry: &Entry, mut stop: Box<Stop>) -> Box<Stop> {
+    if let Some(owner) = entry.owner {
+        let tool = crate::verdict::quoted(&plan.policies[owner].1.tool);
+        stop.message = format!("{} in ToolPolicy({tool}).", stop.message.trim_end_matches('.'));
+    }
+    stop
+}

@@ -1,0 +1,272 @@
+//! A run: its guards' state, its totals, and the budgets that it answers to.
+//!
+//! Runs nest, so operations take a *chain*: the run itself, then its ancestors. They report [`Finding`]s
+//! and decide nothing more; the caller owns the latch, because what it latches is the host's error.
+
+mod admission;
+mod hold;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+pub use admission::{Admission, Attempt, Request};
+pub use hold::{Hold, OpenHold};
+
+use crate::clock::Clock;
+use crate::ledger::{Amount, Budget, BudgetSettings, Foreign, Limiter, Totals};
+use crate::pipeline::{Pipeline, Plan};
+use crate::step::{Call, Step};
+use crate::sync::lock;
+use crate::verdict::{Nudge, Stop, Verdict};
+
+/// How many of the latest steps' tools a run remembers.
+const RECENT_TOOLS: usize = 128;
+
+/// A guard list, sorted by what each guard needs. The numbers are positions in that list.
+#[derive(Clone, Default)]
+pub struct Blueprint {
+    pub plan: Arc<Plan>,
+    pub budgets: Vec<(usize, Arc<Budget>)>,
+    /// Budgets that every run gets afresh.
+    pub ceilings: Vec<(usize, BudgetSettings)>,
+    pub limiters: Vec<(usize, Arc<Limiter>)>,
+}
+
+pub enum Event {
+    /// Ends the run.
+    Stop(Box<Stop>),
+    /// Refuses one call, which may be tried again; for a rate limit, after so many nanoseconds.
+    Refusal(Box<Stop>, Option<u64>),
+    Nudge(Box<Nudge>),
+    Warning(String),
+    /// A guard in memory is being used in a forked child.
+    SplitByFork,
+    /// A store's error, which refuses one call.
+    StoreFailure(Foreign),
+    /// A custom guard's error, which ends the run.
+    CustomStop(Foreign),
+}
+
+pub struct Finding {
+    /// Which run of the chain has the guard.
+    pub depth: usize,
+    /// The guard's position in that run's list.
+    pub position: usize,
+    pub event: Event,
+}
+
+/// Empty, and so without an allocation, on the passing path.
+pub type Findings = Vec<Finding>;
+
+struct State {
+    pipeline: Pipeline,
+    /// By this run and its descendants.
+    spent: Amount,
+    settled_holds: u64,
+    recent_tools: [u32; RECENT_TOOLS],
+}
+
+pub struct Run {
+    /// False in observe mode, in which this run's guards never make a call wait or shrink.
+    pub enforcing: bool,
+    pub clock: Clock,
+    pub plan: Arc<Plan>,
+    pub budgets: Vec<(usize, Arc<Budget>)>,
+    pub limiters: Vec<(usize, Arc<Limiter>)>,
+    deadline_ns: Option<u64>,
+    started_ns: AtomicU64,
+    asked_to_wrap_up: AtomicBool,
+    state: Mutex<State>,
+}
+
+impl Run {
+    pub fn new(blueprint: &Blueprint, enforcing: bool, clock: Clock) -> Self {
+        let Blueprint { plan, budgets, ceilings, limiters } = blueprint;
+        let ceilings =
+            ceilings.iter().map(|&(position, settings)| (position, Arc::new(Budget::in_memory(settings))));
+        let pipeline = Pipeline::new(plan);
+        Self {
+            enforcing,
+            plan: plan.clone(),
+            budgets: ceilings.chain(budgets.iter().cloned()).collect(),
+            limiters: limiters.clone(),
+            deadline_ns: plan.deadline_ns(),
+            started_ns: AtomicU64::new(clock.now_ns()),
+            clock,
+            asked_to_wrap_up: AtomicBool::new(false),
+            state: Mutex::new(State {
+                pipeline,
+                spent: Amount::ZERO,
+                settled_holds: 0,
+                recent_tools: [0; _],
+            }),
+        }
+    }
+
+    pub fn restart_clock(&self) {
+        self.started_ns.store(self.clock.now_ns(), Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn elapsed_ns(&self) -> u64 {
+        self.clock.now_ns().saturating_sub(self.started_ns.load(Ordering::Relaxed))
+    }
+
+    /// The time until this run's own deadline.
+    #[inline]
+    pub fn remaining_ns(&self) -> Option<u64> {
+        self.deadline_ns.map(|deadline_ns| deadline_ns.saturating_sub(self.elapsed_ns()))
+    }
+
+    pub fn steps_taken(&self) -> u64 {
+        lock(&self.state).pipeline.steps_taken()
+    }
+
+    pub fn spent(&self) -> Amount {
+        lock(&self.state).spent
+    }
+
+    pub fn settled_holds(&self) -> u64 {
+        lock(&self.state).settled_holds
+    }
+
+    /// How many steps of a tool came after the first `steps_taken`, among the latest [`RECENT_TOOLS`].
+    pub fn steps_since(&self, steps_taken: u64, tool: &str) -> usize {
+        let tool = crate::hash::bytes(tool.as_bytes()) as u32;
+        let state = lock(&self.state);
+        let steps = (steps_taken..state.pipeline.steps_taken()).rev().take(RECENT_TOOLS);
+        steps.filter(|step| state.recent_tools[*step as usize % RECENT_TOOLS] == tool).count()
+    }
+
+    /// Drops detection history, but no total.
+    pub fn forget(&self) {
+        lock(&self.state).pipeline.forget();
+    }
+
+    /// Whether spending may wait on a store.
+    pub fn has_store(&self) -> bool {
+        self.budgets.iter().any(|(_, budget)| budget.backing.store.is_some())
+            || self.limiters.iter().any(|(_, limiter)| limiter.backing.store.is_some())
+    }
+}
+
+/// Every budget of a chain, with its depth and position.
+#[inline]
+fn budgets<'a>(chain: &'a [&'a Run]) -> impl Iterator<Item = (usize, usize, &'a Arc<Budget>)> {
+    let of =
+        |(depth, run): (usize, &&'a Run)| run.budgets.iter().map(move |(at, budget)| (depth, *at, budget));
+    chain.iter().enumerate().flat_map(of)
+}
+
+/// Passes a store's totals on to the other guards with its key.
+fn share(chain: &[&Run], source: &Arc<Budget>, totals: Totals) {
+    for (_, _, twin) in budgets(chain) {
+        if twin.backing.identity() == source.backing.identity() && !Arc::ptr_eq(twin, source) {
+            twin.saw(totals);
+        }
+    }
+}
+
+/// The time until the earliest enforced deadline of a chain.
+pub fn remaining_ns(chain: &[&Run]) -> Option<u64> {
+    chain.iter().filter(|run| run.enforcing).filter_map(|run| run.remaining_ns()).min()
+}
+
+/// Tests the limits, and the guards that can judge `call` without its result. Records nothing.
+#[inline]
+pub fn check(chain: &[&Run], call: Option<&Call<'_>>, findings: &mut Findings) {
+    let elapsed_ns = chain[0].elapsed_ns();
+    if let Some((position, stop)) = lock(&chain[0].state).pipeline.peek(call, elapsed_ns) {
+        findings.push(Finding { depth: 0, position, event: Event::Stop(stop) });
+    }
+    review(chain, false, findings);
+}
+
+/// Shows a step to the run's guards, and charges what it cost.
+#[inline]
+pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findings) {
+    let elapsed_ns = chain[0].elapsed_ns();
+    let mut state = lock(&chain[0].state);
+    let slot = state.pipeline.steps_taken() as usize % RECENT_TOOLS;
+    state.recent_tools[slot] = step.call.tool_hash as u32;
+    state.pipeline.record_each(step, elapsed_ns, |position, verdict| match verdict {
+        Verdict::Stop(stop) => findings.push(Finding { depth: 0, position, event: Event::Stop(stop) }),
+        Verdict::Nudge(nudge) => findings.push(Finding { depth: 0, position, event: Event::Nudge(nudge) }),
+        Verdict::Pass => {}
+    });
+    drop(state);
+    if cost != Amount::ZERO {
+        spend(chain, cost, findings);
+    }
+    review(chain, true, findings);
+}
+
+/// Charges spending that is no step and had no hold.
+pub fn charge(chain: &[&Run], amount: Amount, findings: &mut Findings) {
+    spend(chain, amount, findings);
+    review(chain, false, findings);
+}
+
+fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
+    for run in chain {
+        let mut state = lock(&run.state);
+        state.spent = state.spent.plus(amount);
+    }
+    let mut charged = smallvec::SmallVec::<[u64; 8]>::new();
+    for (depth, position, budget) in budgets(chain) {
+        if !charged.contains(&budget.backing.identity()) {
+            charged.push(budget.backing.identity());
+            match budget.charge(amount) {
+                Ok(totals) if budget.backing.is_shared() => share(chain, budget, totals),
+                Ok(_) => {}
+                Err(failure) => {
+                    findings.push(Finding { depth, position, event: Event::StoreFailure(failure) })
+                }
+            }
+        }
+    }
+}
+
+/// Reports what the chain's budgets and the ancestors' deadlines have to say.
+#[inline]
+fn review(chain: &[&Run], may_nudge: bool, findings: &mut Findings) {
+    for (depth, run) in chain.iter().enumerate() {
+        for (position, budget) in &run.budgets {
+            let mut report = |event| findings.push(Finding { depth, position: *position, event });
+            if budget.split_by_fork() {
+                report(Event::SplitByFork);
+            }
+            if budget.is_notable() {
+                review_budget(budget, may_nudge.then_some(&chain[0].asked_to_wrap_up), &mut report);
+            }
+        }
+        if depth > 0 && run.remaining_ns() == Some(0) {
+            let elapsed_ns = run.elapsed_ns();
+            let late = lock(&run.state).pipeline.peek(None, elapsed_ns);
+            findings.extend(late.map(|(position, stop)| Finding {
+                depth,
+                position,
+                event: Event::Stop(stop),
+            }));
+        }
+    }
+}
+
+#[cold]
+fn review_budget(budget: &Budget, asked_to_wrap_up: Option<&AtomicBool>, report: &mut dyn FnMut(Event)) {
+    if let Some(warning) = budget.warning() {
+        report(Event::Warning(warning));
+    }
+    match budget.stop() {
+        Ok(Some(stop)) => report(Event::Stop(stop)),
+        Err(failure) => report(Event::StoreFailure(failure)),
+        Ok(None) => {
+            if let Some(asked) = asked_to_wrap_up.filter(|asked| !asked.load(Ordering::Relaxed))
+                && let Some(nudge) = budget.wrap_up()
+            {
+                asked.store(true, Ordering::Relaxed);
+                report(Event::Nudge(nudge));
+            }
+        }
+    }
+}
