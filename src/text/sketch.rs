@@ -1,0 +1,121 @@
+//! A text's words as a set of fixed size, and how alike two such sets are.
+
+#[cfg(target_arch = "x86_64")]
+use super::classes::Avx2;
+use super::classes::{Kernel, Portable};
+use super::words::{self, PART, SAMPLE};
+use crate::hash;
+
+/// Different literals count as this many more different words.
+const OTHER_LITERALS: u32 = 5;
+/// What is left of the similarity after a decisive change: less than any guard's default.
+const DECISIVE: f32 = 0.4;
+
+/// What a guard keeps of a text in order to compare later ones with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sketch {
+    words: [u64; 16],
+    hash: u64,
+    /// Sums of word hashes, and zero where there are no such words.
+    literals: u64,
+    fields: u64,
+    /// The hash of the two ends of a text that was sampled, and otherwise zero.
+    ends: u64,
+}
+
+impl Sketch {
+    #[inline]
+    pub(super) fn of(hash: u64, text: &[u8]) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(kernel) = Avx2::detect() {
+            // SAFETY: `kernel` proves that the CPU has the features.
+            return unsafe { Self::with_avx2(kernel, hash, text) };
+        }
+        Self::with(Portable, hash, text)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+    fn with_avx2(kernel: Avx2, hash: u64, text: &[u8]) -> Self {
+        Self::with(kernel, hash, text)
+    }
+
+    #[inline(always)]
+    fn with(kernel: impl Kernel, hash: u64, text: &[u8]) -> Self {
+        let (mut words, mut literals, mut fields) = ([0; 16], 0u64, 0u64);
+        words::scan(kernel, text, |word| {
+            let bit = word.hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54;
+            words[bit as usize / 64] |= 1 << (bit % 64);
+            literals = literals.wrapping_add(word.hash * u64::from(word.literal));
+            fields = fields.wrapping_add(word.hash * u64::from(word.field));
+        });
+        let ends = match text.len() > SAMPLE {
+            true => hash::pair(hash::bytes(&text[..PART]), hash::bytes(&text[text.len() - PART..])),
+            false => 0,
+        };
+        Self { words, hash, literals, fields, ends }
+    }
+
+    /// The share of their words that two texts have in common: from 0 to 1, and 1 for equal values.
+    ///
+    /// Another number or path counts for more than another word. Another value in a field of its own,
+    /// or a change between two long texts' identical ends, is decisive.
+    #[inline]
+    pub fn similarity(&self, other: &Sketch) -> f32 {
+        if self.hash == other.hash {
+            return 1.0;
+        }
+        let (shared, all) = self.overlap(other);
+        let swapped = |ours: u64, theirs: u64| ours != theirs && ours != 0 && theirs != 0;
+        let all = all + OTHER_LITERALS * u32::from(swapped(self.literals, other.literals));
+        let share = shared as f32 / all.max(1) as f32;
+        let decisive = swapped(self.fields, other.fields) || (self.ends != 0 && self.ends == other.ends);
+        if decisive { share * DECISIVE } else { share }
+    }
+
+    /// How many words are in both, and how many in either.
+    #[inline]
+    fn overlap(&self, other: &Sketch) -> (u32, u32) {
+        #[cfg(target_arch = "x86_64")]
+        if Avx2::detect().is_some() {
+            // SAFETY: the CPU has just been found to have the features.
+            return unsafe { self.overlap_with_avx2(other) };
+        }
+        self.count(other)
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,popcnt")]
+    fn overlap_with_avx2(&self, other: &Sketch) -> (u32, u32) {
+        self.count(other)
+    }
+
+    #[inline(always)]
+    fn count(&self, other: &Sketch) -> (u32, u32) {
+        let pairs = self.words.iter().zip(&other.words);
+        pairs
+            .fold((0, 0), |(shared, all), (a, b)| (shared + (a & b).count_ones(), all + (a | b).count_ones()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_portable_path_agrees_with_the_one_this_cpu_takes() {
+        let common = b"  \n\nabeZ09_-./\\=&\xe4\xb8\xf0";
+        let (mut state, mut last) = (1, Sketch::default());
+        for length in (0..900).chain(0..900) {
+            let mut byte = || {
+                state = hash::pair(state, 1);
+                if state % 4 == 0 { (state >> 8) as u8 } else { common[(state >> 8) as usize % common.len()] }
+            };
+            let text: Vec<u8> = (0..length).map(|_| byte()).collect();
+            let sketch = Sketch::of(1, &text);
+            assert_eq!(sketch, Sketch::with(Portable, 1, &text), "{text:?}");
+            assert_eq!(sketch.overlap(&last), sketch.count(&last));
+            last = sketch;
+        }
+    }
+}

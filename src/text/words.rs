@@ -1,0 +1,146 @@
+//! Splits a bounded sample of a text into hashed words.
+
+use super::classes::{BLOCK, Classes, Kernel};
+
+/// A longer text than [`SAMPLE`] is represented by this much of its start, its middle and its end.
+pub const PART: usize = 128;
+pub const SAMPLE: usize = 3 * PART;
+
+/// Room for a line break before the sample, and for a block that no word reaches after it.
+const BUFFER: usize = SAMPLE + 2 * BLOCK;
+const BLOCKS: usize = BUFFER / BLOCK;
+
+#[derive(Clone, Copy)]
+pub struct Word {
+    pub hash: u64,
+    /// A number, a path or an identifier, as opposed to a word of prose.
+    pub literal: bool,
+    /// A literal that is a whole argument: alone on its line, or the value of a URL's parameter.
+    pub field: bool,
+}
+
+/// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in
+/// for words in scripts without spaces.
+#[inline(always)]
+pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word)) {
+    let mut buffer = [b'\n'; BUFFER];
+    let length = text.len().min(SAMPLE);
+    if text.len() <= SAMPLE {
+        buffer[1..=length].copy_from_slice(text);
+    } else {
+        let last = text.len() - PART;
+        for (part, from) in [0, last / 2, last].into_iter().enumerate() {
+            buffer[1 + part * PART..][..PART].copy_from_slice(&text[from..][..PART]);
+        }
+    }
+    let blocks = (length + 1) / BLOCK + 1;
+    let mut classes = [Classes::default(); BLOCKS];
+    let mut wide = 0;
+    for (classes, block) in classes.iter_mut().zip(buffer.as_chunks_mut().0).take(blocks) {
+        *classes = kernel.classify(block);
+        wide |= classes.wide;
+    }
+    if wide != 0 {
+        drop_wide(&mut classes, &buffer);
+    }
+
+    let (mut open, mut carry, mut before) = (None, false, 0);
+    for block in 0..blocks {
+        let Classes { word, joiner, mark, .. } = classes[block];
+        let joined = word | joiner & (word << 1 | before) & (word >> 1 | classes[block + 1].word << 63);
+        before = word >> 63;
+        let shifted = joined << 1 | u64::from(open.is_some());
+        let (mut starts, mut ends) = (joined & !shifted, shifted & !joined);
+        // Adding a word's marks to its bits carries into the bit after its end.
+        let sum = u128::from(joined) + u128::from(mark & joined) + u128::from(carry);
+        carry = sum >> 64 != 0;
+        let mut next_start = || {
+            let start = block * BLOCK + starts.trailing_zeros() as usize;
+            starts &= starts.wrapping_sub(1);
+            start
+        };
+        while ends != 0 {
+            let start = open.take().unwrap_or_else(&mut next_start);
+            let end = block * BLOCK + ends.trailing_zeros() as usize;
+            let literal = sum as u64 >> ends.trailing_zeros() & 1 != 0;
+            let alone =
+                OPENS[usize::from(buffer[(start - 1) % BUFFER])] & CLOSES[usize::from(buffer[end % BUFFER])];
+            each(Word { hash: hash(&buffer, start, end), literal, field: literal & alone });
+            ends &= ends - 1;
+        }
+        if joined >> 63 != 0 && open.is_none() {
+            open = Some(next_start());
+        }
+    }
+
+    if wide != 0 {
+        for (start, end) in wide_characters(&classes, &buffer) {
+            let end = if buffer[end] >= 0xe0 { end + width(buffer[end]) } else { end };
+            each(Word { hash: hash(&buffer, start, end), literal: false, field: false });
+        }
+    }
+}
+
+const OPENS: [bool; 256] = table(b"\n=/");
+const CLOSES: [bool; 256] = table(b"\n&");
+
+const fn table(mut members: &[u8]) -> [bool; 256] {
+    let mut table = [false; 256];
+    while let [member, rest @ ..] = members {
+        table[*member as usize] = true;
+        members = rest;
+    }
+    table
+}
+
+fn width(first_byte: u8) -> usize {
+    if first_byte >= 0xf0 { 4 } else { 3 }
+}
+
+fn wide_characters(
+    classes: &[Classes; BLOCKS],
+    buffer: &[u8; BUFFER],
+) -> impl Iterator<Item = (usize, usize)> {
+    classes.iter().enumerate().flat_map(move |(block, classes)| {
+        let mut wide = classes.wide;
+        std::iter::from_fn(move || {
+            let start = (wide != 0).then(|| block * BLOCK + wide.trailing_zeros() as usize)?;
+            wide &= wide - 1;
+            Some((start, start + width(buffer[start])))
+        })
+    })
+}
+
+#[cold]
+fn drop_wide(classes: &mut [Classes; BLOCKS], buffer: &[u8; BUFFER]) {
+    let found = *classes;
+    for at in wide_characters(&found, buffer).flat_map(|(start, end)| start..end) {
+        classes[at / BLOCK].word &= !(1 << (at % BLOCK));
+    }
+}
+
+/// One multiplication per 16 bytes. A general hash would branch on the length, and mispredict.
+#[inline(always)]
+fn hash(buffer: &[u8; BUFFER], mut start: usize, end: usize) -> u64 {
+    const KEEP: [u128; 17] = {
+        let mut keep = [0; 17];
+        let mut bytes = 1;
+        while bytes <= 16 {
+            keep[bytes] = u128::MAX >> (128 - 8 * bytes);
+            bytes += 1;
+        }
+        keep
+    };
+    let mut hash = 0;
+    loop {
+        let sixteen = buffer[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
+        let piece = sixteen & KEEP[(end - start).min(16)];
+        let product = u128::from(piece as u64 ^ hash ^ 0xa076_1d64_78bd_642f)
+            * u128::from((piece >> 64) as u64 ^ 0xe703_7ed1_a0b4_28db);
+        hash = (product >> 64) as u64 ^ product as u64;
+        start += 16;
+        if start >= end {
+            return hash;
+        }
+    }
+}

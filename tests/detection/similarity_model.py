@@ -1,0 +1,69 @@
+"""A slow, plain model of the native text similarity."""
+
+import re
+import struct
+from functools import lru_cache
+
+PART = 128
+WORD = re.compile(rb"[a-z0-9_\x80-\xff]+(?:[-./\\][a-z0-9_\x80-\xff]+)*")
+MARK = re.compile(rb"[0-9_./\\]")
+BITS = 2**64
+
+
+def float32(number):
+    return struct.unpack("f", struct.pack("f", number))[0]
+
+
+def encoded(text):
+    return text.encode("utf-8", "surrogatepass")
+
+
+def sample(data):
+    if len(data) <= 3 * PART:
+        return data
+    middle = (len(data) - PART) // 2
+    return data[:PART] + data[middle : middle + PART] + data[-PART:]
+
+
+def bit_of(word):
+    state = 0
+    for start in range(0, len(word), 16):
+        high, low = divmod(int.from_bytes(word[start : start + 16], "little"), BITS)
+        high, low = divmod((low ^ state ^ 0xA0761D6478BD642F) * (high ^ 0xE7037ED1A0B428DB), BITS)
+        state = high ^ low
+    return state * 0x9E3779B97F4A7C15 % BITS >> 54
+
+
+@lru_cache(maxsize=4096)
+def features(text):
+    """The set of word bits, the literals, and the literals that are fields."""
+    data = b"\n" + sample(encoded(text)).lower() + b"\n" * 8
+    narrow = bytearray(data)
+    words, literals, fields = [], [], []
+    ends = {at: at + (4 if byte >= 0xF0 else 3) for at, byte in enumerate(data) if byte >= 0xE0}
+    for start, end in ends.items():
+        words.append(data[start : ends.get(end, end)])
+        narrow[start:end] = bytes(byte if byte in b"-./\\" else 0 for byte in data[start:end])
+    for match in WORD.finditer(bytes(narrow)):
+        words.append(match[0])
+        if MARK.search(match[0]):
+            literals.append(match[0])
+            if data[match.start() - 1] in b"\n=/" and data[match.end()] in b"\n&":
+                fields.append(match[0])
+    return {bit_of(word) for word in words}, sorted(literals), sorted(fields)
+
+
+def similarity(a: str, b: str) -> float:
+    """What the native code computes, rounded as it is: compare it with `float32(threshold)`."""
+    if a == b:
+        return 1.0
+    (words_a, literals_a, fields_a), (words_b, literals_b, fields_b) = features(a), features(b)
+    either = len(words_a | words_b)
+    if literals_a and literals_b and literals_a != literals_b:
+        either += 5
+    share = float32(len(words_a & words_b) / max(either, 1))
+    x, y = encoded(a), encoded(b)
+    same_ends = min(len(x), len(y)) > 3 * PART and x[:PART] == y[:PART] and x[-PART:] == y[-PART:]
+    if same_ends or (fields_a and fields_b and fields_a != fields_b):
+        return float32(share * float32(0.4))
+    return share
