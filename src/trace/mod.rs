@@ -1,1 +1,7 @@
-//! Writes trace records.
+//! Writing traces: redaction, bounded JSON, records, and the file that they are appended to.
+
+pub mod encode;
+pub mod file;
+pub mod ids;
+pub mod record;
+pub mod redact;

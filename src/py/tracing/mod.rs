@@ -1,7 +1,27 @@
 //! Bindings for tracing.
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::value::{PyValue, utf8};
+use crate::trace::{self, encode};
+
+/// The text with `[REDACTED]` in place of each secret.
+#[pyfunction]
+fn redact(text: &Bound<'_, PyString>) -> String {
+    trace::redact::redact(&String::from_utf8_lossy(&utf8(text))).into_owned()
+}
+
+/// Any value as one line of JSON, redacted and cut to about `max_bytes`.
+#[pyfunction]
+#[pyo3(signature = (value, max_bytes = encode::DEFAULT_MAX_BYTES))]
+fn encode_json(value: Bound<'_, PyAny>, max_bytes: usize) -> String {
+    let mut json = Vec::new();
+    encode::value(&mut json, &PyValue(value), max_bytes);
+    String::from_utf8_lossy(&json).into_owned()
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(redact, module)?)?;
+    module.add_function(wrap_pyfunction!(encode_json, module)?)
 }

@@ -1,0 +1,302 @@
+//! Any value as one line of JSON: redacted, and cut to a size. The work is bounded by that size too.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+
+use super::redact::{self, MARK, Secrecy};
+use crate::value::{Value, View};
+
+pub const DEFAULT_MAX_BYTES: usize = 16 * 1024;
+pub const NAME_BYTES: usize = 256;
+const MAX_DEPTH: usize = 32;
+/// A text is never cut shorter than this.
+const LEAST_TEXT_BYTES: usize = 64;
+/// How far past a cut secrets are looked for, so that none is left half shown. A PEM key fits.
+const MARGIN_BYTES: usize = 4096;
+const CUT: &[u8] = b"\"[cut]\"";
+
+/// Appends a value. It takes about `max_bytes` at most.
+pub fn value<V: Value>(out: &mut Vec<u8>, value: &V, max_bytes: usize) {
+    let start = out.len();
+    let end = start.saturating_add(max_bytes);
+    let mut encoder = Encoder { out, end, cutting: false, path: ArrayVec::new() };
+    if encoder.value(value).is_break() {
+        encoder.out.truncate(start);
+        encoder.cutting = true;
+        let _ = encoder.value(value);
+    }
+}
+
+/// Appends a value as an object: anything else goes under the key `value`.
+pub fn object<V: Value>(out: &mut Vec<u8>, data: &V, max_bytes: usize) {
+    let start = out.len();
+    value(out, data, max_bytes);
+    if &out[start..] == b"null" {
+        out.splice(start.., *b"{}");
+    } else if out[start] != b'{' {
+        out.splice(start..start, *b"{\"value\":");
+        out.push(b'}');
+    }
+}
+
+/// Appends a string, without its middle if it would take more than `max_bytes`.
+pub fn text(out: &mut Vec<u8>, text: &[u8], max_bytes: usize) {
+    out.push(b'"');
+    if fits(text, max_bytes) {
+        part(out, text, 0..text.len());
+    } else {
+        let mut head = fitting(text.iter(), max_bytes / 2);
+        let mut tail = text.len() - fitting(text.iter().rev(), max_bytes / 2);
+        let inside_character = |at: usize| text.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+        for _ in 0..3 {
+            head -= usize::from(head > 0 && inside_character(head));
+            tail += usize::from(inside_character(tail));
+        }
+        part(out, text, 0..head);
+        out.extend_from_slice(format!("...[{} bytes cut]...", tail - head).as_bytes());
+        part(out, text, tail..text.len());
+    }
+    out.push(b'"');
+}
+
+pub fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Appends a number, or the text of one that JSON lacks.
+pub fn float(out: &mut Vec<u8>, number: f64) {
+    let quote: &[u8] = if number.is_finite() { b"" } else { b"\"" };
+    for piece in [quote, ryu::Buffer::new().format(number).as_bytes(), quote] {
+        out.extend_from_slice(piece);
+    }
+}
+
+/// How many bytes a byte takes in a JSON string.
+fn width(byte: u8) -> usize {
+    match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        0..0x20 | 0x7f => 6,
+        _ => 1,
+    }
+}
+
+/// How many of these bytes fit in `room` once they are escaped.
+fn fitting<'a>(bytes: impl Iterator<Item = &'a u8>, room: usize) -> usize {
+    bytes.scan(room, |room, byte| room.checked_sub(width(*byte)).map(|left| *room = left)).count()
+}
+
+#[inline]
+fn fits(text: &[u8], room: usize) -> bool {
+    text.len() <= room / 6 || text.len() <= room && fitting(text.iter(), room) == text.len()
+}
+
+/// Appends `text[shown]`, redacted and escaped.
+fn part(out: &mut Vec<u8>, text: &[u8], shown: Range<usize>) {
+    let offset = shown.start.saturating_sub(MARGIN_BYTES);
+    let mut from = shown.start;
+    for secret in redact::secrets(&text[offset..text.len().min(shown.end + MARGIN_BYTES)]) {
+        let (start, end) = ((secret.start + offset).max(from), (secret.end + offset).min(shown.end));
+        if start < end {
+            escape(out, &text[from..start]);
+            out.extend_from_slice(MARK.as_bytes());
+            from = end;
+        }
+    }
+    escape(out, &text[from..shown.end]);
+}
+
+fn escape(out: &mut Vec<u8>, mut text: &[u8]) {
+    let plain = |byte: &u8| matches!(byte, 0x20..0x7f) && !matches!(byte, b'"' | b'\\');
+    while let Some(at) = text.iter().position(|byte| !plain(byte)) {
+        out.extend_from_slice(&text[..at]);
+        let rest = &text[at..];
+        let first = rest[..rest.len().min(4)].utf8_chunks().next().and_then(|run| run.valid().chars().next());
+        let is_surrogate = matches!(rest, [0xed, 0xa0..0xc0, 0x80..0xc0, ..]);
+        let length = first.map_or(if is_surrogate { 3 } else { 1 }, char::len_utf8);
+        match first {
+            Some('"') => out.extend_from_slice(b"\\\""),
+            Some('\\') => out.extend_from_slice(b"\\\\"),
+            Some('\n') => out.extend_from_slice(b"\\n"),
+            Some('\r') => out.extend_from_slice(b"\\r"),
+            Some('\t') => out.extend_from_slice(b"\\t"),
+            // JSON allows some of these bare, but terminals obey them, or `str.splitlines` splits at them.
+            Some(c) if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}') => {
+                out.extend_from_slice(format!("\\u{:04x}", u32::from(c)).as_bytes())
+            }
+            Some(_) => out.extend_from_slice(&rest[..length]),
+            None => out.extend_from_slice("\u{fffd}".as_bytes()),
+        }
+        text = &rest[length..];
+    }
+    out.extend_from_slice(text);
+}
+
+/// Breaks when a value does not fit, unless it is `cutting`.
+struct Encoder<'a> {
+    out: &'a mut Vec<u8>,
+    end: usize,
+    cutting: bool,
+    /// The identities of the containers that are open.
+    path: ArrayVec<usize, MAX_DEPTH>,
+}
+
+impl Encoder<'_> {
+    fn value<V: Value>(&mut self, value: &V) -> ControlFlow<()> {
+        self.viewed(value, value.view())
+    }
+
+    fn viewed<V: Value>(&mut self, value: &V, view: View<'_>) -> ControlFlow<()> {
+        match view {
+            View::Null => self.out.extend_from_slice(b"null"),
+            View::Bool(flag) => self.out.extend_from_slice(if flag { b"true" } else { b"false" }),
+            View::Int(number) => integer(self.out, number),
+            View::Float(number) => float(self.out, number),
+            View::BigInt(digits) => match i128::from_str_radix(&digits.replacen("0x", "", 1), 16) {
+                Ok(number) if u64::try_from(number).is_ok() => integer(self.out, number),
+                _ => return self.text(digits.as_bytes()),
+            },
+            View::Text(bytes) | View::Bytes(bytes) => return self.text(&bytes),
+            _ if self.path.is_full() || self.path.contains(&value.identity()) => {
+                self.out.extend_from_slice(CUT)
+            }
+            View::Object => match value.expand() {
+                Some(inside) if inside.public => return self.inside(value, &inside.content),
+                _ => return self.text(value.describe().as_bytes()),
+            },
+            _ => return self.inside(value, value),
+        }
+        Continue(())
+    }
+
+    /// Writes `content`, which is `owner` itself or what it expands to.
+    fn inside<V: Value>(&mut self, owner: &V, content: &V) -> ControlFlow<()> {
+        self.path.push(owner.identity());
+        let flow = match content.view() {
+            View::Map => self.map(content),
+            View::List | View::Set => self.list(content),
+            view => self.viewed(content, view),
+        };
+        self.path.pop();
+        flow
+    }
+
+    fn text(&mut self, bytes: &[u8]) -> ControlFlow<()> {
+        let room = self.end.saturating_sub(self.out.len());
+        if !self.cutting && !fits(bytes, room) {
+            return Break(());
+        }
+        // One long member must leave room for those that follow it.
+        let share = if self.cutting && !self.path.is_empty() { room / 2 } else { room };
+        text(self.out, bytes, share.max(LEAST_TEXT_BYTES));
+        Continue(())
+    }
+
+    fn list<V: Value>(&mut self, list: &V) -> ControlFlow<()> {
+        self.out.push(b'[');
+        let mut next = Secrecy::Open;
+        let flow = list.items(|item| {
+            self.has_room()?;
+            let secrecy = std::mem::replace(&mut next, Secrecy::Open);
+            if matches!(item.view(), View::Text(word) | View::Bytes(word) if redact::announces_secret(&word))
+            {
+                next = Secrecy::Secret;
+            }
+            self.member(&item, secrecy)
+        });
+        self.close(flow, b"]", b"]")
+    }
+
+    fn map<V: Value>(&mut self, map: &V) -> ControlFlow<()> {
+        self.out.push(b'{');
+        let flow = map.entries(|key, member| {
+            self.has_room()?;
+            let secrecy = self.key(&key);
+            self.out.push(b':');
+            self.member(&member, secrecy)
+        });
+        self.close(flow, b"}", b":true}")
+    }
+
+    fn key<V: Value>(&mut self, key: &V) -> Secrecy {
+        if let View::Text(name) | View::Bytes(name) = key.view() {
+            text(self.out, &name, NAME_BYTES);
+            return redact::secrecy(&name);
+        }
+        // A key shares the path, which bounds the depth even of keys that hold maps with such keys.
+        let mut json = Vec::new();
+        let _ =
+            Encoder { out: &mut json, end: NAME_BYTES, cutting: true, path: self.path.clone() }.value(key);
+        match json[0] {
+            b'"' => self.out.append(&mut json),
+            _ => text(self.out, &json, NAME_BYTES),
+        }
+        Secrecy::Open
+    }
+
+    fn member<V: Value>(&mut self, member: &V, secrecy: Secrecy) -> ControlFlow<()> {
+        match (secrecy, member.view()) {
+            (Secrecy::Open, view)
+            | (_, view @ (View::Null | View::Bool(_)))
+            | (Secrecy::UnlessNumber, view @ (View::Int(_) | View::Float(_))) => self.viewed(member, view)?,
+            _ => text(self.out, MARK.as_bytes(), NAME_BYTES),
+        }
+        self.out.push(b',');
+        Continue(())
+    }
+
+    fn has_room(&self) -> ControlFlow<()> {
+        if self.out.len() < self.end { Continue(()) } else { Break(()) }
+    }
+
+    fn close(&mut self, members: ControlFlow<()>, whole: &[u8], after_cut: &[u8]) -> ControlFlow<()> {
+        if members.is_continue() {
+            self.out.pop_if(|last| *last == b',');
+            self.out.extend_from_slice(whole);
+        } else if self.cutting {
+            self.out.extend_from_slice(CUT);
+            self.out.extend_from_slice(after_cut);
+        } else {
+            return Break(());
+        }
+        Continue(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::value::Json;
+
+    fn encoded(node: &serde_json::Value, max_bytes: usize) -> serde_json::Value {
+        let mut out = Vec::new();
+        value(&mut out, &Json::Node(node), max_bytes);
+        serde_json::from_slice(&out).unwrap()
+    }
+
+    #[test]
+    fn what_fits_is_unchanged() {
+        let node =
+            json!({"a": [1, -2.5, null, true, u64::MAX], "b": "é\"\\\n\u{1b}\u{2028}😀", "c": {}, "d": []});
+        assert_eq!(encoded(&node, 200), node);
+    }
+
+    #[test]
+    fn a_long_member_leaves_room_for_the_rest() {
+        let cut = encoded(&json!({"a": "é".repeat(5000), "b": "kept"}), 1000);
+        assert_eq!(cut["b"], "kept");
+        assert!(cut["a"].as_str().unwrap().contains("é...[9504 bytes cut]...é"), "{cut}");
+    }
+
+    #[test]
+    fn no_cut_shows_part_of_a_secret() {
+        let key = format!(" sk-{} ", "Z".repeat(40));
+        for padding in 0..120 {
+            let node = json!(format!("{0}{key}{1}{key}{0}", ".".repeat(padding), ".".repeat(500)));
+            assert!(!encoded(&node, 200).to_string().contains('Z'), "{padding}");
+        }
+    }
+}

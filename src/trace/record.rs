@@ -1,0 +1,221 @@
+//! One line of a trace, as `docs/trace-format.md` describes it.
+
+use super::encode::{self, NAME_BYTES};
+use super::ids::{self, Ids};
+use crate::money::Money;
+use crate::value::Value;
+
+pub const VERSION: u32 = 1;
+
+/// How every line begins. The space is room for [`super::file`] to mend a torn line.
+pub const OPENING: &[u8; 2] = b"{ ";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Start,
+    End,
+    Event,
+}
+
+/// What all the records of one tracer share, encoded once.
+pub struct Style {
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    /// False leaves out arguments, results and the text of errors.
+    pub content: bool,
+    pub max_value_bytes: usize,
+}
+
+impl Style {
+    pub fn new<V: Value>(
+        service: &[u8],
+        session_id: Option<&[u8]>,
+        metadata: Option<&V>,
+        content: bool,
+        max_value_bytes: usize,
+    ) -> Self {
+        let mut head = [OPENING, format!("\"v\":{VERSION},\"service\":").as_bytes()].concat();
+        encode::text(&mut head, service, NAME_BYTES);
+        let mut tail = Fields(Vec::new());
+        if let Some(session_id) = session_id {
+            tail.name("session_id", session_id);
+        }
+        if let Some(metadata) = metadata {
+            encode::object(tail.key("metadata"), metadata, max_value_bytes);
+        }
+        Self { head, tail: tail.0, content, max_value_bytes }
+    }
+}
+
+/// Why a span or a step failed.
+pub struct Failure {
+    pub type_name: String,
+    pub message: Vec<u8>,
+    /// The guard's name and code, if a guard raised it.
+    pub guard: Option<(Option<String>, String)>,
+}
+
+/// What a model call or a step used.
+#[derive(Default)]
+pub struct Spending {
+    pub model: Option<String>,
+    pub provider: Option<String>,
+    pub usage: Option<Vec<(String, u64)>>,
+    /// `None` if the price is unknown.
+    pub cost: Option<Money>,
+    pub estimated: bool,
+}
+
+/// The members of a JSON object, each written after a comma.
+pub struct Fields(Vec<u8>);
+
+impl Fields {
+    /// Starts a member, whose value the caller appends.
+    #[inline]
+    pub fn key(&mut self, key: &str) -> &mut Vec<u8> {
+        self.0.extend_from_slice(b",\"");
+        self.0.extend_from_slice(key.as_bytes());
+        self.0.extend_from_slice(b"\":");
+        &mut self.0
+    }
+
+    pub fn name(&mut self, key: &str, name: &[u8]) {
+        encode::text(self.key(key), name, NAME_BYTES);
+    }
+
+    pub fn count(&mut self, key: &str, count: u64) {
+        encode::integer(self.key(key), count);
+    }
+
+    pub fn number(&mut self, key: &str, number: Option<f64>) {
+        match number {
+            Some(number) => encode::float(self.key(key), number),
+            None => self.null(key),
+        }
+    }
+
+    #[inline]
+    pub fn null(&mut self, key: &str) {
+        self.key(key).extend_from_slice(b"null");
+    }
+
+    #[inline]
+    pub fn hex<const N: usize>(&mut self, key: &str, bytes: [u8; N]) {
+        let digits =
+            bytes.map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+        let out = self.key(key);
+        out.push(b'"');
+        out.extend_from_slice(digits.as_flattened());
+        out.push(b'"');
+    }
+
+    /// A member that is an object, of at least one member.
+    pub fn object(&mut self, key: &str, members: impl FnOnce(&mut Fields)) {
+        let first_comma = self.key(key).len();
+        members(self);
+        self.0[first_comma] = b'{';
+        self.0.push(b'}');
+    }
+}
+
+/// What differs from one record to the next, apart from its data and optional fields.
+pub struct Record<'a> {
+    pub phase: Phase,
+    pub ids: &'a Ids,
+    pub name: &'a [u8],
+    pub duration_ms: Option<f64>,
+    pub failure: Option<&'a Failure>,
+    pub spending: Option<&'a Spending>,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(phase: Phase, ids: &'a Ids, name: &'a [u8]) -> Self {
+        Self { phase, ids, name, duration_ms: None, failure: None, spending: None }
+    }
+
+    /// The line, with its line break. `more` adds fields.
+    pub fn line<V: Value>(&self, style: &Style, data: Option<&V>, more: impl FnOnce(&mut Fields)) -> Vec<u8> {
+        let mut fields = Fields(Vec::with_capacity(768));
+        fields.0.extend_from_slice(&style.head);
+        fields.0.extend_from_slice(match self.phase {
+            Phase::Start => br#","kind":"span","phase":"start""#,
+            Phase::End => br#","kind":"span","phase":"end""#,
+            Phase::Event => br#","kind":"event","phase":"emit""#,
+        });
+        fields.hex("trace_id", self.ids.trace.to_be_bytes());
+        fields.hex("run_id", self.ids.run.to_be_bytes());
+        fields.hex("span_id", self.ids.span.to_be_bytes());
+        match self.ids.parent {
+            Some(parent) => fields.hex("parent_id", parent.to_be_bytes()),
+            None => fields.null("parent_id"),
+        }
+        fields.name("name", self.name);
+        fields.number("ts", Some(ids::now_us() as f64 / 1e6));
+        fields.number("duration_ms", self.duration_ms);
+        match data {
+            Some(data) => encode::object(fields.key("data"), data, style.max_value_bytes),
+            None => fields.key("data").extend_from_slice(b"{}"),
+        }
+        match self.failure {
+            Some(failure) => fields.object("error", |error| failure.write(error, style)),
+            None => fields.null("error"),
+        }
+        fields.number("cost_usd", self.spending.and_then(|spending| spending.cost).map(Money::usd));
+        if let Some(spending) = self.spending {
+            spending.write(&mut fields);
+        }
+        more(&mut fields);
+        fields.0.extend_from_slice(&style.tail);
+        fields.0.extend_from_slice(b"}\n");
+        fields.0
+    }
+}
+
+impl Failure {
+    /// What guards are shown of a failed step that has no other result.
+    pub fn as_result(&self) -> String {
+        format!("{}: {}", self.type_name, String::from_utf8_lossy(&self.message))
+    }
+
+    fn write(&self, error: &mut Fields, style: &Style) {
+        error.name("type", self.type_name.as_bytes());
+        let message = if style.content || self.guard.is_some() { &self.message[..] } else { b"" };
+        encode::text(error.key("message"), message, style.max_value_bytes);
+        if let Some((guard, code)) = &self.guard {
+            match guard {
+                Some(guard) => error.name("guard", guard.as_bytes()),
+                None => error.null("guard"),
+            }
+            error.name("code", code.as_bytes());
+        }
+    }
+}
+
+impl Spending {
+    fn write(&self, fields: &mut Fields) {
+        for (key, name) in [("model", &self.model), ("provider", &self.provider)] {
+            if let Some(name) = name {
+                fields.name(key, name.as_bytes());
+            }
+        }
+        if self.usage.is_some() || self.model.is_some() {
+            let counts = self.usage.as_deref().unwrap_or_default();
+            let given = counts.iter().find(|(name, _)| name == "total_tokens").map(|(_, count)| *count);
+            let tokens = counts.iter().filter(|(name, _)| name.ends_with("_tokens")).map(|(_, count)| *count);
+            fields.object("usage", |usage| {
+                for (name, count) in
+                    counts.iter().filter(|(name, count)| *count > 0 && name != "total_tokens")
+                {
+                    usage.0.push(b',');
+                    encode::text(&mut usage.0, name.as_bytes(), NAME_BYTES);
+                    usage.0.push(b':');
+                    encode::integer(&mut usage.0, *count);
+                }
+                usage.count("total_tokens", given.unwrap_or_else(|| tokens.fold(0, u64::saturating_add)));
+            });
+        }
+        if self.estimated {
+            fields.key("estimated").extend_from_slice(b"true");
+        }
+    }
+}
