@@ -1,0 +1,214 @@
+//! A generous count of the tokens in a request, made without a tokenizer.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use crate::value::{Value, View};
+
+/// No provider takes a deeper request, and the bound is what ends the walk of one that contains itself.
+pub const MAX_DEPTH: usize = 200;
+
+/// Sizes are summed in thirds of a token.
+const TOKEN: u64 = 3;
+/// What a chat template adds around a message or a block.
+const FRAMING: u64 = 3 * TOKEN;
+/// An inline document, sound or video counts a token for this many of its encoded bytes.
+const FILE_BYTES_PER_TOKEN: u64 = 16;
+
+/// What a request holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PromptSize {
+    thirds: u64,
+    /// Their tokens depend on the model, and are not among `tokens`.
+    pub images: u64,
+    /// Documents, sounds and videos, whether inline or only referred to.
+    pub files: u64,
+}
+
+enum Media {
+    Image,
+    File,
+}
+
+impl PromptSize {
+    /// `None` if the value is nested more than [`MAX_DEPTH`] deep.
+    pub fn of(value: &impl Value) -> Option<Self> {
+        let mut size = Self::default();
+        size.add(value, 0).is_continue().then_some(size)
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.thirds.div_ceil(TOKEN)
+    }
+
+    fn add<V: Value>(&mut self, value: &V, depth: usize) -> ControlFlow<()> {
+        if depth > MAX_DEPTH {
+            return Break(());
+        }
+        match value.view() {
+            View::Text(text) | View::Bytes(text) => self.thirds += weigh(&text),
+            View::Null | View::Bool(_) => self.thirds += TOKEN,
+            // A prompt may be a list of token ids, and in a tool's schema a number is a few digits.
+            View::Int(_) => self.thirds += 2 * TOKEN,
+            View::Float(_) | View::BigInt(_) => self.thirds += 8 * TOKEN,
+            View::List | View::Set => value.items(|item| self.add(&item, depth + 1))?,
+            View::Map => self.add_map(value, depth)?,
+            View::Object => {
+                if let Some(inside) = value.expand().filter(|inside| inside.public) {
+                    self.add(&inside.content, depth + 1)?;
+                }
+            }
+        }
+        Continue(())
+    }
+
+    fn add_map<V: Value>(&mut self, map: &V, depth: usize) -> ControlFlow<()> {
+        let before = *self;
+        let (mut media, mut encoded, mut has_payload) = (None, 0, false);
+        map.entries(|key, member| {
+            let View::Text(key) = key.view() else { return self.add(&member, depth + 1) };
+            self.thirds += weigh(&key);
+            if let View::Text(text) = member.view() {
+                match &*key {
+                    b"type" => media = media.take().or(media_of_type(&text)),
+                    b"mimeType" | b"mime_type" | b"media_type" => media = media_of_mime_type(&text),
+                    // Base64 that stands for earlier reasoning, whose tokens are far fewer than its own.
+                    b"signature" | b"encrypted_content" | b"thoughtSignature" => {
+                        self.thirds += text.len() as u64;
+                        return Continue(());
+                    }
+                    _ => {}
+                }
+                if is_payload(&key) {
+                    (has_payload, encoded) = (true, encoded + text.len() as u64);
+                }
+                self.thirds += weigh(&text);
+                return Continue(());
+            }
+            has_payload |= is_payload(&key);
+            if let (b"input_audio" | b"file", View::Map) = (&*key, member.view()) {
+                encoded += text_bytes(&member);
+            }
+            self.add(&member, depth + 1)
+        })?;
+        // A tool's arguments may say `"type": "file"` too, but have no payload beside it.
+        match media.filter(|_| has_payload) {
+            Some(Media::Image) => *self = Self { images: before.images + 1, ..before },
+            Some(Media::File) if encoded > 0 => {
+                let thirds = before.thirds + encoded * TOKEN / FILE_BYTES_PER_TOKEN;
+                *self = Self { thirds, files: before.files + 1, ..before };
+            }
+            // What the block wraps has been counted, as a file or as text.
+            Some(Media::File) => self.files = self.files.max(before.files + 1),
+            None => {}
+        }
+        self.thirds += FRAMING;
+        Continue(())
+    }
+}
+
+fn is_payload(key: &[u8]) -> bool {
+    matches!(key, b"data" | b"source" | b"image_url" | b"input_audio" | b"uri" | b"fileUri")
+        || matches!(key, b"file" | b"file_data" | b"file_id" | b"file_url" | b"file_uri")
+}
+
+fn media_of_type(name: &[u8]) -> Option<Media> {
+    match name {
+        b"image" | b"image_url" | b"input_image" | b"computer_screenshot" => Some(Media::Image),
+        b"document" | b"file" | b"input_file" | b"audio" | b"input_audio" | b"video" => Some(Media::File),
+        _ => None,
+    }
+}
+
+fn media_of_mime_type(name: &[u8]) -> Option<Media> {
+    match name {
+        _ if name.starts_with(b"image/") => Some(Media::Image),
+        _ if name.starts_with(b"text/") => None,
+        _ => Some(Media::File),
+    }
+}
+
+/// The length of the texts directly inside a map.
+fn text_bytes(map: &impl Value) -> u64 {
+    let mut bytes = 0;
+    let _ = map.entries(|_, member| {
+        if let View::Text(text) = member.view() {
+            bytes += text.len() as u64;
+        }
+        Continue(())
+    });
+    bytes
+}
+
+/// In thirds of a token. Tokenizers merge runs of small letters well, and little else dependably: any
+/// other ASCII character counts as a token, and so does each byte and a half of other scripts.
+fn weigh(text: &[u8]) -> u64 {
+    let weight = |byte: u8| {
+        let plain = byte.is_ascii_lowercase() | (byte == b' ');
+        3 - 2 * u8::from(plain) - (byte >> 7)
+    };
+    // A block's sum fits a byte, which lets the compiler add a whole vector at a time.
+    text.chunks(64)
+        .map(|block| u64::from(block.iter().fold(0u8, |sum, &byte| weight(byte).wrapping_add(sum))))
+        .sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::value::Json;
+
+    fn size(value: serde_json::Value) -> PromptSize {
+        PromptSize::of(&Json::Node(&value)).unwrap()
+    }
+
+    #[test]
+    fn text_is_weighed_by_kind() {
+        assert_eq!(size(json!("abc ".repeat(300))).tokens(), 400);
+        assert_eq!(size(json!("A1{\n".repeat(300))).tokens(), 1200);
+        assert_eq!(size(json!("語".repeat(300))).tokens(), 600);
+    }
+
+    #[test]
+    fn an_image_counts_once_and_its_bytes_are_not_text() {
+        let data = "A".repeat(100_000);
+        for image in [
+            json!({"type": "image_url", "image_url": {"url": data}}),
+            json!({"type": "input_image", "image_url": data}),
+            json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}),
+            json!({"inlineData": {"data": data, "mimeType": "image/png"}}),
+        ] {
+            let size = size(image);
+            assert_eq!((size.images, size.files), (1, 0));
+            assert!(size.tokens() < 20);
+        }
+    }
+
+    #[test]
+    fn a_file_counts_once_and_by_its_length() {
+        let data = "A".repeat(160_000);
+        for file in [
+            json!({"type": "file", "file": {"file_data": data}}),
+            json!({"type": "input_file", "file_data": data}),
+            json!({"type": "document", "source": {"media_type": "application/pdf", "data": data}}),
+            json!({"inlineData": {"data": data, "mimeType": "audio/wav"}}),
+        ] {
+            let size = size(file);
+            assert_eq!((size.images, size.files), (0, 1));
+            assert!((10_000..10_030).contains(&size.tokens()));
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_media_is_text() {
+        let size = size(json!({"type": "image", "caption": "A".repeat(1000)}));
+        assert!(size.images == 0 && size.tokens() > 1000);
+    }
+
+    #[test]
+    fn depth_is_bounded() {
+        let deep = (0..=MAX_DEPTH).fold(json!(1), |inner, _| json!([inner]));
+        assert_eq!(PromptSize::of(&Json::Node(&deep)), None);
+    }
+}
