@@ -1,1 +1,115 @@
-//! Reads recorded runs.
+//! The one reader of recordings: traces, recorded runs and message lists. It streams, and a damaged line
+//! costs that line alone.
+
+mod acts;
+mod json;
+mod lines;
+mod messages;
+mod record;
+mod runs;
+mod threads;
+
+use std::{fmt, io};
+
+pub use acts::{Act, Audience, Deed, Label, Outcome, Piece};
+pub use json::{Flaw, MAX_DEPTH, Node, Raw, mended};
+pub use lines::{Input, Lines, MAX_LINE_BYTES};
+pub use record::{Kind, Record, TRACE_VERSION};
+pub use runs::{Reading, read_runs};
+pub use threads::{MAX_OPEN_RUNS, Threads};
+
+/// What ends a read. Damage does not: see [`Damages`].
+#[derive(Debug)]
+pub enum ReadError {
+    Io {
+        file: String,
+        error: io::Error,
+    },
+    Newer {
+        file: String,
+        line: u64,
+        version: u64,
+    },
+    /// A [`Watch`] or a visitor asked for it, and knows why.
+    Interrupted,
+}
+
+impl fmt::Display for ReadError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            ReadError::Io { file, error } => write!(out, "cannot read {file}: {error}"),
+            ReadError::Newer { file, line, version } => write!(
+                out,
+                "{file}:{line}: this trace has format version {version}, and this stepguard reads up to \
+                 version {TRACE_VERSION}; upgrade stepguard"
+            ),
+            ReadError::Interrupted => write!(out, "interrupted"),
+        }
+    }
+}
+
+impl std::error::Error for ReadError {}
+
+/// Hears of progress about once a MiB, and may end the read.
+pub trait Watch {
+    fn advanced(&mut self, input_bytes: u64) -> Result<(), ReadError>;
+}
+
+impl Watch for () {
+    fn advanced(&mut self, _input_bytes: u64) -> Result<(), ReadError> {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Damage {
+    pub file: String,
+    pub line: u64,
+    /// Quotes nothing from the line.
+    pub reason: String,
+}
+
+/// All damage is counted, and the first of it is named.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Damages {
+    pub count: u64,
+    pub named: Vec<Damage>,
+}
+
+impl Damages {
+    pub const MOST_NAMED: usize = 100;
+
+    #[cold]
+    pub fn note(&mut self, file: &str, line: u64, reason: impl Into<String>) {
+        self.count += 1;
+        if self.named.len() < Self::MOST_NAMED {
+            self.named.push(Damage { file: file.to_owned(), line, reason: reason.into() });
+        }
+    }
+}
+
+/// Where something was read.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub file: &'a str,
+    pub line: u64,
+}
+
+/// Shows `visit` every record of the inputs, in order, `meta` records included. A record whose cost or
+/// token count is impossible is damage, and is still shown, without that amount.
+pub fn read_traces(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>,
+) -> Result<Damages, ReadError> {
+    let mut damages = Damages::default();
+    for input in inputs {
+        let mut lines = Lines::open(input, watch)?;
+        let file = lines.name.clone();
+        lines.each(&mut damages, |text, line, damages| {
+            let place = Place { file: &file, line };
+            record::visit(text, &mended(text), place, damages, |record| visit(record, place))
+        })?;
+    }
+    Ok(damages)
+}

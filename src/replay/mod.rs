@@ -1,1 +1,5 @@
-//! Shows recorded runs to guards.
+//! Shows recorded runs to the guards, as a live run would.
+
+mod player;
+
+pub use player::{Halt, Player, Replayed};

@@ -1,0 +1,53 @@
+"""Text for a terminal. Whatever comes from a user's file goes through `safe` on its way there."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def safe(value: object, limit: int | None = None) -> str:
+    """One line that cannot steer a terminal, with its middle left out if it is longer than `limit`."""
+    text = str(value)
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    if limit is not None and len(text) > limit:
+        head = (limit - 3) // 2
+        text = f"{text[:head]}...{text[len(text) - (limit - 3 - head) :]}"
+    return text
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "<") -> str:
+    """Safe cells in columns. `align` has `<` or `>` for each, and columns past its end go to the right."""
+    lines = [[safe(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, width: int, side: str) -> str:
+        gap = " " * (width - _width(cell))
+        return cell + gap if side == "<" else gap + cell
+
+    sides = align.ljust(len(header), ">")
+    return "\n".join("  ".join(map(padded, line, widths, sides)).rstrip() for line in lines)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
+
+
+def damage_lines(damaged: Mapping[str, Any]) -> list[str]:
+    """What the native reader found damaged, as `file:line: reason`."""
+    lines = [safe(f"{item['file']}:{item['line']}: {item['reason']}") for item in damaged["named"]]
+    if unnamed := damaged["count"] - len(lines):
+        lines.append(f"... and {count(unnamed, 'more damaged line')}")
+    return lines
+
+
+def _width(text: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else 0 if unicodedata.combining(c) else 1 for c in text
+    )

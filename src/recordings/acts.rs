@@ -1,0 +1,173 @@
+//! What every kind of recording comes down to: runs, and what each of them did.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{NoExpand, Regex};
+
+use super::json::{Flaw, Node, Raw};
+use crate::digest::{Excerpt, digest, fingerprint};
+use crate::hash;
+use crate::ledger::Amount;
+use crate::step::{Call, Step};
+use crate::text::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Success,
+    Failure,
+    /// Ended by a step or context limit.
+    Exhausted,
+}
+
+impl Outcome {
+    pub(super) const EXPECTED: &str = "`outcome` must be success, failure or exhausted";
+
+    pub(super) fn parse(raw: Raw<'_>) -> Result<Option<Self>, Flaw> {
+        match () {
+            () if raw.is_null() => Ok(None),
+            () if raw.is("success") => Ok(Some(Outcome::Success)),
+            () if raw.is("failure") => Ok(Some(Outcome::Failure)),
+            () if raw.is("exhausted") => Ok(Some(Outcome::Exhausted)),
+            () => Err(Flaw::new(Self::EXPECTED)),
+        }
+    }
+}
+
+/// Which run this is, and where it begins.
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    pub id: String,
+    pub source: String,
+    pub file: String,
+    pub line: u64,
+    /// Equal for attempts at one task.
+    pub task: u64,
+    /// A trace tells it separately: see [`Audience::outcome`].
+    pub outcome: Option<Outcome>,
+}
+
+/// Arguments or a result, digested.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    hash: u64,
+    bytes: Vec<u8>,
+}
+
+impl Piece {
+    pub(super) fn of_text(text: String) -> Self {
+        Self { hash: hash::bytes(text.as_bytes()), bytes: text.into_bytes() }
+    }
+
+    /// `ignored` is as for [`digest`].
+    pub(super) fn of(value: Raw<'_>, ignored: &[u64]) -> Self {
+        if let Some(text) = value.as_str() {
+            return Self::of_text(text.into_owned());
+        }
+        let (tree, mut excerpt) = (value.tree(), Excerpt::default());
+        let node = Node::Value(&tree);
+        let (hash, bytes) = digest(&node, ignored, &mut excerpt);
+        Self { hash, bytes: bytes.to_vec() }
+    }
+
+    /// A value that a trace shows as `shown`, and whose fingerprint was `stored` before it was cut,
+    /// redacted or left out. Words made from that fingerprint fill the gaps, so that the gaps of two
+    /// different values are neither equal nor alike.
+    pub(super) fn of_trace(shown: Raw<'_>, stored: u64, ignored: &[u64]) -> Self {
+        static GAP: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\[REDACTED\]|\[cut\]|\[[0-9]+ bytes cut\]").expect("the pattern is valid")
+        });
+        let mut piece = Self::of(shown, ignored);
+        let is_whole = |value: &Raw<'_>| fingerprint(&Node::Value(&value.tree())) == stored;
+        if piece.hash == stored || (!ignored.is_empty() && is_whole(&shown)) {
+            return piece;
+        }
+        if let Some(unwrapped) = shown.get("value").present().filter(is_whole) {
+            return Self::of(unwrapped, ignored);
+        }
+        let filler = spelled(stored);
+        piece.bytes = match shown.is_truthy() {
+            true => GAP.replace_all(&piece.bytes, NoExpand(&filler)).into_owned(),
+            false if is_whole(&Raw::NULL) => Vec::new(),
+            false => filler,
+        };
+        Self { hash: stored, ..piece }
+    }
+
+    /// A value of which nothing is known, except that `identity` tells it from others.
+    pub(super) fn unknown(identity: u64) -> Self {
+        Self { hash: identity, bytes: spelled(identity) }
+    }
+
+    pub fn text(&self) -> Text<'_> {
+        Text::new((self.hash, &self.bytes))
+    }
+}
+
+/// Four words of letters past `f`, since guards look through numbers and hexadecimal ids.
+fn spelled(hash: u64) -> Vec<u8> {
+    let letter = |place: u64| b'g' + (hash >> (4 * (place - place / 5)) & 15) as u8;
+    (0..19).map(|place| if place % 5 == 4 { b' ' } else { letter(place) }).collect()
+}
+
+/// A tool call.
+#[derive(Clone, Debug)]
+pub struct Deed {
+    pub tool: String,
+    pub args: Piece,
+    pub result: Option<Piece>,
+    pub error: bool,
+    pub progress: Option<f64>,
+    /// A guard refused it, so it never ran and is no step.
+    pub refused: bool,
+}
+
+impl Deed {
+    pub(super) fn new(tool: String, args: Piece) -> Self {
+        Self { tool, args, result: None, error: false, progress: None, refused: false }
+    }
+
+    pub fn step(&self) -> Step<'_> {
+        Step {
+            call: Call::new(&self.tool, self.args.text()),
+            result: self.result.as_ref().map(Piece::text),
+            error: self.error,
+            progress: self.progress,
+        }
+    }
+}
+
+/// A tool call, some spending, or both.
+#[derive(Clone, Debug, Default)]
+pub struct Act {
+    pub deed: Option<Deed>,
+    pub spent: Amount,
+    /// Since the run began; zero throughout where a recording has no times.
+    pub elapsed_ns: u64,
+    /// In seconds since 1970.
+    pub ts: Option<f64>,
+}
+
+impl From<Deed> for Act {
+    fn from(deed: Deed) -> Self {
+        Self { deed: Some(deed), ..Self::default() }
+    }
+}
+
+/// Hears recorded runs, several of which may be open at once.
+pub trait Audience {
+    /// What it keeps of an open run.
+    type Run;
+
+    /// The fingerprints of the argument names that make no difference for a tool.
+    fn ignored(&self, tool: &str) -> &[u64];
+
+    fn open(&mut self, parent: Option<&mut Self::Run>) -> Self::Run;
+
+    fn act(&mut self, run: &mut Self::Run, act: Act);
+
+    fn close(&mut self, run: Self::Run, label: Label);
+
+    /// How the run with this id ended, which a trace may say before or after the run's end.
+    fn outcome(&mut self, id: &str, outcome: Outcome);
+}

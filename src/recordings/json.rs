@@ -1,0 +1,353 @@
+//! JSON as Python writes it: `NaN`, `Infinity` and lone surrogates included.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow;
+use std::sync::LazyLock;
+
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue, Peek};
+use memchr::memmem::Finder;
+
+use crate::value::{Value, View};
+
+/// How deep the parser lets values nest.
+pub const MAX_DEPTH: usize = 200;
+
+/// Why some text is not what it should be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flaw {
+    pub reason: String,
+    /// How far into the text the parser came.
+    pub offset: usize,
+    /// The text is sound as far as it goes.
+    pub unfinished: bool,
+}
+
+impl Flaw {
+    #[cold]
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), offset: 0, unfinished: false }
+    }
+}
+
+impl From<JiterError> for Flaw {
+    #[cold]
+    fn from(error: JiterError) -> Self {
+        use JsonErrorType::*;
+        let (reason, unfinished) = match &error.error_type {
+            JiterErrorType::JsonError(
+                EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
+            ) => ("the JSON breaks off before its end".to_owned(), true),
+            JiterErrorType::JsonError(RecursionLimitExceeded) => {
+                (format!("nested deeper than the limit of {MAX_DEPTH} levels"), false)
+            }
+            JiterErrorType::JsonError(problem) => (format!("not JSON ({problem})"), false),
+            JiterErrorType::WrongType { .. } => ("not a JSON object".to_owned(), false),
+        };
+        Self { reason, offset: error.index, unfinished }
+    }
+}
+
+/// The text of one JSON value that is known to be sound. Its parts are parsed when they are asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Raw<'a>(&'a str);
+
+impl Default for Raw<'_> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
+impl<'a> Raw<'a> {
+    pub const NULL: Raw<'static> = Raw("null");
+
+    pub fn parse(text: &'a str) -> Result<Self, Flaw> {
+        let mut cursor = Cursor::new(text);
+        let raw = cursor.raw()?;
+        cursor.finish()?;
+        Ok(raw)
+    }
+
+    /// The value that `text` starts with, and the text after it.
+    pub fn parse_first(text: &'a str) -> Result<(Self, &'a str), Flaw> {
+        let mut cursor = Cursor::new(text);
+        Ok((cursor.raw()?, &text[cursor.parser.current_index()..]))
+    }
+
+    /// Whether it is the string `word`, in any letter case.
+    #[inline]
+    pub fn is(self, word: &str) -> bool {
+        self.0.len() == word.len() + 2
+            && self.0.starts_with('"')
+            && self.0.as_bytes()[1..=word.len()].eq_ignore_ascii_case(word.as_bytes())
+    }
+
+    pub fn text(self) -> &'a str {
+        self.0
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == "null"
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    pub fn is_array(self) -> bool {
+        self.0.starts_with('[')
+    }
+
+    /// `None` for a null.
+    pub fn present(self) -> Option<Self> {
+        (!self.is_null()).then_some(self)
+    }
+
+    /// What Python's `bool` makes of it.
+    pub fn is_truthy(self) -> bool {
+        match self.0.as_bytes()[0] {
+            b'{' | b'[' => self.0[1..].trim_start().len() > 1,
+            _ => !matches!(self.0, "null" | "false" | "\"\"") && self.as_f64() != Some(0.0),
+        }
+    }
+
+    #[inline]
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let inside = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        if memchr::memchr(b'\\', inside.as_bytes()).is_none() {
+            return Some(inside.into());
+        }
+        Jiter::new(self.0.as_bytes()).next_str().ok().map(|text| text.to_owned().into())
+    }
+
+    /// A string's content, and the JSON text of anything else.
+    pub fn to_text(self) -> Cow<'a, str> {
+        self.as_str().unwrap_or(self.0.into())
+    }
+
+    #[inline]
+    pub fn as_f64(self) -> Option<f64> {
+        self.0.parse().ok()
+    }
+
+    /// A whole number that is not negative, whether written as `3` or as `3.0`.
+    #[inline]
+    pub fn as_u64(self) -> Option<u64> {
+        let whole = |number: &f64| *number >= 0.0 && number.fract() == 0.0;
+        self.0.parse().ok().or_else(|| self.as_f64().filter(whole).map(|number| number as u64))
+    }
+
+    /// Visits the members of an object. Anything else has none.
+    #[inline]
+    pub fn for_each(self, visit: impl FnMut(&str, Raw<'a>)) {
+        if self.is_object() && self.0.len() > 2 {
+            // The text has been parsed once already, so this cannot fail.
+            let _ = members(self.0, visit);
+        }
+    }
+
+    /// Several members in one pass. One that is absent is null.
+    #[inline]
+    pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Raw<'a>; N] {
+        let mut found = [Raw::NULL; N];
+        self.for_each(|key, value| {
+            if let Some(place) = keys.iter().position(|wanted| *wanted == key) {
+                found[place] = value;
+            }
+        });
+        found
+    }
+
+    /// A member, or null.
+    #[inline]
+    pub fn get(self, key: &str) -> Raw<'a> {
+        self.pick([key])[0]
+    }
+
+    /// This value, or `other` in place of a null.
+    #[must_use]
+    pub fn or(self, other: Raw<'a>) -> Raw<'a> {
+        if self.is_null() { other } else { self }
+    }
+
+    /// The items of an array. Anything else has none.
+    pub fn items(self) -> impl Iterator<Item = Raw<'a>> {
+        let mut cursor = Cursor::new(self.0);
+        let mut more = self.is_array() && matches!(cursor.parser.next_array(), Ok(Some(_)));
+        std::iter::from_fn(move || {
+            let item = more.then(|| cursor.raw().ok())??;
+            more = matches!(cursor.parser.array_step(), Ok(Some(_)));
+            Some(item)
+        })
+    }
+
+    /// All of it, parsed. [`Node`] shows that to guards.
+    pub fn tree(self) -> JsonValue<'a> {
+        Cursor::new(self.0).parser.next_value().unwrap_or(JsonValue::Null)
+    }
+}
+
+struct Cursor<'a> {
+    text: &'a str,
+    parser: Jiter<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    fn new(text: &'a str) -> Self {
+        Self { text, parser: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
+    }
+
+    #[inline]
+    fn raw(&mut self) -> Result<Raw<'a>, JiterError> {
+        let peek = self.parser.peek()?;
+        let start = self.parser.current_index();
+        match peek {
+            Peek::String => drop(self.parser.known_bytes()?),
+            Peek::Null => self.parser.known_null()?,
+            _ => self.parser.known_skip(peek)?,
+        }
+        Ok(Raw(&self.text[start..self.parser.current_index()]))
+    }
+
+    fn finish(&mut self) -> Result<(), JiterError> {
+        self.parser.finish()
+    }
+}
+
+/// Parses `text` as one object, and visits its members on the way.
+#[inline]
+pub fn members<'a>(text: &'a str, mut visit: impl FnMut(&str, Raw<'a>)) -> Result<Raw<'a>, Flaw> {
+    let mut cursor = Cursor::new(text);
+    // Where a key lies in the text. The parser would lend it only until its next call.
+    let span = |key: &[u8]| {
+        let start = key.as_ptr().addr() - text.as_ptr().addr();
+        start..start + key.len()
+    };
+    let mut key = cursor.parser.next_object_bytes()?.map(span);
+    while let Some(place) = key {
+        let value = cursor.raw()?;
+        let name = &text[place.clone()];
+        if name.bytes().any(|byte| byte == b'\\') {
+            visit(&Raw(&text[place.start - 1..=place.end]).to_text(), value);
+        } else {
+            visit(name, value);
+        }
+        key = cursor.parser.next_key_bytes()?.map(span);
+    }
+    cursor.finish()?;
+    Ok(Raw(text.trim_ascii()))
+}
+
+/// Replaces each escape of a lone surrogate, which no Rust string can hold, by a private-use character
+/// of its own, so that different values stay different.
+#[inline]
+pub fn mended(text: &str) -> Cow<'_, str> {
+    static ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\\u"));
+    if ESCAPE.find(text.as_bytes()).is_some() { mend(text) } else { text.into() }
+}
+
+fn mend(text: &str) -> Cow<'_, str> {
+    const STAND_INS: u32 = 0x10_f000;
+    let unit = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
+        u32::from_str_radix(digits, 16).ok()
+    };
+    let (mut sound, mut copied, mut next) = (String::new(), 0, 0);
+    for at in memchr::memchr_iter(b'\\', text.as_bytes()) {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match unit(at) {
+            Some(0xd800..=0xdbff) if matches!(unit(at + 6), Some(0xdc00..=0xdfff)) => next = at + 12,
+            Some(lone @ 0xd800..=0xdfff) => {
+                sound.push_str(&text[copied..at]);
+                sound.extend(char::from_u32(STAND_INS + lone - 0xd800));
+                copied = at + 6;
+            }
+            _ => {}
+        }
+    }
+    if copied == 0 { text.into() } else { (sound + &text[copied..]).into() }
+}
+
+/// Parsed JSON, or one of its keys.
+#[derive(Clone, Copy)]
+pub enum Node<'a> {
+    Value(&'a JsonValue<'a>),
+    Key(&'a str),
+}
+
+impl Value for Node<'_> {
+    fn view(&self) -> View<'_> {
+        match self {
+            Node::Key(text) => View::Text(text.as_bytes().into()),
+            Node::Value(JsonValue::Str(text)) => View::Text(text.as_bytes().into()),
+            Node::Value(JsonValue::Null) => View::Null,
+            Node::Value(JsonValue::Bool(flag)) => View::Bool(*flag),
+            Node::Value(JsonValue::Int(number)) => View::Int(*number),
+            // The parser gives up on `i64` a digit early.
+            Node::Value(JsonValue::BigInt(number)) => {
+                i64::try_from(number).map_or_else(|_| View::BigInt(format!("{number:#x}")), View::Int)
+            }
+            Node::Value(JsonValue::Float(number)) => View::Float(*number),
+            Node::Value(JsonValue::Array(_)) => View::List,
+            Node::Value(JsonValue::Object(_)) => View::Map,
+        }
+    }
+
+    fn items(&self, visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {
+        match *self {
+            Node::Value(JsonValue::Array(items)) => items.iter().map(Node::Value).try_for_each(visit),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn entries(&self, mut visit: impl FnMut(Self, Self) -> ControlFlow<()>) -> ControlFlow<()> {
+        match *self {
+            Node::Value(JsonValue::Object(entries)) => {
+                entries.iter().try_for_each(|(key, value)| visit(Node::Key(key), Node::Value(value)))
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn identity(&self) -> usize {
+        match self {
+            Node::Value(value) => std::ptr::from_ref(*value).addr(),
+            Node::Key(text) => text.as_ptr().addr(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn members_are_found_by_their_decoded_keys() {
+        let raw = Raw::parse(r#" {"\u0061": "x\ny", "n": 3.0, "list": [1, [2], NaN], "n2": -1} "#).unwrap();
+        let [a, n, list, absent] = raw.pick(["a", "n", "list", "absent"]);
+        assert_eq!(a.as_str().unwrap(), "x\ny");
+        assert_eq!((n.as_u64(), raw.get("n2").as_u64()), (Some(3), None));
+        assert_eq!(list.items().map(Raw::text).collect::<Vec<_>>(), ["1", "[2]", "NaN"]);
+        assert!(absent.is_null());
+    }
+
+    #[test]
+    fn only_lone_surrogates_are_mended() {
+        for sound in [r#""\ud83d\ude00""#, r#""\\ud83d""#, r#""\u00e9""#] {
+            assert!(matches!(mended(sound), Cow::Borrowed(_)));
+        }
+        let text = |json| Raw::parse(&mended(json)).unwrap().to_text().into_owned();
+        assert_ne!(text(r#""a\udcff""#), text(r#""a\udcfe""#));
+        assert!(text(r#""\ud83d\ud83d\ude00""#).ends_with('😀'));
+    }
+
+    #[test]
+    fn nesting_has_its_stated_limit() {
+        let nested = |depth| "[".repeat(depth) + "1" + &"]".repeat(depth);
+        assert!(Raw::parse(&nested(MAX_DEPTH)).is_ok());
+        assert!(Raw::parse(&nested(MAX_DEPTH + 1)).unwrap_err().reason.contains("200 levels"));
+    }
+}

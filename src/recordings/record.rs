@@ -1,0 +1,231 @@
+//! One line of a trace, ours or agentguard47's, borrowed from its text.
+
+use std::borrow::Cow;
+
+use super::json::{Flaw, Raw, members};
+use super::{Damages, Outcome, Place, ReadError};
+use crate::money::Money;
+
+/// The newest format that is understood.
+pub const TRACE_VERSION: u64 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    Start,
+    End,
+    Event,
+    /// A note from the writer, which belongs to no run.
+    #[default]
+    Meta,
+}
+
+/// The fields of `docs/trace-format.md`. Text that is absent is empty, and JSON that is absent is null.
+#[derive(Clone, Debug, Default)]
+pub struct Record<'a> {
+    /// The line as it was written.
+    pub text: &'a str,
+    /// The whole record, for the fields that are not named here.
+    pub json: Raw<'a>,
+    /// 0 for agentguard47.
+    pub version: u64,
+    pub kind: Kind,
+    pub service: Cow<'a, str>,
+    pub trace_id: Cow<'a, str>,
+    /// The trace's id, where there is no other.
+    pub run_id: Cow<'a, str>,
+    pub span_id: Cow<'a, str>,
+    pub parent_id: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub ts: Option<f64>,
+    pub duration_ms: Option<f64>,
+    pub data: Raw<'a>,
+    pub error: Raw<'a>,
+    /// What this record alone spent: over all records, each cost and each token occurs once.
+    pub cost: Option<Money>,
+    pub tokens: u64,
+    pub usage: Raw<'a>,
+    /// Only a model call has one.
+    pub model: Option<Cow<'a, str>>,
+    pub estimated: bool,
+    pub step: Option<u64>,
+    pub of_step: Option<u64>,
+    pub args_hash: Option<u64>,
+    pub result: Raw<'a>,
+    pub result_hash: Option<u64>,
+    pub progress_score: Option<f64>,
+    pub run: Raw<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// The tool, if this record is a step. Each step has exactly one such record.
+    #[inline]
+    pub fn tool(&self) -> Option<&str> {
+        let tool = self.name.strip_prefix("tool.");
+        match self.kind {
+            _ if self.version > 0 => self.step.map(|_| tool.unwrap_or(&self.name)),
+            Kind::End => tool,
+            Kind::Event => tool.filter(|tool| !matches!(*tool, "result" | "error" | "retry")),
+            Kind::Start | Kind::Meta => None,
+        }
+    }
+
+    /// True for the end of the span that opened the run.
+    #[inline]
+    pub fn ends_run(&self) -> bool {
+        self.kind == Kind::End
+            && if self.version > 0 { !self.run.is_null() } else { self.parent_id.is_empty() }
+    }
+
+    /// The error's class, such as `LoopDetected`, if this record says that a guard stopped the run.
+    pub fn stop_type(&self) -> Option<Cow<'a, str>> {
+        match (self.kind, &*self.name) {
+            (Kind::Event, "guard.stop") => {
+                Some(self.data.get("type").as_str().unwrap_or("GuardError".into()))
+            }
+            (Kind::Event, "guard.loop_detected") => Some("LoopDetected".into()),
+            (Kind::Event, "guard.budget_exceeded") => Some("BudgetExceeded".into()),
+            (Kind::Event, "guard.retry_limit_exceeded") => Some("RetryLimitExceeded".into()),
+            _ => None,
+        }
+    }
+
+    /// How the run ended, if this record says.
+    pub fn outcome(&self) -> Option<Outcome> {
+        (self.name == "run.outcome").then(|| Outcome::parse(self.data.get("outcome")).ok())??
+    }
+
+    /// Also says what was wrong with a record that is usable all the same.
+    #[inline]
+    fn parse(text: &'a str, sound: &'a str) -> Result<(Self, Option<&'static str>), Flaw> {
+        let mut record = Record { text, ..Record::default() };
+        let [mut version, mut kind, mut phase, mut cost, mut ts, mut duration] = [Raw::NULL; 6];
+        let words = |value: Raw<'a>| value.present().map(Raw::to_text).unwrap_or_default();
+        let hash = |value: Raw<'a>| u64::from_str_radix(&value.as_str()?, 16).ok();
+        record.json = members(sound, |key, value| match key {
+            "v" => version = value,
+            "kind" => kind = value,
+            "phase" => phase = value,
+            "cost_usd" => cost = value,
+            "ts" => ts = value,
+            "duration_ms" => duration = value,
+            "service" => record.service = words(value),
+            "trace_id" => record.trace_id = words(value),
+            "run_id" => record.run_id = words(value),
+            "span_id" => record.span_id = words(value),
+            "parent_id" => record.parent_id = words(value),
+            "name" => record.name = words(value),
+            "data" => record.data = value,
+            "error" => record.error = value,
+            "usage" => record.usage = value,
+            "model" => record.model = value.as_str(),
+            "estimated" => record.estimated = value.is_truthy(),
+            "step" => record.step = value.as_u64(),
+            "of_step" => record.of_step = value.as_u64(),
+            "args_hash" => record.args_hash = hash(value),
+            "result" => record.result = value,
+            "result_hash" => record.result_hash = hash(value),
+            "progress_score" => record.progress_score = value.as_f64().filter(|score| score.is_finite()),
+            "run" => record.run = value,
+            _ => {}
+        })?;
+        if let Some(version) = version.present() {
+            record.version = version.as_u64().ok_or_else(|| Flaw::new("`v` is not a version number"))?;
+        }
+        if record.version > TRACE_VERSION {
+            return Ok((record, None));
+        }
+        record.kind = match () {
+            () if kind.is("event") => Kind::Event,
+            () if kind.is("span") && phase.is("start") => Kind::Start,
+            () if kind.is("span") && phase.is("end") => Kind::End,
+            () if kind.is("meta") => return Ok((record, None)),
+            () if kind.is("span") => return Err(Flaw::new("a span's `phase` must be start or end")),
+            () => return Err(Flaw::new("not a trace record: `kind` must be span or event")),
+        };
+        if record.name.is_empty() && record.json.get("name").is_null() {
+            return Err(Flaw::new("not a trace record: it has no `name`"));
+        }
+        if record.run_id.is_empty() {
+            record.run_id = record.trace_id.clone();
+        }
+        if record.version == 0 {
+            cost = record.lift_spending(cost);
+        }
+        let time = |raw: Raw<'_>| raw.as_f64().filter(|time| time.is_finite() && *time >= 0.0);
+        (record.ts, record.duration_ms) = (time(ts), time(duration));
+        record.cost = cost.as_f64().and_then(Money::from_usd);
+        let tokens = total_tokens(record.usage);
+        record.tokens = tokens.unwrap_or(0);
+        let blemish = match () {
+            () if record.cost.is_none() && !cost.is_null() => Some("`cost_usd` must be a number, 0 or more"),
+            () if tokens.is_none() => Some("token counts must be whole numbers, 0 or more"),
+            () if record.ts.is_none() && !ts.is_null() => Some("`ts` must be the seconds since 1970"),
+            () if record.duration_ms.is_none() && !duration.is_null() => {
+                Some("`duration_ms` must be a number, 0 or more")
+            }
+            () if record.name == "run.outcome" && record.outcome().is_none() => Some(Outcome::EXPECTED),
+            () => None,
+        };
+        Ok((record, blemish))
+    }
+
+    /// agentguard47 keeps a call's model, its usage and sometimes its cost in an event's `data`. A span
+    /// has its `data` twice, and a guard's event repeats what the call that tripped it has said.
+    #[inline]
+    fn lift_spending(&mut self, cost: Raw<'a>) -> Raw<'a> {
+        if self.kind == Kind::Start {
+            return Raw::NULL;
+        }
+        if self.name.starts_with("guard.") {
+            return cost;
+        }
+        let [model, usage, token_usage, inner_cost] =
+            self.data.pick(["model", "usage", "token_usage", "cost_usd"]);
+        let cost = cost.or(inner_cost);
+        self.usage = self.usage.or(usage).or(token_usage);
+        if !self.usage.is_object() {
+            self.usage = Raw::NULL;
+        }
+        let reply = self.kind == Kind::Event && matches!(&*self.name, "llm.result" | "llm.end");
+        if self.model.is_none() && (reply || !self.usage.is_null() || !cost.is_null()) {
+            self.model = model.as_str().or(reply.then_some("unknown".into()));
+        }
+        cost
+    }
+}
+
+/// `None` if a count is impossible.
+#[inline]
+fn total_tokens(usage: Raw<'_>) -> Option<u64> {
+    let [total, input, output, prompt, completion] =
+        usage.pick(["total_tokens", "input_tokens", "output_tokens", "prompt_tokens", "completion_tokens"]);
+    let count = |raw: Raw<'_>| raw.present().map_or(Some(0), Raw::as_u64);
+    let sum = count(input.or(prompt))?.saturating_add(count(output.or(completion))?);
+    total.present().map_or(Some(sum), Raw::as_u64)
+}
+
+/// Parses a line, given as it was written and as it was mended, and shows it to `visit` if it is usable.
+#[inline]
+pub(super) fn visit(
+    text: &str,
+    sound: &str,
+    Place { file, line }: Place<'_>,
+    damages: &mut Damages,
+    visit: impl FnOnce(&Record<'_>) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    match Record::parse(text, sound) {
+        Ok((Record { version, .. }, _)) if version > TRACE_VERSION => {
+            Err(ReadError::Newer { file: file.to_owned(), line, version })
+        }
+        Ok((ref record, blemish)) => {
+            if let Some(reason) = blemish {
+                damages.note(file, line, reason);
+            }
+            visit(record)
+        }
+        Err(flaw) => {
+            damages.note(file, line, flaw.reason);
+            Ok(())
+        }
+    }
+}

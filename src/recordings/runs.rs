@@ -1,0 +1,254 @@
+//! Reads runs in any of the forms that users have, telling the form of each value by its keys.
+
+use std::path::Path;
+
+use super::json::{Flaw, Raw, members, mended};
+use super::messages::Conversation;
+use super::{
+    Audience, Damages, Deed, Input, Label, Lines, MAX_LINE_BYTES, Outcome, Piece, Place, ReadError, Threads,
+    Watch, record,
+};
+use crate::hash;
+
+/// The source of conversations that name none. They often have a file each, so its name would not group them.
+const CONVERSATIONS: &str = "messages";
+
+/// What there is to say about a read, beside the runs.
+#[derive(Clone, Debug, Default, serde::Serialize)]
+pub struct Reading {
+    pub damaged: Damages,
+    /// See [`Threads::cut_short`].
+    pub cut_short: u64,
+}
+
+/// How a file is laid out, which its first two lines show.
+enum Layout {
+    Unknown,
+    /// The first line breaks off: it is torn, or it opens a document.
+    Undecided(Document),
+    Lines,
+    Document(Document),
+    TooLarge,
+}
+
+/// JSON that spans lines.
+struct Document {
+    text: String,
+    first_line: u64,
+    last_line: u64,
+}
+
+impl Document {
+    fn push(&mut self, text: &str, line: u64) {
+        self.text.extend(std::iter::repeat_n('\n', (line - self.last_line) as usize));
+        self.text.push_str(text);
+        self.last_line = line;
+    }
+}
+
+/// Finds the line of each part of a text, for parts that are asked about in order.
+struct Locator<'a> {
+    file: &'a str,
+    rest: &'a str,
+    line: u64,
+}
+
+impl<'a> Locator<'a> {
+    fn place(&mut self, part: &str) -> Place<'a> {
+        let distance = part.as_ptr().addr().saturating_sub(self.rest.as_ptr().addr());
+        if let Some((passed, rest)) = self.rest.split_at_checked(distance) {
+            self.line += memchr::memchr_iter(b'\n', passed.as_bytes()).count() as u64;
+            self.rest = rest;
+        }
+        Place { file: self.file, line: self.line }
+    }
+}
+
+struct Reader<A: Audience> {
+    threads: Threads<A>,
+    /// The messages that stand in the current file by themselves, and the line of the first.
+    loose: Option<(Conversation, u64)>,
+}
+
+/// Plays every run of the inputs to `audience`. The records of one traced run may lie in several files.
+pub fn read_runs<A: Audience>(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    audience: A,
+) -> Result<(A, Reading), ReadError> {
+    let mut reader = Reader { threads: Threads::new(audience), loose: None };
+    let mut damaged = Damages::default();
+    for input in inputs {
+        reader.file(Lines::open(input, watch)?, &mut damaged)?;
+    }
+    reader.threads.finish();
+    Ok((reader.threads.audience, Reading { damaged, cut_short: reader.threads.cut_short }))
+}
+
+impl<A: Audience> Reader<A> {
+    fn file(&mut self, mut lines: Lines<'_>, damages: &mut Damages) -> Result<(), ReadError> {
+        let file = &lines.name.clone();
+        let mut layout = Layout::Unknown;
+        lines.each(damages, |text, line, damages| {
+            let text = &*mended(text);
+            layout = match std::mem::replace(&mut layout, Layout::Lines) {
+                Layout::Unknown if Raw::parse(text).is_err_and(|flaw| flaw.unfinished) => {
+                    Layout::Undecided(Document { text: text.to_owned(), first_line: line, last_line: line })
+                }
+                Layout::Undecided(torn) if torn.text.starts_with('{') && members(text, |_, _| ()).is_ok() => {
+                    self.text(&torn.text, file, torn.first_line, damages)?;
+                    self.text(text, file, line, damages)?;
+                    Layout::Lines
+                }
+                Layout::Undecided(document) | Layout::Document(document)
+                    if document.text.len() + text.len() + (line - document.last_line) as usize
+                        > MAX_LINE_BYTES =>
+                {
+                    let limit = MAX_LINE_BYTES >> 20;
+                    let reason =
+                        format!("a JSON document above the limit of {limit} MiB; write one run a line");
+                    damages.note(file, document.first_line, reason);
+                    Layout::TooLarge
+                }
+                Layout::Undecided(mut document) | Layout::Document(mut document) => {
+                    document.push(text, line);
+                    Layout::Document(document)
+                }
+                Layout::TooLarge => Layout::TooLarge,
+                Layout::Unknown | Layout::Lines => {
+                    self.text(text, file, line, damages)?;
+                    Layout::Lines
+                }
+            };
+            Ok(())
+        })?;
+        if let Layout::Undecided(document) | Layout::Document(document) = layout {
+            self.text(&document.text, file, document.first_line, damages)?;
+        }
+        if let Some((conversation, line)) = self.loose.take() {
+            self.converse(conversation, label(Raw::NULL, Place { file, line }, CONVERSATIONS, damages));
+        }
+        Ok(())
+    }
+
+    /// Reads the values of a line or a document, up to the first flaw.
+    fn text(&mut self, text: &str, file: &str, line: u64, damages: &mut Damages) -> Result<(), ReadError> {
+        let mut locator = Locator { file, rest: text, line };
+        let mut rest = text;
+        while !rest.is_empty() {
+            match Raw::parse_first(rest) {
+                Ok((value, after)) if value.is_object() || value.is_array() => {
+                    self.value(value, true, &mut locator, damages)?;
+                    rest = after.trim_ascii_start();
+                }
+                other => {
+                    let flaw = other.err().unwrap_or_else(|| Flaw::new("not a JSON object or list"));
+                    let at = (0..=flaw.offset.min(rest.len())).rev().find_map(|at| rest.get(at..));
+                    damages.note(file, locator.place(at.unwrap_or(rest)).line, flaw.reason);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn value(
+        &mut self,
+        value: Raw<'_>,
+        outermost: bool,
+        locator: &mut Locator<'_>,
+        damages: &mut Damages,
+    ) -> Result<(), ReadError> {
+        let place = locator.place(value.text());
+        let [version, kind, steps, messages, input] = value.pick(["v", "kind", "steps", "messages", "input"]);
+        let messages = messages.or(input).or(value);
+        if steps.is_array() {
+            self.steps(steps, label(value, place, file_stem(place.file), damages), locator, damages);
+        } else if messages.items().any(Conversation::is_message) {
+            let label = label(value, place, CONVERSATIONS, damages);
+            let mut conversation = Conversation::default();
+            for message in messages.items() {
+                if let Err(flaw) = conversation.add(message, &self.threads.audience) {
+                    damages.note(place.file, locator.place(message.text()).line, flaw.reason);
+                }
+            }
+            self.converse(conversation, label);
+        } else if value.is_array() && outermost {
+            value.items().try_for_each(|item| self.value(item, false, locator, damages))?;
+        } else if !kind.or(version).is_null() {
+            record::visit(value.text(), value.text(), place, damages, |record| {
+                self.threads.feed(record, place);
+                Ok(())
+            })?;
+        } else if Conversation::is_message(value) {
+            let (conversation, _) = self.loose.get_or_insert_with(|| (Conversation::default(), place.line));
+            if let Err(flaw) = conversation.add(value, &self.threads.audience) {
+                damages.note(place.file, place.line, flaw.reason);
+            }
+        } else {
+            let reason = "not a trace record (`kind`), a run (`steps`), a conversation (`messages`) or a \
+                          message (`role`)";
+            damages.note(place.file, place.line, reason);
+        }
+        Ok(())
+    }
+
+    /// A run with a damaged step is left out whole: without that step, others might look like repeats.
+    fn steps(&mut self, steps: Raw<'_>, label: Label, locator: &mut Locator<'_>, damages: &mut Damages) {
+        let mut deeds = Vec::new();
+        for step in steps.items() {
+            let [tool, args, observation, result, error] =
+                step.pick(["tool", "args", "observation", "result", "error"]);
+            let Some(tool) = tool.as_str() else {
+                let reason = format!("step {} has no `tool` that is text", deeds.len() + 1);
+                return damages.note(&label.file, locator.place(step.text()).line, reason);
+            };
+            let args = Piece::of(args, self.threads.audience.ignored(&tool));
+            let result = observation.or(result).present().map(|result| Piece::of(result, &[]));
+            deeds.push(Deed { result, error: error.is_truthy(), ..Deed::new(tool.into_owned(), args) });
+        }
+        self.play(deeds, label);
+    }
+
+    fn converse(&mut self, mut conversation: Conversation, mut label: Label) {
+        conversation.respond(None);
+        if label.task == hash::bytes(label.id.as_bytes()) {
+            label.task = conversation.task.unwrap_or(label.task);
+        }
+        self.play(conversation.deeds, label);
+    }
+
+    fn play(&mut self, deeds: Vec<Deed>, label: Label) {
+        let audience = &mut self.threads.audience;
+        let mut run = audience.open(None);
+        deeds.into_iter().for_each(|deed| audience.act(&mut run, deed.into()));
+        audience.close(run, label);
+    }
+}
+
+/// A run whose outcome makes no sense is damage, and is still played, without one.
+fn label(
+    run: Raw<'_>,
+    Place { file, line }: Place<'_>,
+    default_source: &str,
+    damages: &mut Damages,
+) -> Label {
+    let [id, source, task, outcome] = run.pick(["id", "source", "task", "outcome"]);
+    let id = id.present().map_or_else(|| format!("{file}:{line}"), |id| id.to_text().into_owned());
+    let outcome = Outcome::parse(outcome).unwrap_or_else(|flaw| {
+        damages.note(file, line, flaw.reason);
+        None
+    });
+    Label {
+        task: hash::bytes(task.present().map_or(id.as_str().into(), Raw::to_text).as_bytes()),
+        source: source.present().map_or(default_source.into(), Raw::to_text).into_owned(),
+        file: file.to_owned(),
+        id,
+        line,
+        outcome,
+    }
+}
+
+fn file_stem(file: &str) -> &str {
+    Path::new(file.trim_end_matches(".gz")).file_stem().and_then(|stem| stem.to_str()).unwrap_or(file)
+}

@@ -1,0 +1,150 @@
+//! Plays acts to real runs, on a clock that follows the recording.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smallvec::SmallVec;
+
+use crate::clock::Clock;
+use crate::ledger::{Amount, Budget};
+use crate::recordings::{Act, Audience, Label, Outcome};
+use crate::run::{self, Blueprint, Event, Findings, Run};
+use crate::verdict::Stop;
+
+/// Spending reaches at most this many ancestors.
+const MOST_ANCESTORS: usize = 64;
+
+pub struct Halt {
+    pub stop: Box<Stop>,
+    /// How many steps had been taken.
+    pub steps: u64,
+    /// The tool of the call that brought it on; none if spending did.
+    pub tool: Option<String>,
+    /// That call was refused, and so is not among `steps`.
+    pub refused: bool,
+}
+
+/// What became of one run.
+#[derive(Default)]
+pub struct Replayed {
+    pub label: Label,
+    pub steps: u64,
+    pub halt: Option<Halt>,
+    /// The step of the first nudge.
+    pub nudged_at: Option<u64>,
+    /// What the recording spent after the stop.
+    pub saved: Amount,
+}
+
+impl Replayed {
+    pub fn saved_steps(&self) -> u64 {
+        self.halt.as_ref().map_or(0, |halt| self.steps - halt.steps)
+    }
+
+    /// A stop after which the recording did nothing more would have changed nothing.
+    pub fn cut_off(&self) -> bool {
+        self.saved_steps() > 0 || self.saved != Amount::ZERO
+    }
+}
+
+#[derive(Default)]
+pub struct Playing {
+    /// Made when it is first needed, since many traced runs never take a step.
+    run: Option<Arc<Run>>,
+    ancestors: Vec<Arc<Run>>,
+    now_ns: Arc<AtomicU64>,
+    so_far: Replayed,
+}
+
+/// Hands each run that did anything to `done`, when it ends.
+pub struct Player<F> {
+    blueprint: Blueprint,
+    done: F,
+    /// What traces said of their runs' outcomes, by id. It is gathered only if this starts as `Some`.
+    pub outcomes: Option<HashMap<String, Outcome>>,
+}
+
+impl<F: FnMut(Replayed)> Player<F> {
+    /// Budgets start empty and live in memory, so that a replay never charges a real one. Rate limits
+    /// are left out: they delay calls, and stop no run.
+    pub fn new(live: &Blueprint, done: F) -> Self {
+        let detached = |(position, budget): &(usize, Arc<Budget>)| {
+            (*position, Arc::new(Budget::in_memory(budget.settings)))
+        };
+        let budgets = live.budgets.iter().map(detached).collect();
+        Self { blueprint: Blueprint { budgets, limiters: Vec::new(), ..live.clone() }, done, outcomes: None }
+    }
+
+    fn started(&self, playing: &mut Playing) -> Arc<Run> {
+        let start = || Arc::new(Run::new(&self.blueprint, true, Clock::Manual(playing.now_ns.clone())));
+        playing.run.get_or_insert_with(start).clone()
+    }
+}
+
+impl<F: FnMut(Replayed)> Audience for Player<F> {
+    type Run = Playing;
+
+    fn ignored(&self, tool: &str) -> &[u64] {
+        self.blueprint.plan.ignored(tool)
+    }
+
+    fn open(&mut self, parent: Option<&mut Playing>) -> Playing {
+        let line = |parent: &mut Playing| {
+            let nearest = self.started(parent);
+            [nearest].into_iter().chain(parent.ancestors.iter().cloned()).take(MOST_ANCESTORS).collect()
+        };
+        Playing { ancestors: parent.map(line).unwrap_or_default(), ..Playing::default() }
+    }
+
+    fn act(&mut self, playing: &mut Playing, Act { deed, spent, elapsed_ns, .. }: Act) {
+        let refused = deed.as_ref().is_some_and(|deed| deed.refused);
+        playing.so_far.steps += u64::from(deed.is_some() && !refused);
+        if playing.so_far.halt.is_some() {
+            playing.so_far.saved = playing.so_far.saved.plus(spent);
+            return;
+        }
+        let run = self.started(playing);
+        playing.now_ns.store(elapsed_ns, Ordering::Relaxed);
+        let chain: SmallVec<[&Run; 4]> =
+            [&run].into_iter().chain(&playing.ancestors).map(|run| &**run).collect();
+        let mut findings = Findings::new();
+        match &deed {
+            Some(deed) if refused => run::check(&chain, Some(&deed.step().call), &mut findings),
+            Some(deed) => run::step(&chain, &deed.step(), spent, &mut findings),
+            None => {
+                run::check(&chain, None, &mut findings);
+                if findings.iter().any(|finding| matches!(finding.event, Event::Stop(_))) {
+                    playing.so_far.saved = spent;
+                } else {
+                    run::charge(&chain, spent, &mut findings);
+                }
+            }
+        }
+        let so_far = &mut playing.so_far;
+        findings.sort_by_key(|finding| (finding.depth, finding.position));
+        for finding in findings {
+            match finding.event {
+                Event::Stop(stop) => {
+                    so_far.halt =
+                        Some(Halt { stop, steps: so_far.steps, tool: deed.map(|deed| deed.tool), refused });
+                    return;
+                }
+                Event::Nudge(_) => so_far.nudged_at = so_far.nudged_at.or(Some(so_far.steps)),
+                _ => {}
+            }
+        }
+    }
+
+    fn close(&mut self, playing: Playing, label: Label) {
+        if playing.run.is_some() || label.outcome.is_some() {
+            (self.done)(Replayed { label, ..playing.so_far });
+        }
+    }
+
+    fn outcome(&mut self, id: &str, outcome: Outcome) {
+        if let Some(outcomes) = &mut self.outcomes {
+            outcomes.insert(id.to_owned(), outcome);
+        }
+    }
+}
