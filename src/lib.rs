@@ -11,6 +11,7 @@ pub mod ledger;
 pub mod money;
 pub mod pipeline;
 pub mod prices;
+pub mod prompt;
 pub mod recordings;
 pub mod replay;
 pub mod run;

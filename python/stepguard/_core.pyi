@@ -2,8 +2,11 @@
 
 from stepguard._stubs.analysis import *  # noqa: F403
 from stepguard._stubs.governance import *  # noqa: F403
+from stepguard._stubs.guards import *  # noqa: F403
 from stepguard._stubs.prices import *  # noqa: F403
+from stepguard._stubs.providers import *  # noqa: F403
 from stepguard._stubs.replay import *  # noqa: F403
+from stepguard._stubs.run import *  # noqa: F403
 from stepguard._stubs.stream import *  # noqa: F403
 from stepguard._stubs.tracing import *  # noqa: F403
 

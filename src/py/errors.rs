@@ -1,8 +1,11 @@
-//! Turns stops into the exceptions of `stepguard.errors`.
+//! Turns stops into the exceptions of `stepguard.errors`, and says what is worth a warning or a log line.
 
+use pyo3::exceptions::{PyException, PyRuntimeWarning};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::clock::to_seconds;
+use crate::ledger::Foreign;
 use crate::verdict::{Evidence, Stop};
 
 /// A class of `stepguard.errors`.
@@ -33,4 +36,50 @@ pub fn exception<'py>(py: Python<'py>, stop: &Stop) -> PyResult<Bound<'py, PyAny
 #[cold]
 pub fn raised(py: Python<'_>, stop: &Stop) -> PyErr {
     exception(py, stop).map_or_else(|failure| failure, PyErr::from_value)
+}
+
+/// A refusal of one call, which for a rate limit says when to try again.
+#[cold]
+pub fn refusal<'py>(
+    py: Python<'py>,
+    stop: &Stop,
+    retry_after_ns: Option<u64>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let error = exception(py, stop)?;
+    if let Some(pause_ns) = retry_after_ns {
+        error.setattr("retry_after", to_seconds(pause_ns))?;
+    }
+    Ok(error)
+}
+
+/// The Python error that the core carried through.
+#[cold]
+pub fn native(failure: Foreign) -> PyErr {
+    failure.downcast().map_or_else(|_| PyException::new_err("a store failed"), |error| *error)
+}
+
+/// Logs what a user's callback raised, so that it cannot break the agent. Ctrl-C gets through.
+pub fn tolerate<T>(py: Python<'_>, outcome: PyResult<T>, message: &str) -> PyResult<()> {
+    let Err(failure) = outcome else { return Ok(()) };
+    if !failure.is_instance_of::<PyException>(py) {
+        return Err(failure);
+    }
+    let options = PyDict::new(py);
+    options.set_item("exc_info", failure.into_value(py))?;
+    let logger = py.import("logging")?.call_method1("getLogger", ("stepguard",))?;
+    logger.call_method("error", (message,), Some(&options)).map(drop)
+}
+
+pub fn warn(category: &Bound<'_, PyAny>, message: &str) -> PyResult<()> {
+    category.py().import("warnings")?.call_method1("warn", (message, category)).map(drop)
+}
+
+/// Says that a guard in memory has become two, because it was `how` (forked or pickled).
+#[cold]
+pub fn warn_unshared(py: Python<'_>, guard: &str, how: &str) -> PyResult<()> {
+    let message = format!(
+        "{guard} was {how}, so its cap is no longer shared: every process may now use all that is left. \
+         To keep one cap, give it a store, as in {guard}(..., store='sqlite:///budget.db', key='fleet')."
+    );
+    warn(py.get_type::<PyRuntimeWarning>().as_any(), &message)
 }

@@ -1,21 +1,37 @@
 //! The `stepguard._core` module: conversions and classes, and no guard logic.
 
 mod analysis;
+mod clock;
+mod context;
 mod errors;
 mod governance;
+mod guards;
+mod lineup;
+mod nudge;
+mod numbers;
 mod prices;
+mod providers;
 mod replay;
+mod run;
+mod stores;
 mod stream;
 mod tracing;
 mod value;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+#[pymodule(gil_used = false)]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<clock::ManualClock>()?;
+    module.add_class::<lineup::Lineup>()?;
+    module.add_class::<nudge::PyNudge>()?;
+    context::register(module)?;
+    guards::register(module)?;
+    run::register(module)?;
     stream::register(module)?;
     prices::register(module)?;
+    providers::register(module)?;
     tracing::register(module)?;
     replay::register(module)?;
     analysis::register(module)?;

@@ -63,12 +63,12 @@ pub enum Attempt {
 }
 
 /// One call on its way through a chain's budgets and rate limits.
-pub struct Admission {
+pub struct Admission<'h> {
     pub request: Request,
     /// The runs before this depth have counted the call already.
     pub prepaid_depth: usize,
     /// Holds that cannot settle until this call is over, because its caller made them.
-    pub own_holds: Vec<Arc<OpenHold>>,
+    pub own_holds: &'h [Arc<OpenHold>],
     pub thread: ThreadId,
     /// Whether waiting blocks `thread`, and with it every hold made there.
     pub blocks_thread: bool,
@@ -99,7 +99,7 @@ enum Obstacle {
     Final(Attempt),
 }
 
-impl Admission {
+impl Admission<'_> {
     pub fn attempt(&mut self, chain: &[&Run], findings: &mut Findings) -> Attempt {
         let mut routes = self.routes(chain, budgets(chain), |budget| budget.backing.identity());
         // Whatever lowers the output or refuses is best found before a store has been asked.

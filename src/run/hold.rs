@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
-use super::{Event, Finding, Findings, Run, review, share};
+use super::{Event, Finding, Findings, Run, share};
 use crate::ledger::{Amount, Budget, Ticket};
 use crate::sync::lock;
 
@@ -21,7 +21,7 @@ pub(super) struct Stake {
 
 /// What a later call needs to know of a hold, so as not to wait for its own.
 pub struct OpenHold {
-    pub(super) amount: Amount,
+    pub amount: Amount,
     pub(super) identities: SmallVec<[u64; 4]>,
     open: AtomicBool,
 }
@@ -54,10 +54,6 @@ impl Hold {
         Self { output_tokens, record, stakes, prepaid_depth }
     }
 
-    pub fn amount(&self) -> Amount {
-        self.record.amount
-    }
-
     /// Charges `actual` in place of the hold. The call itself counts whatever it cost.
     pub fn settle(self, chain: &[&Run], actual: Amount, findings: &mut Findings) {
         self.record.open.store(false, Ordering::Relaxed);
@@ -78,7 +74,6 @@ impl Hold {
             state.spent = state.spent.plus(Amount { calls, ..spent });
             state.settled_holds += u64::from(spent != Amount::ZERO);
         }
-        review(chain, false, findings);
     }
 }
 

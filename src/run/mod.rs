@@ -14,6 +14,7 @@ pub use hold::{Hold, OpenHold};
 
 use crate::clock::Clock;
 use crate::ledger::{Amount, Budget, BudgetSettings, Foreign, Limiter, Totals};
+use crate::money::Money;
 use crate::pipeline::{Pipeline, Plan};
 use crate::step::{Call, Step};
 use crate::sync::lock;
@@ -142,12 +143,28 @@ impl Run {
     pub fn forget(&self) {
         lock(&self.state).pipeline.forget();
     }
+}
 
-    /// Whether spending may wait on a store.
-    pub fn has_store(&self) -> bool {
-        self.budgets.iter().any(|(_, budget)| budget.backing.store.is_some())
-            || self.limiters.iter().any(|(_, limiter)| limiter.backing.store.is_some())
-    }
+/// Whether spending may wait on a store.
+pub fn has_store(chain: &[&Run]) -> bool {
+    budgets(chain).any(|(_, _, budget)| budget.backing.store.is_some())
+        || chain.iter().flat_map(|run| &run.limiters).any(|(_, limiter)| limiter.backing.store.is_some())
+}
+
+/// What the tightest enforced dollar limit has neither spent nor held, by the totals last seen.
+pub fn cost_left(chain: &[&Run]) -> Option<Money> {
+    let enforced =
+        budgets(chain).filter(|(depth, _, _)| chain[*depth].enforcing).map(|(_, _, budget)| budget);
+    let left = |budget: &Arc<Budget>| {
+        let Totals { used, held } = budget.last_totals();
+        budget.room.minus(used).minus(held).cost
+    };
+    enforced.filter(|budget| budget.settings.limits.cost != Amount::UNLIMITED.cost).map(left).min()
+}
+
+/// Asks every store of a chain for its totals.
+pub fn refresh(chain: &[&Run]) -> Result<(), Foreign> {
+    budgets(chain).try_for_each(|(_, _, budget)| budget.totals().map(drop))
 }
 
 /// Every budget of a chain, with its depth and position.
@@ -229,7 +246,7 @@ fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
 
 /// Reports what the chain's budgets and the ancestors' deadlines have to say.
 #[inline]
-fn review(chain: &[&Run], may_nudge: bool, findings: &mut Findings) {
+pub fn review(chain: &[&Run], may_nudge: bool, findings: &mut Findings) {
     for (depth, run) in chain.iter().enumerate() {
         for (position, budget) in &run.budgets {
             let mut report = |event| findings.push(Finding { depth, position: *position, event });

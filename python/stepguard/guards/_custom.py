@@ -1,0 +1,165 @@
+"""Users' own guards, in both shapes, and the adapter through which a run calls one."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import logging
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepguard._core import Nudge, Run
+from stepguard.errors import GuardError
+
+_log = logging.getLogger("stepguard")
+
+
+@dataclass
+class AgentState:
+    """A run so far, as an agent function and a `should_stop` guard see it.
+
+    Outside `GuardedReActAgent`, `last_action` is the tool with its arguments, `last_observation` is the
+    result as text, tokens are known only as `total_tokens`, and `step_history` is empty.
+    """
+
+    steps_taken: int = 0
+    last_action: str = ""
+    last_observation: str = ""
+    total_input_tokens: int = 0
+    total_output_tokens: int = 0
+    total_tokens: int = 0
+    total_cost_usd: float = 0.0
+    progress_score: float | None = None
+    nudge: Nudge | None = None
+    step_history: list[Any] = field(default_factory=list, repr=False)
+
+
+class BaseGuard:
+    """Subclass this, and raise a `GuardError` from `auto_check` to stop a run.
+
+    One instance serves all runs, unless it has a `for_run()` that makes one for each.
+    """
+
+    def auto_check(self, event_name: str, event_data: dict[str, Any] | None = None) -> None:
+        """Sees each step once, as `"tool.<name>"` and its arguments: before the tool runs, where it can."""
+
+    def reset(self) -> None:
+        """Forgets what the guard has seen."""
+
+
+def starter(guard: Any) -> Callable[[], Adapter]:
+    """Checks that `guard` can ever stop a run, and gives what readies it for one."""
+    if isinstance(guard, type):
+        raise TypeError(f"the guard list holds the class {guard.__name__}; write {guard.__name__}(...)")
+    hooks = [hook for hook in (_hook(guard, "should_stop"), _hook(guard, "auto_check")) if hook]
+    if not hooks and not hasattr(guard, "for_run"):
+        raise TypeError(
+            f"{type(guard).__name__} is not a guard: it needs should_stop(state) or auto_check(name, data)"
+        )
+    if any(map(inspect.iscoroutinefunction, hooks)):
+        raise TypeError(f"{type(guard).__name__} would never be awaited; make its methods synchronous")
+    return lambda: Adapter(guard)
+
+
+def _hook(guard: object, name: str) -> Any:
+    method = getattr(guard, name, None)
+    inherited = getattr(method, "__func__", None) is BaseGuard.auto_check
+    return method if callable(method) and not inherited else None
+
+
+def _own_copy(guard: Any) -> Any:
+    if hasattr(guard, "for_run"):
+        return guard.for_run()
+    if isinstance(guard, BaseGuard) or not hasattr(guard, "should_stop"):
+        return guard
+    try:
+        own = copy.deepcopy(guard)
+    except Exception:  # It holds a lock or a connection, and so was made to be shared.
+        return guard
+    if own is not guard and hasattr(own, "reset"):
+        own.reset()
+    return own
+
+
+class Adapter:
+    """One run's view of a custom guard. `check` and `step` give its error, or None."""
+
+    def __init__(self, guard: Any) -> None:
+        self._name = type(guard).__name__
+        self._template = self._guard = guard
+        try:
+            self._guard = _own_copy(guard)
+        except Exception:
+            _log.exception("%s could not be readied for a run, which now shares the original", self._name)
+        self._auto_check = _hook(self._guard, "auto_check")
+        self._should_stop = _hook(self._guard, "should_stop")
+        # The fingerprints of calls that `auto_check` has passed and that have not become steps yet.
+        self._checked: deque[int] = deque(maxlen=256)
+        # A front end that knows more than a run does puts its own state here.
+        self.state: AgentState | None = None
+
+    def check(self, tool: str, args: object, fingerprint: int) -> GuardError | None:
+        if not self._auto_check or fingerprint in self._checked:
+            return None
+        error = self._ask(self._show_call, tool, args)
+        if error is None:
+            self._checked.append(fingerprint)
+        return error
+
+    def step(
+        self, run: Run, tool: str, args: object, fingerprint: int, result: object, progress: float | None
+    ) -> GuardError | None:
+        error = None
+        if fingerprint in self._checked:
+            self._checked.remove(fingerprint)
+        elif self._auto_check:
+            error = self._ask(self._show_call, tool, args)
+        if not self._should_stop:
+            return error
+        state = self.state or AgentState(
+            steps_taken=run.steps_taken,
+            last_action=tool if args is None else f"{tool}({_text(args)})",
+            last_observation="" if result is None else _text(result),
+            total_tokens=run.tokens_used,
+            total_cost_usd=run.cost_used,
+            progress_score=progress,
+        )
+        verdict = self._ask(self._show_state, state)
+        return error or verdict
+
+    def forget(self) -> None:
+        """Resets the guard, unless other runs share it."""
+        self._checked.clear()
+        if self._guard is not self._template and hasattr(self._guard, "reset"):
+            self._ask(self._guard.reset)
+
+    def _show_call(self, tool: str, args: object) -> None:
+        data = args if isinstance(args, Mapping) else {} if args is None else {"value": args}
+        self._auto_check(f"tool.{tool}", data)
+
+    def _show_state(self, state: AgentState) -> None:
+        if self._should_stop(state):
+            try:
+                reason = str(self._guard.reason())
+            except Exception:  # The stop stands, whatever became of its explanation.
+                reason = f"{self._name} asked for a stop."
+            raise GuardError(reason, code="custom")
+
+    def _ask(self, question: Callable[..., object], *args: object) -> GuardError | None:
+        try:
+            question(*args)
+        except GuardError as error:
+            error.guard = getattr(error, "guard", None) or self._name
+            return error
+        except Exception:
+            _log.exception("The guard %s failed, and was skipped for this step", self._name)
+        return None
+
+
+def _text(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"

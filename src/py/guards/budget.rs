@@ -1,0 +1,284 @@
+//! `BudgetGuard` and `CostCeilingGuard`.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::{BuiltIn, Role, require_store};
+use crate::ledger::{Amount, Backing, Budget, BudgetSettings, Kind, Totals};
+use crate::money::Money;
+use crate::py::clock::{ManualClock, given};
+use crate::py::errors::{class, native, raised, tolerate, warn, warn_unshared};
+use crate::py::lineup::Lineup;
+use crate::py::numbers::{self, count, dollars, duration_ns, impossible, positive_ns, share};
+use crate::py::run::{PyAdmission, PyHold, PyRun, settle_dropped_holds};
+use crate::py::stores;
+use crate::run::Request;
+
+/// Caps tokens, calls and dollars across all the runs that list it.
+#[pyclass(frozen, extends = BuiltIn, module = "stepguard._core")]
+pub struct BudgetGuard(Arc<Budget>);
+
+#[pymethods]
+impl BudgetGuard {
+    #[new]
+    #[pyo3(signature = (
+        max_tokens=None, max_calls=None, max_cost_usd=None, warn_at_pct=None, on_warning=None, *,
+        wrap_up_at_pct=None, max_wait_seconds=600.0, store=None, key=None, period=None, fail_open=false,
+        hold_seconds=900.0, clock=None
+    ))]
+    #[expect(clippy::too_many_arguments)]
+    fn new<'py>(
+        py: Python<'py>,
+        max_tokens: Option<&Bound<'py, PyAny>>,
+        max_calls: Option<&Bound<'py, PyAny>>,
+        max_cost_usd: Option<f64>,
+        warn_at_pct: Option<f64>,
+        on_warning: Option<&Bound<'py, PyAny>>,
+        wrap_up_at_pct: Option<f64>,
+        max_wait_seconds: f64,
+        store: Option<&Bound<'py, PyAny>>,
+        key: Option<&Bound<'py, PyAny>>,
+        period: Option<&Bound<'py, PyAny>>,
+        fail_open: bool,
+        hold_seconds: f64,
+        clock: Option<&Bound<'py, ManualClock>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        if max_tokens.is_none() && max_calls.is_none() && max_cost_usd.is_none() {
+            return Err(PyValueError::new_err("a BudgetGuard needs max_tokens, max_calls or max_cost_usd"));
+        }
+        let limits = Amount {
+            tokens: max_tokens.map_or(Ok(u64::MAX), |limit| count("max_tokens", limit))?,
+            calls: max_calls.map_or(Ok(u64::MAX), |limit| count("max_calls", limit))?,
+            cost: max_cost_usd.map_or(Ok(Money(u64::MAX)), |limit| dollars("max_cost_usd", limit))?,
+        };
+        let budget_settings = BudgetSettings {
+            kind: Kind::Budget,
+            limits,
+            warn_at: share("warn_at_pct", warn_at_pct)?,
+            wrap_up_at: share("wrap_up_at_pct", wrap_up_at_pct)?,
+            max_wait_ns: duration_ns("max_wait_seconds", max_wait_seconds)?,
+        };
+        positive_ns("hold_seconds", hold_seconds)?;
+        require_store(store, key, fail_open)?;
+        if on_warning.is_some_and(|callback| !callback.is_callable()) {
+            return Err(PyTypeError::new_err("on_warning must be a function that takes the warning's text"));
+        }
+        if on_warning.is_some() && warn_at_pct.is_none() {
+            return Err(PyValueError::new_err(
+                "on_warning needs warn_at_pct, such as 0.8, ever to be called",
+            ));
+        }
+        let settings = settings!(
+            py,
+            max_tokens,
+            max_calls,
+            max_cost_usd,
+            warn_at_pct,
+            on_warning,
+            wrap_up_at_pct,
+            max_wait_seconds,
+            store,
+            key,
+            period,
+            fail_open,
+            hold_seconds,
+            clock
+        );
+        let backing =
+            if store.or(period).is_some() { stores::ledger(&settings)? } else { Backing::private(None) };
+        let budget = Arc::new(Budget::new(budget_settings, backing));
+        Ok(BuiltIn::start(settings, Role::Budget(budget.clone()), given(clock)).add_subclass(Self(budget)))
+    }
+
+    /// Counts what was spent, and then raises if a total is above its limit.
+    #[pyo3(signature = (tokens=0, calls=0, cost_usd=0.0))]
+    fn consume(
+        this: &Bound<'_, Self>,
+        #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
+        #[pyo3(from_py_with = numbers::calls)] calls: u64,
+        cost_usd: f64,
+    ) -> PyResult<()> {
+        let budget = &this.get().0;
+        let amount = Amount { tokens, calls, cost: dollars("cost_usd", cost_usd)? };
+        let split = budget.split_by_fork();
+        budget.charge(amount).map_err(native)?;
+        if split || budget.is_notable() { Self::review(this, split) } else { Ok(()) }
+    }
+
+    /// Sets a call's worst case aside, waiting if only others' holds are in the way.
+    #[pyo3(signature = (tokens=0, calls=1, cost_usd=0.0))]
+    fn reserve<'py>(
+        this: &Bound<'py, Self>,
+        #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
+        #[pyo3(from_py_with = numbers::calls)] calls: u64,
+        cost_usd: f64,
+    ) -> PyResult<Bound<'py, PyHold>> {
+        Self::admission(this, tokens, calls, cost_usd)?.wait(this.py())
+    }
+
+    /// As `reserve`, without blocking the event loop.
+    #[pyo3(signature = (tokens=0, calls=1, cost_usd=0.0))]
+    fn areserve<'py>(
+        this: &Bound<'py, Self>,
+        #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
+        #[pyo3(from_py_with = numbers::calls)] calls: u64,
+        cost_usd: f64,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let admission = Self::admission(this, tokens, calls, cost_usd)?;
+        this.py().import("stepguard.run")?.call_method1("admitted_async", (admission,))
+    }
+
+    /// The totals now.
+    #[getter]
+    fn state(&self) -> PyResult<BudgetState> {
+        settle_dropped_holds();
+        Ok(BudgetState { totals: self.0.totals().map_err(native)?, overrun: self.0.overrun() })
+    }
+
+    /// Zeroes what was used. Calls in flight keep their holds.
+    fn reset(&self) -> PyResult<()> {
+        self.0.reset().map_err(native)
+    }
+
+    /// What a copy in memory starts from: all that is used or held here.
+    fn __getstate__(&self, py: Python<'_>) -> PyResult<Option<(u64, u64, u64)>> {
+        if self.0.backing.is_shared() {
+            return Ok(None);
+        }
+        warn_unshared(py, "BudgetGuard", "pickled")?;
+        let Totals { used, held } = self.0.totals().map_err(native)?;
+        let gone = used.plus(held);
+        Ok(Some((gone.tokens, gone.calls, gone.cost.0)))
+    }
+
+    #[pyo3(signature = (state, /))]
+    fn __setstate__(&self, state: (u64, u64, u64)) -> PyResult<()> {
+        self.0
+            .charge(Amount { tokens: state.0, calls: state.1, cost: Money(state.2) })
+            .map(drop)
+            .map_err(native)
+    }
+
+    /// A copy would double the cap, and frameworks copy their configuration freely.
+    fn __copy__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Bound<'py, PyAny>) -> Bound<'py, Self> {
+        this
+    }
+}
+
+impl BudgetGuard {
+    #[cold]
+    fn review(this: &Bound<'_, Self>, split: bool) -> PyResult<()> {
+        let (py, budget) = (this.py(), &this.get().0);
+        if split {
+            warn_unshared(py, "BudgetGuard", "forked")?;
+        }
+        let warned = budget.warning().map_or(Ok(()), |text| deliver_warning(this, &text));
+        budget.stop().map_err(native)?.map_or(warned, |stop| Err(raised(py, &stop)))
+    }
+
+    /// A direct hold goes the way of every other, through a run that has this guard alone.
+    fn admission(this: &Bound<'_, Self>, tokens: u64, calls: u64, cost_usd: f64) -> PyResult<PyAdmission> {
+        let fixed = Amount { tokens, calls, cost: dollars("cost_usd", cost_usd)? };
+        let run = PyRun::create(&Lineup::sort(PyTuple::new(this.py(), [this])?)?, true, false)?;
+        PyAdmission::new(&run, None, Request { fixed, ..Request::default() })
+    }
+}
+
+/// Hands a budget's warning to its callback, or else to Python's warnings.
+pub fn deliver_warning(guard: &Bound<'_, PyAny>, text: &str) -> PyResult<()> {
+    match guard.getattr("on_warning")? {
+        none if none.is_none() => warn(&class(guard.py(), "BudgetWarning")?, text),
+        callback => tolerate(guard.py(), callback.call1((text,)), "BudgetGuard's on_warning failed"),
+    }
+}
+
+/// A budget's totals at one moment.
+#[pyclass(frozen, module = "stepguard._core")]
+pub struct BudgetState {
+    totals: Totals,
+    overrun: Amount,
+}
+
+#[pymethods]
+impl BudgetState {
+    #[getter]
+    fn tokens_used(&self) -> u64 {
+        self.totals.used.tokens
+    }
+
+    /// A call counts from before it is sent.
+    #[getter]
+    fn calls_used(&self) -> u64 {
+        self.totals.used.plus(self.totals.held).calls
+    }
+
+    #[getter]
+    fn cost_used(&self) -> f64 {
+        self.totals.used.cost.usd()
+    }
+
+    #[getter]
+    fn tokens_held(&self) -> u64 {
+        self.totals.held.tokens
+    }
+
+    #[getter]
+    fn cost_held(&self) -> f64 {
+        self.totals.held.cost.usd()
+    }
+
+    /// What this process's calls cost beyond their holds.
+    #[getter]
+    fn cost_overrun(&self) -> f64 {
+        self.overrun.cost.usd()
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "BudgetState(tokens_used={}, calls_used={}, cost_used={:?}, tokens_held={}, cost_held={:?})",
+            self.tokens_used(),
+            self.calls_used(),
+            self.cost_used(),
+            self.tokens_held(),
+            self.cost_held()
+        )
+    }
+}
+
+/// Stops a run before the step that would bring its spend to `max_cost_usd`.
+#[pyclass(frozen, extends = BuiltIn, module = "stepguard._core")]
+pub struct CostCeilingGuard;
+
+#[pymethods]
+impl CostCeilingGuard {
+    #[new]
+    #[pyo3(signature = (
+        max_cost_usd=1.0, input_cost_per_1k=None, output_cost_per_1k=None, model=None, *, wrap_up_at_pct=None
+    ))]
+    fn new(
+        py: Python<'_>,
+        max_cost_usd: f64,
+        input_cost_per_1k: Option<f64>,
+        output_cost_per_1k: Option<f64>,
+        model: Option<&str>,
+        wrap_up_at_pct: Option<f64>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let ceiling = Money::from_usd(max_cost_usd).filter(|ceiling| *ceiling > Money::ZERO);
+        let ceiling =
+            ceiling.ok_or_else(|| impossible("max_cost_usd", "a finite amount above 0", max_cost_usd))?;
+        dollars("input_cost_per_1k", input_cost_per_1k.unwrap_or_default())?;
+        dollars("output_cost_per_1k", output_cost_per_1k.unwrap_or_default())?;
+        let role = Role::Ceiling(BudgetSettings::ceiling(ceiling, share("wrap_up_at_pct", wrap_up_at_pct)?));
+        let settings =
+            settings!(py, max_cost_usd, input_cost_per_1k, output_cost_per_1k, model, wrap_up_at_pct);
+        Ok(BuiltIn::start(settings, role, None).add_subclass(Self))
+    }
+}

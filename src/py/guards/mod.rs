@@ -1,0 +1,150 @@
+//! The built-in guards' classes: they check their settings, and hand them to the core.
+
+/// A guard's constructor arguments, by name.
+macro_rules! settings {
+    ($py:expr, $($name:ident),+) => {{
+        let settings = pyo3::types::PyDict::new($py);
+        $(settings.set_item(stringify!($name), &$name)?;)+
+        settings
+    }};
+}
+
+mod budget;
+mod detectors;
+mod limits;
+mod policy;
+mod rate;
+
+use std::sync::Arc;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyClass, PyTraverseError, PyVisit};
+
+pub use budget::deliver_warning;
+pub use detectors::defaults;
+
+use crate::clock::Clock;
+use crate::guards::Spec;
+use crate::ledger::{Budget, BudgetSettings, Limiter};
+use crate::pipeline::Policy;
+
+/// What a guard is to a run.
+pub enum Role {
+    Template(Spec),
+    Budget(Arc<Budget>),
+    Ceiling(BudgetSettings),
+    Limiter(Arc<Limiter>),
+    Policy(Policy),
+}
+
+/// What the built-in guards have in common.
+#[pyclass(frozen, subclass, weakref, module = "stepguard._core")]
+pub struct BuiltIn {
+    settings: Py<PyDict>,
+    pub role: Role,
+    /// A manual clock, which runs that list the guard adopt.
+    pub clock: Option<Clock>,
+}
+
+impl BuiltIn {
+    fn start(settings: Bound<'_, PyDict>, role: Role, clock: Option<Clock>) -> PyClassInitializer<Self> {
+        Self { settings: settings.unbind(), role, clock }.into()
+    }
+}
+
+#[pymethods]
+impl BuiltIn {
+    /// The constructor's arguments.
+    #[getter]
+    fn settings<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.settings.bind(py).copy()
+    }
+
+    fn __getnewargs_ex__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyTuple>, Bound<'py, PyDict>)> {
+        Ok((PyTuple::empty(py), self.settings(py)?))
+    }
+
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let mut shown = vec![];
+        for (name, value) in this.get().settings(this.py())? {
+            // A store's URL may hold a password.
+            match value.extract::<&str>().ok().filter(|_| name.eq("store").unwrap_or(false)) {
+                Some(url) => shown.push(format!("store='{}:...'", url.split(':').next().unwrap_or_default())),
+                None if value.is_none() => {}
+                None => shown.push(format!("{name}={}", value.repr()?)),
+            }
+        }
+        Ok(format!("{}({})", this.get_type().name()?, shown.join(", ")))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.settings)
+    }
+}
+
+/// Refuses the settings of a store where there is none, since they would silently do nothing.
+fn require_store(
+    store: Option<&Bound<'_, PyAny>>,
+    key: Option<&Bound<'_, PyAny>>,
+    fail_open: bool,
+) -> PyResult<()> {
+    if store.is_none() && (key.is_some() || fail_open) {
+        let name = if fail_open { "fail_open" } else { "key" };
+        return Err(PyValueError::new_err(format!(
+            "{name} needs a store, such as store='sqlite:///budget.db'"
+        )));
+    }
+    Ok(())
+}
+
+/// One setting as a read-only attribute. `__getattr__` would do too, but it costs every method call the
+/// interpreter's fast path.
+#[pyclass(frozen, module = "stepguard._core")]
+struct Setting(String);
+
+#[pymethods]
+impl Setting {
+    fn __get__<'py>(
+        this: Bound<'py, Self>,
+        guard: &Bound<'py, PyAny>,
+        _class: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match guard.cast::<BuiltIn>() {
+            Ok(guard) => guard.get().settings.bind(this.py()).as_any().get_item(&this.get().0),
+            Err(_) => Ok(this.into_any()),
+        }
+    }
+}
+
+/// Adds a guard's class, with an attribute for each argument of its constructor.
+fn add_guard<G: PyClass>(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<G>()?;
+    let class = module.py().get_type::<G>();
+    let signature: String = class.getattr("__text_signature__")?.extract()?;
+    let names = signature.split(',').filter_map(|parameter| parameter.split('=').next());
+    for name in names.map(|name| name.trim_matches(['(', ')', ' ', '*'])).filter(|name| !name.is_empty()) {
+        class.setattr(name, Setting(name.to_owned()))?;
+    }
+    Ok(())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<BuiltIn>()?;
+    module.add_class::<detectors::Detector>()?;
+    module.add_class::<budget::BudgetState>()?;
+    add_guard::<budget::BudgetGuard>(module)?;
+    add_guard::<budget::CostCeilingGuard>(module)?;
+    add_guard::<detectors::FuzzyLoopGuard>(module)?;
+    add_guard::<detectors::LoopDetectionGuard>(module)?;
+    add_guard::<detectors::LoopGuard>(module)?;
+    add_guard::<detectors::ProgressGuard>(module)?;
+    add_guard::<detectors::RetryGuard>(module)?;
+    add_guard::<detectors::StuckGuard>(module)?;
+    add_guard::<limits::MaxStepsGuard>(module)?;
+    add_guard::<limits::TimeoutGuard>(module)?;
+    add_guard::<policy::ToolPolicy>(module)?;
+    add_guard::<rate::RateLimitGuard>(module)?;
+    module.add_function(wrap_pyfunction!(detectors::default_guards, module)?)
+}

@@ -1,0 +1,61 @@
+//! `ToolPolicy`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+
+use super::{BuiltIn, Role};
+use crate::digest::fingerprint;
+use crate::guards::Spec;
+use crate::pipeline::Policy;
+use crate::py::lineup::listed;
+use crate::py::value::PyValue;
+
+/// How the guards treat one tool. It goes in a guard list.
+#[pyclass(frozen, extends = BuiltIn, module = "stepguard._core")]
+pub struct ToolPolicy;
+
+#[pymethods]
+impl ToolPolicy {
+    #[new]
+    #[pyo3(
+        signature = (tool, *, poll=false, exempt=false, ignore=None, guards=None),
+        text_signature = "(tool, *, poll=False, exempt=False, ignore=(), guards=())"
+    )]
+    fn new<'py>(
+        py: Python<'py>,
+        tool: String,
+        poll: bool,
+        exempt: bool,
+        ignore: Option<&Bound<'py, PyAny>>,
+        guards: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<PyClassInitializer<Self>> {
+        let ignore = match ignore {
+            None => PyTuple::empty(py),
+            Some(name) if name.is_instance_of::<PyString>() => PyTuple::new(py, [name])?,
+            Some(names) => PyTuple::new(py, names.try_iter()?.collect::<PyResult<Vec<_>>>()?)?,
+        };
+        let guards = guards.map_or(Ok(PyTuple::empty(py)), listed)?;
+        if !poll && !exempt && ignore.is_empty() && guards.is_empty() {
+            return Err(PyValueError::new_err(
+                "a ToolPolicy needs poll, exempt, ignore or guards to do anything",
+            ));
+        }
+        let settings = settings!(py, tool, poll, exempt, ignore, guards);
+        let ignored = ignore.iter().map(|name| fingerprint(&PyValue(name))).collect();
+        let specs = guards.iter().map(|guard| own_guard(&guard)).collect::<PyResult<_>>()?;
+        let policy = Policy { tool, poll, exempt, ignored, specs };
+        Ok(BuiltIn::start(settings, Role::Policy(policy), None).add_subclass(Self))
+    }
+}
+
+fn own_guard(guard: &Bound<'_, PyAny>) -> PyResult<Spec> {
+    match guard.cast::<BuiltIn>().map(|guard| &guard.get().role) {
+        Ok(Role::Template(spec)) if !matches!(spec, Spec::Timeout(_)) => Ok(*spec),
+        _ => Err(PyValueError::new_err(format!(
+            "a ToolPolicy takes the built-in loop, progress, stuck, retry and step guards, not {}; \
+             put that in the run's own list",
+            guard.get_type().name()?
+        ))),
+    }
+}

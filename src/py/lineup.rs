@@ -1,0 +1,122 @@
+//! `Lineup`: a user's guard list, validated and sorted once.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::guards::{BuiltIn, Role, defaults};
+use super::stream::StreamGuard;
+use crate::clock::Clock;
+use crate::pipeline::Plan;
+use crate::run::Blueprint;
+use crate::verdict::quoted;
+
+/// A guard list, validated and sorted once. `Run` takes one in place of a list, and starts faster.
+#[pyclass(frozen, module = "stepguard._core")]
+pub struct Lineup {
+    #[pyo3(get)]
+    pub guards: Py<PyTuple>,
+    pub blueprint: Blueprint,
+    /// The position of each custom guard, and a callable that readies it for one run.
+    pub customs: Vec<(usize, Py<PyAny>)>,
+    /// The position of each `StreamGuard`.
+    pub streams: Vec<usize>,
+    /// The manual clock of the first guard that has one.
+    pub clock: Option<Clock>,
+}
+
+impl Lineup {
+    /// `None` stands for the default guards.
+    pub fn of<'py>(py: Python<'py>, guards: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, Lineup>> {
+        static DEFAULT: PyOnceLock<Py<Lineup>> = PyOnceLock::new();
+        let Some(guards) = guards.filter(|guards| !guards.is_none()) else {
+            let default = DEFAULT.get_or_try_init(py, || Self::sort(defaults(py)?).map(Bound::unbind))?;
+            return Ok(default.bind(py).clone());
+        };
+        if let Ok(lineup) = guards.cast::<Lineup>() {
+            return Ok(lineup.clone());
+        }
+        Self::sort(listed(guards)?)
+    }
+
+    pub fn sort<'py>(guards: Bound<'py, PyTuple>) -> PyResult<Bound<'py, Lineup>> {
+        let py = guards.py();
+        let (mut plan, mut blueprint) = (Plan::default(), Blueprint::default());
+        let (mut customs, mut streams, mut clock) = (vec![], vec![], None);
+        for (position, guard) in guards.iter().enumerate() {
+            let Ok(built_in) = guard.cast::<BuiltIn>().map(Bound::get) else {
+                if guard.is_instance_of::<StreamGuard>() {
+                    streams.push(position);
+                } else {
+                    let starter =
+                        py.import("stepguard.guards._custom")?.call_method1("starter", (&guard,))?;
+                    customs.push((position, starter.unbind()));
+                }
+                continue;
+            };
+            clock = clock.or_else(|| built_in.clock.clone());
+            match &built_in.role {
+                Role::Template(spec) => plan.add(position, *spec),
+                Role::Budget(budget) => blueprint.budgets.push((position, budget.clone())),
+                Role::Ceiling(settings) => blueprint.ceilings.push((position, *settings)),
+                Role::Limiter(limiter) => blueprint.limiters.push((position, limiter.clone())),
+                Role::Policy(policy) if plan.add_policy(position, policy.clone()) => {}
+                Role::Policy(policy) => {
+                    let tool = quoted(&policy.tool);
+                    return Err(PyValueError::new_err(format!(
+                        "{tool} has two ToolPolicy entries; merge them into one"
+                    )));
+                }
+            }
+        }
+        blueprint.plan = Arc::new(plan);
+        Bound::new(py, Self { guards: guards.unbind(), blueprint, customs, streams, clock })
+    }
+}
+
+/// The guards of a list, each once.
+pub fn listed<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
+    let Some(items) = guards.try_iter().ok().filter(|_| !guards.is_instance_of::<PyString>()) else {
+        let kind = guards.get_type().name()?;
+        return Err(PyTypeError::new_err(format!(
+            "guards must be a list of guards, such as [LoopGuard()], not {kind}"
+        )));
+    };
+    let mut seen = HashSet::new();
+    let mut items = items.collect::<PyResult<Vec<_>>>()?;
+    items.retain(|guard| seen.insert(guard.as_ptr()));
+    PyTuple::new(guards.py(), items)
+}
+
+#[pymethods]
+impl Lineup {
+    #[new]
+    #[pyo3(signature = (guards=None))]
+    fn new<'py>(py: Python<'py>, guards: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, Self>> {
+        Self::of(py, guards)
+    }
+
+    /// Only the guards that keep one state across runs: budgets and rate limits.
+    fn shared<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Self>> {
+        let is_shared = |guard: &Bound<'_, PyAny>| {
+            guard
+                .cast::<BuiltIn>()
+                .is_ok_and(|guard| matches!(guard.get().role, Role::Budget(_) | Role::Limiter(_)))
+        };
+        Self::sort(PyTuple::new(py, self.guards.bind(py).iter().filter(is_shared).collect::<Vec<_>>())?)
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> (Bound<'py, pyo3::types::PyType>, (Py<PyTuple>,)) {
+        (this.get_type(), (this.get().guards.clone_ref(this.py()),))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.guards)?;
+        self.customs.iter().try_for_each(|(_, starter)| visit.call(starter))
+    }
+}

@@ -1,0 +1,94 @@
+//! Checks the numbers that users give, and names the argument when one is impossible.
+
+use std::fmt::Display;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::clock::to_ns;
+use crate::money::Money;
+
+/// The largest window of a guard, which bounds its memory and its time per step.
+pub const LONGEST_WINDOW: u64 = 10_000;
+
+#[cold]
+pub fn impossible(name: &str, wanted: &str, given: impl Display) -> PyErr {
+    PyValueError::new_err(format!("{name} must be {wanted}, not {given}"))
+}
+
+#[inline]
+pub fn dollars(name: &str, usd: f64) -> PyResult<Money> {
+    Money::from_usd(usd).ok_or_else(|| impossible(name, "a finite amount of 0 or more", usd))
+}
+
+/// A whole number of 0 or more, which may be written as a float, as `1e6` is.
+#[inline]
+pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    #[cold]
+    fn from_float(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+        let wanted = "a whole number of 0 or more";
+        match value.extract::<f64>() {
+            Ok(number) if number >= 0.0 && number.fract() == 0.0 => Ok(number as u64),
+            Ok(number) => Err(impossible(name, wanted, number)),
+            Err(error) if error.is_instance_of::<pyo3::exceptions::PyTypeError>(value.py()) => {
+                let kind = value.get_type().name()?;
+                Err(pyo3::exceptions::PyTypeError::new_err(format!("{name} must be {wanted}, not {kind}")))
+            }
+            Err(_) => Err(impossible(name, wanted, "a number this large")),
+        }
+    }
+    value.extract().or_else(|_| from_float(name, value))
+}
+
+/// For `from_py_with`.
+#[inline]
+pub fn tokens(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    count("tokens", value)
+}
+
+/// For `from_py_with`.
+#[inline]
+pub fn calls(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    count("calls", value)
+}
+
+pub fn at_least(name: &str, value: i64, least: u64) -> PyResult<u64> {
+    let fits = u64::try_from(value).ok().filter(|value| *value >= least);
+    fits.ok_or_else(|| impossible(name, &format!("at least {least}"), value))
+}
+
+/// A number of steps that a guard keeps in memory.
+pub fn span(name: &str, value: i64, least: u64) -> PyResult<usize> {
+    match at_least(name, value, least)? {
+        0..=LONGEST_WINDOW => Ok(value as usize),
+        _ => Err(impossible(name, &format!("at most {LONGEST_WINDOW}"), value)),
+    }
+}
+
+pub fn similarity(value: f64) -> PyResult<f32> {
+    (0.0..=1.0)
+        .contains(&value)
+        .then_some(value as f32)
+        .ok_or_else(|| impossible("similarity", "from 0 to 1", value))
+}
+
+pub fn share(name: &str, value: Option<f64>) -> PyResult<Option<f64>> {
+    match value {
+        Some(share) if !(share > 0.0 && share <= 1.0) => {
+            Err(impossible(name, "a share above 0 and at most 1, such as 0.8 for 80%", share))
+        }
+        _ => Ok(value),
+    }
+}
+
+pub fn duration_ns(name: &str, seconds: f64) -> PyResult<u64> {
+    let fits = seconds >= 0.0 && seconds.is_finite();
+    fits.then(|| to_ns(seconds))
+        .ok_or_else(|| impossible(name, "a finite number of seconds, 0 or more", seconds))
+}
+
+pub fn positive_ns(name: &str, seconds: f64) -> PyResult<u64> {
+    let fits = seconds > 0.0 && seconds.is_finite();
+    fits.then(|| to_ns(seconds))
+        .ok_or_else(|| impossible(name, "a finite number of seconds above 0", seconds))
+}

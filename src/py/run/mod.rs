@@ -1,0 +1,223 @@
+//! `Run`: a core run with what only Python has: a parent, a latched exception, listeners and custom guards.
+
+mod chain;
+mod class;
+mod hold;
+mod ready;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use pyo3::exceptions::PyRecursionError;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use chain::Chain;
+pub use hold::{PyAdmission, PyHold, settle_dropped_holds};
+
+use super::context;
+use super::lineup::Lineup;
+use super::nudge::PyNudge;
+use super::value::PyValue;
+use crate::clock::Clock;
+use crate::digest::{Excerpt, digest};
+use crate::ledger::Amount;
+use crate::run::{self, Event, Finding, Findings, Run};
+use crate::step::Step;
+use crate::sync::lock;
+use crate::text::Text;
+
+/// Every step visits every ancestor, so their number is bounded.
+const DEEPEST_NESTING: usize = 500;
+
+/// Whatever leaves here is dropped after the lock is, since dropping an object can run Python code.
+#[derive(Default)]
+struct Links {
+    parent: Option<Py<PyRun>>,
+    stopped: Option<Py<PyAny>>,
+    would_stop: Option<Py<PyAny>>,
+    /// The latest stop that the listeners have heard of, which may be an ancestor's.
+    announced: Option<Py<PyAny>>,
+    nudge: Option<Py<PyNudge>>,
+    listeners: Vec<Py<PyAny>>,
+}
+
+/// One task of one agent, with fresh state for each of its guards.
+#[pyclass(frozen, weakref, name = "Run", module = "stepguard._core")]
+pub struct PyRun {
+    pub core: Arc<Run>,
+    lineup: Py<Lineup>,
+    /// The position of each custom guard, and its adapter for this run.
+    customs: Vec<(usize, Py<PyAny>)>,
+    /// False for an implicit run, which outlives any one task.
+    latching: bool,
+    links: Mutex<Links>,
+    // These two mirror `links`, so that a lone run's passing step does not take that lock.
+    has_parent: AtomicBool,
+    is_stopped: AtomicBool,
+    was_entered: AtomicBool,
+    prepaid: AtomicBool,
+    /// The agent has its answer, so its own guards have nothing left to stop.
+    finished: AtomicBool,
+}
+
+/// A finished call.
+pub struct Report<'a, 'py> {
+    pub tool: &'a str,
+    pub args: &'a Bound<'py, PyAny>,
+    pub result: Option<&'a Bound<'py, PyAny>>,
+    pub error: bool,
+    pub cost: Amount,
+    pub progress: Option<f64>,
+}
+
+impl PyRun {
+    /// A latching run is a child of the current one; the other kind has no parent.
+    pub fn create<'py>(
+        lineup: &Bound<'py, Lineup>,
+        enforcing: bool,
+        latching: bool,
+    ) -> PyResult<Bound<'py, Self>> {
+        Self::create_on(lineup, enforcing, latching, None)
+    }
+
+    pub fn create_on<'py>(
+        lineup: &Bound<'py, Lineup>,
+        enforcing: bool,
+        latching: bool,
+        clock: Option<Clock>,
+    ) -> PyResult<Bound<'py, Self>> {
+        let (py, guards) = (lineup.py(), lineup.get());
+        let parent = if latching { context::current(py)? } else { None };
+        let inherited = || parent.as_ref().map(|parent| parent.get().core.clock.clone());
+        let clock = clock.or_else(|| guards.clock.clone()).or_else(inherited).unwrap_or_default();
+        let customs = guards.customs.iter().map(|(position, starter)| Ok((*position, starter.call0(py)?)));
+        let run = Self {
+            core: Arc::new(Run::new(&guards.blueprint, enforcing, clock)),
+            lineup: lineup.clone().unbind(),
+            customs: customs.collect::<PyResult<_>>()?,
+            latching,
+            links: Mutex::default(),
+            has_parent: false.into(),
+            is_stopped: false.into(),
+            was_entered: false.into(),
+            prepaid: false.into(),
+            finished: false.into(),
+        };
+        let run = Bound::new(py, run)?;
+        parent.map_or(Ok(()), |parent| Self::adopt(&run, parent))?;
+        Ok(run)
+    }
+
+    /// Makes `parent` the run's parent, unless that would close a circle.
+    fn adopt<'py>(run: &Bound<'py, Self>, parent: Bound<'py, Self>) -> PyResult<()> {
+        let ancestors = Chain::of(&parent, None);
+        if ancestors.runs.len() >= DEEPEST_NESTING {
+            return Err(PyRecursionError::new_err(format!(
+                "runs nest at most {DEEPEST_NESTING} deep; start work that is no part of the current run \
+                 in an empty contextvars.Context()"
+            )));
+        }
+        if !ancestors.runs.iter().any(|ancestor| ancestor.is(run)) {
+            let _former = lock(&run.get().links).parent.replace(parent.unbind());
+            run.get().has_parent.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Makes the run current, and a child of the one that was.
+    pub fn enter(run: &Bound<'_, Self>) -> PyResult<()> {
+        let this = run.get();
+        if let Some(outer) = context::current(run.py())?.filter(|_| this.latching) {
+            Self::adopt(run, outer)?;
+        }
+        // A run that was made ahead of time begins when it is opened.
+        if !this.was_entered.swap(true, Relaxed) && this.core.steps_taken() == 0 {
+            this.core.restart_clock();
+        }
+        context::push(run)
+    }
+
+    pub fn exit(run: &Bound<'_, Self>) -> PyResult<()> {
+        context::pop(run)
+    }
+
+    /// Raises if the run may not make this call.
+    #[inline]
+    pub fn check_call<'py>(run: &Bound<'py, Self>, tool: &str, args: &Bound<'py, PyAny>) -> PyResult<()> {
+        let (py, this, chain) = (run.py(), run.get(), Chain::of(run, None));
+        chain.raise_latched()?;
+        let (value, mut excerpt) = (PyValue(args.clone()), Excerpt::default());
+        let call = this.core.plan.call(tool, &value, &mut excerpt);
+        let mut findings = Findings::new();
+        run::check(&chain.cores(), Some(&call), &mut findings);
+        this.ask_customs(py, &mut findings, |custom| {
+            custom.call_method1(intern!(py, "check"), (tool, args, call.hash))
+        })?;
+        chain.resolve(findings).map(drop)
+    }
+
+    /// Shows a finished call to every guard.
+    #[inline]
+    pub fn record<'py>(run: &Bound<'py, Self>, report: &Report<'_, 'py>) -> PyResult<Option<Py<PyNudge>>> {
+        let Report { tool, args, result, error, cost, progress } = *report;
+        let (py, this, chain) = (run.py(), run.get(), Chain::of(run, None));
+        if chain.is_latched() {
+            // The money is gone whether or not the run was allowed to spend it.
+            chain.spend(cost)?;
+        }
+        let (args_value, result_value) = (PyValue(args.clone()), result.cloned().map(PyValue));
+        let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
+        let call = this.core.plan.call(tool, &args_value, &mut args_text);
+        let known = result_value.as_ref().filter(|result| !result.0.is_none());
+        let step = Step {
+            call,
+            result: known.map(|result| Text::new(digest(result, &[], &mut result_text))),
+            error,
+            progress,
+        };
+        let mut findings = Findings::new();
+        run::step(&chain.cores(), &step, cost, &mut findings);
+        this.ask_customs(py, &mut findings, |custom| {
+            custom.call_method1(intern!(py, "step"), (run, tool, args, step.call.hash, result, progress))
+        })?;
+        chain.resolve(findings)
+    }
+
+    /// Charges spending that is no step and had no hold; then raises if the run may not go on.
+    pub fn spend<'py>(
+        run: &Bound<'py, Self>,
+        amount: Amount,
+        also: Option<&Bound<'py, Self>>,
+    ) -> PyResult<()> {
+        Chain::of(run, also).spend(amount)
+    }
+
+    /// `ask` gives a custom guard's error, or `None`.
+    #[inline]
+    fn ask_customs<'py>(
+        &self,
+        py: Python<'py>,
+        findings: &mut Findings,
+        ask: impl Fn(&Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>>,
+    ) -> PyResult<()> {
+        for (position, custom) in &self.customs {
+            let error = ask(custom.bind(py))?;
+            if !error.is_none() {
+                let event = Event::CustomStop(Box::new(PyErr::from_value(error)));
+                findings.push(Finding { depth: 0, position: *position, event });
+            }
+        }
+        Ok(())
+    }
+
+    fn parent_run<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Self>> {
+        lock(&self.links).parent.as_ref().map(|parent| parent.bind(py).clone())
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyRun>()?;
+    module.add_class::<PyAdmission>()?;
+    module.add_class::<PyHold>()
+}

@@ -1,0 +1,108 @@
+//! The stores of `stepguard.stores`, as the ledger sees them.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::ledger::{Amount, Backing, Foreign, LedgerStore, Totals, WindowStore};
+use crate::money::Money;
+
+struct PyStore(Py<PyAny>);
+
+impl PyStore {
+    fn ask<T>(&self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T, Foreign> {
+        Python::attach(|py| question(self.0.bind(py))).map_err(|failure| Box::new(failure) as Foreign)
+    }
+}
+
+fn triple(amount: Amount) -> (u64, u64, u64) {
+    (amount.tokens, amount.calls, amount.cost.0)
+}
+
+fn totals(answer: Bound<'_, PyAny>) -> PyResult<Totals> {
+    let [tokens, calls, cost, held_tokens, held_calls, held_cost]: [u64; 6] = answer.extract()?;
+    Ok(Totals {
+        used: Amount { tokens, calls, cost: Money(cost) },
+        held: Amount { tokens: held_tokens, calls: held_calls, cost: Money(held_cost) },
+    })
+}
+
+impl LedgerStore for PyStore {
+    fn charge(&self, amount: Amount) -> Result<Totals, Foreign> {
+        self.ask(|store| totals(store.call_method1(intern!(store.py(), "charge"), (triple(amount),))?))
+    }
+
+    fn hold(&self, amount: Amount, limits: Amount) -> Result<(Option<String>, Totals), Foreign> {
+        // Stores count in signed 64 bits, so a limit past that range is none.
+        let limit = |limit: u64| i64::try_from(limit).ok();
+        let limits = (limit(limits.tokens), limit(limits.calls), limit(limits.cost.0));
+        self.ask(|store| {
+            let (id, seen) =
+                store.call_method1(intern!(store.py(), "hold"), (triple(amount), limits))?.extract()?;
+            Ok((id, totals(seen)?))
+        })
+    }
+
+    fn settle(&self, hold_id: &str, actual: Amount) -> Result<Totals, Foreign> {
+        self.ask(|store| {
+            totals(store.call_method1(intern!(store.py(), "settle"), (hold_id, triple(actual)))?)
+        })
+    }
+
+    fn totals(&self) -> Result<Totals, Foreign> {
+        self.ask(|store| totals(store.call_method0("totals")?))
+    }
+
+    fn reset(&self) -> Result<(), Foreign> {
+        self.ask(|store| store.call_method0("reset").map(drop))
+    }
+}
+
+impl WindowStore for PyStore {
+    fn take(&self, limit: u64) -> Result<Result<String, u64>, Foreign> {
+        self.ask(|store| match store.call_method1(intern!(store.py(), "take"), (limit,))? {
+            id if id.is_instance_of::<PyString>() => id.extract().map(Ok),
+            pause_ns => pause_ns.extract().map(Err),
+        })
+    }
+
+    fn give_back(&self, call_id: &str) -> Result<(), Foreign> {
+        self.ask(|store| store.call_method1("give_back", (call_id,)).map(drop))
+    }
+
+    fn reset(&self) -> Result<(), Foreign> {
+        self.ask(|store| store.call_method0("reset").map(drop))
+    }
+}
+
+/// Calls `opener` of `stepguard.stores` with a guard's `store` and the settings that `names` lists.
+fn open<S: ?Sized>(
+    opener: &str,
+    settings: &Bound<'_, PyDict>,
+    names: &[&str],
+    boxed: fn(PyStore) -> Box<S>,
+) -> PyResult<Backing<S>> {
+    let py = settings.py();
+    let options = PyDict::new(py);
+    for name in names {
+        options.set_item(name, settings.get_item(name)?)?;
+    }
+    let store =
+        py.import("stepguard.stores")?.call_method(opener, (settings.get_item("store")?,), Some(&options))?;
+    let identity: Option<String> = store.getattr("identity")?.extract()?;
+    let store = boxed(PyStore(store.unbind()));
+    Ok(match identity {
+        Some(identity) => Backing::shared(store, &identity),
+        None => Backing::private(Some(store)),
+    })
+}
+
+pub fn ledger(settings: &Bound<'_, PyDict>) -> PyResult<Backing<dyn LedgerStore>> {
+    open("open_ledger", settings, &["key", "period", "fail_open", "hold_seconds", "clock"], |store| {
+        Box::new(store) as _
+    })
+}
+
+pub fn window(settings: &Bound<'_, PyDict>) -> PyResult<Backing<dyn WindowStore>> {
+    open("open_window", settings, &["key", "fail_open", "clock"], |store| Box::new(store) as _)
+}
