@@ -1,7 +1,206 @@
 //! Bindings for prices.
 
-use pyo3::prelude::*;
+mod usage;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyUserWarning, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+pub use self::usage::PyUsage;
+use self::usage::{count, lenient_tier};
+use super::errors::class;
+use super::value::PyValue;
+use crate::prices::{self, Model, Request, Usage};
+
+fn no_price(name: &str, provider: Option<&str>) -> String {
+    let name: String = name.chars().take(200).collect();
+    let seller = provider.map(|provider| format!(" at {provider:?}")).unwrap_or_default();
+    format!(
+        "No price is known for the model {name:?}{seller} (prices of {}). Give it one with \
+         stepguard.register_price({name:?}, input_per_mtok=..., output_per_mtok=...), or in a price file \
+         named by STEPGUARD_PRICES.",
+        prices::about().date
+    )
+}
+
+/// Raises `UnknownModelError` if the model has no known price.
+#[inline]
+pub fn require(py: Python<'_>, name: &str, provider: Option<&str>, url: Option<&str>) -> PyResult<Arc<Model>> {
+    match prices::find(name, provider, url) {
+        Some(model) => Ok(model),
+        None => {
+            // With a URL, the provider that the caller names is not necessarily the one that was searched.
+            let message = no_price(name, provider.filter(|_| url.is_none()));
+            Err(PyErr::from_value(class(py, "UnknownModelError")?.call1((message,))?))
+        }
+    }
+}
+
+/// The reported cost, else the model's price, else `None` with one warning for each model.
+pub fn cost_or_warn(
+    py: Python<'_>,
+    usage: &Usage,
+    name: &str,
+    provider: Option<&str>,
+    url: Option<&str>,
+) -> Option<f64> {
+    let cost = usage.reported_cost_usd.or_else(|| Some(prices::find(name, provider, url)?.cost(usage, None)));
+    if cost.is_none() && prices::first_miss(name) {
+        let message = no_price(name, None) + " Until then its calls have no cost in traces and totals.";
+        let warn = || py.import("warnings")?.call_method1("warn", (&message, py.get_type::<PyUserWarning>()));
+        let log = || {
+            let logger = py.import("logging")?.call_method1("getLogger", ("stepguard",))?;
+            logger.call_method1("warning", (&message,))
+        };
+        // Where warnings are errors, raising would cost the caller a reply that has been paid for.
+        drop(warn().or_else(|_| log()));
+    }
+    cost
+}
+
+/// A model with known prices.
+#[pyclass(name = "Model", module = "stepguard._core", frozen)]
+struct PyModel(Arc<Model>);
+
+#[pymethods]
+impl PyModel {
+    #[staticmethod]
+    #[pyo3(signature = (name, provider=None, base_url=None))]
+    fn find(name: &Bound<'_, PyString>, provider: Option<&str>, base_url: Option<&str>) -> Option<Self> {
+        prices::find(&name.to_string_lossy(), provider, base_url).map(Self)
+    }
+
+    #[staticmethod]
+    #[pyo3(signature = (name, provider=None, base_url=None))]
+    fn require(name: &Bound<'_, PyString>, provider: Option<&str>, base_url: Option<&str>) -> PyResult<Self> {
+        require(name.py(), &name.to_string_lossy(), provider, base_url).map(Self)
+    }
+
+    fn cost(&self, usage: &PyUsage) -> f64 {
+        self.0.cost(&usage.0, None)
+    }
+
+    #[pyo3(signature = (input_tokens, service_tier=None, web_searches=0, cache_write=true, audio=false))]
+    fn quote(
+        &self,
+        input_tokens: i64,
+        service_tier: Option<&Bound<'_, PyAny>>,
+        web_searches: i64,
+        cache_write: bool,
+        audio: bool,
+    ) -> PyResult<(f64, f64)> {
+        let request = Request {
+            input_tokens: count("input_tokens", input_tokens)?,
+            tier: lenient_tier(service_tier).unwrap_or_default(),
+            web_searches: count("web_searches", web_searches)?,
+            cache_write,
+            audio,
+        };
+        let quote = self.0.quote(&request, None);
+        Ok((quote.fixed_usd, quote.usd_per_output_token))
+    }
+
+    #[getter]
+    fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    #[getter]
+    fn provider(&self) -> Option<&str> {
+        self.0.provider.as_deref()
+    }
+
+    #[getter]
+    fn max_output_tokens(&self) -> Option<u64> {
+        self.0.max_output_tokens
+    }
+
+    #[getter]
+    fn context_window(&self) -> Option<u64> {
+        self.0.context_window
+    }
+}
+
+/// The cost of one call in US dollars. Raises `UnknownModelError` if the model has no known price.
+///
+/// `input_tokens` includes the cache counts, `cache_write_tokens` includes `cache_write_1h_tokens`, and
+/// `output_tokens` includes `reasoning_tokens`. In place of counts, `usage` takes a provider's reply or its
+/// usage. `at` is the time of the call, for prices that change with the date or the hour.
+#[pyfunction]
+#[pyo3(signature = (
+    model, input_tokens=0, output_tokens=0, provider=None, *, cache_read_tokens=0, cache_write_tokens=0,
+    cache_write_1h_tokens=0, reasoning_tokens=0, web_searches=0, service_tier=None, usage=None, at=None,
+))]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
+fn estimate_cost(
+    py: Python<'_>,
+    model: &str,
+    input_tokens: i64,
+    output_tokens: i64,
+    provider: Option<&str>,
+    cache_read_tokens: i64,
+    cache_write_tokens: i64,
+    cache_write_1h_tokens: i64,
+    reasoning_tokens: i64,
+    web_searches: i64,
+    service_tier: Option<&str>,
+    usage: Option<Bound<'_, PyAny>>,
+    at: Option<&Bound<'_, PyAny>>,
+) -> PyResult<f64> {
+    let PyUsage(mut used) = PyUsage::new(
+        input_tokens,
+        output_tokens,
+        cache_read_tokens,
+        cache_write_tokens,
+        cache_write_1h_tokens,
+        reasoning_tokens,
+        web_searches,
+        service_tier,
+    )?;
+    if let Some(usage) = usage {
+        if used.tokens() > 0 {
+            return Err(PyValueError::new_err("give either usage or token counts, not both"));
+        }
+        let tier = service_tier.map(|_| used.tier);
+        used = Usage::update(&PyValue(usage), None, tier, used.totals().web_searches).ok_or_else(|| {
+            PyValueError::new_err("usage holds no token counts that can be read; give the counts instead")
+        })?;
+    }
+    if let Some(reported) = used.reported_cost_usd {
+        return Ok(reported);
+    }
+    Ok(require(py, model, provider, None)?.cost(&used, at.map(unix_time).transpose()?))
+}
+
+fn unix_time(at: &Bound<'_, PyAny>) -> PyResult<i64> {
+    if !at.hasattr("utcoffset")? || at.call_method0("utcoffset")?.is_none() {
+        return Err(PyValueError::new_err("at must be a datetime with a time zone, such as timezone.utc"));
+    }
+    Ok(at.call_method0("timestamp")?.extract::<f64>()?.floor() as i64)
+}
+
+#[pyfunction]
+fn price_snapshot() -> (&'static str, &'static str) {
+    (&prices::about().date, &prices::about().source)
+}
+
+#[pyfunction]
+fn add_prices(models: Vec<(String, Option<String>, String)>) -> PyResult<()> {
+    prices::register(&models).map_err(PyValueError::new_err)
+}
+
+#[pyfunction]
+fn forget_prices() {
+    prices::forget();
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyModel>()?;
+    module.add_class::<PyUsage>()?;
+    module.add_function(wrap_pyfunction!(estimate_cost, module)?)?;
+    module.add_function(wrap_pyfunction!(price_snapshot, module)?)?;
+    module.add_function(wrap_pyfunction!(add_prices, module)?)?;
+    module.add_function(wrap_pyfunction!(forget_prices, module)?)
 }

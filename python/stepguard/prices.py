@@ -1,0 +1,156 @@
+"""What model calls cost, and prices for models that the bundled snapshot lacks."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+
+from stepguard._core import add_prices, estimate_cost
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+__all__ = ["estimate_cost", "load_prices", "register_price"]
+
+_FILE_VERSION = 1
+_LARGEST_FILE_BYTES = 8 << 20
+_LARGEST_NUMBER = 10**12
+_TOKEN_PRICES = (
+    "input_per_mtok",
+    "output_per_mtok",
+    "cache_read_per_mtok",
+    "cache_write_per_mtok",
+    "cache_write_1h_per_mtok",
+)
+_SIZES = ("max_output_tokens", "context_window")
+_KEYS = ("model", "provider", *_TOKEN_PRICES, "web_search_per_thousand", "long_context", *_SIZES)
+
+
+def register_price(
+    model: str,
+    input_per_mtok: float,
+    output_per_mtok: float,
+    *,
+    provider: str | None = None,
+    cache_read_per_mtok: float | None = None,
+    cache_write_per_mtok: float | None = None,
+    cache_write_1h_per_mtok: float | None = None,
+    web_search_per_thousand: float | None = None,
+    long_context: Mapping[str, float] | None = None,
+    max_output_tokens: int | None = None,
+    context_window: int | None = None,
+) -> None:
+    """Prices a model for this process, in US dollars per million tokens, ahead of the bundled prices.
+
+    The price also covers dated and prefixed forms of the name, at every provider unless one is given. Cache
+    tokens without a price cost as much as input. `long_context` holds `above_tokens`, and the `*_per_mtok`
+    prices of calls with more input than that.
+    """
+    add_prices([_record(locals())])
+
+
+def load_prices(path: str | os.PathLike[str]) -> int:
+    """Registers every model of a price file, or none if it has a fault. Returns how many it holds.
+
+    The file is JSON: `{"version": 1, "models": [...]}`, each model being the arguments of `register_price`.
+    """
+    with open(path, "rb") as file:
+        content = file.read(_LARGEST_FILE_BYTES + 1)
+    try:
+        records = _records(content)
+        add_prices(records)
+    except (ValueError, RecursionError) as problem:
+        reason = "it is nested too deeply" if isinstance(problem, RecursionError) else problem
+        raise ValueError(f"{os.fspath(path)} is not a valid price file: {reason}") from None
+    return len(records)
+
+
+def _records(content: bytes) -> list[tuple[str, str | None, str]]:
+    if len(content) > _LARGEST_FILE_BYTES:
+        raise ValueError(f"it is larger than {_LARGEST_FILE_BYTES >> 20} MiB")
+    document = json.loads(content, object_pairs_hook=_without_repeats)
+    if not isinstance(document, dict) or type(document.get("version")) is not int:
+        raise ValueError(f'it must have the form {{"version": {_FILE_VERSION}, "models": [...]}}')
+    if document["version"] != _FILE_VERSION:
+        raise ValueError(
+            f"it has version {document['version']}, and this stepguard reads version {_FILE_VERSION}; "
+            "a newer file needs a newer stepguard"
+        )
+    _check_keys(document, ("version", "models"))
+    if not isinstance(document.get("models"), list):
+        raise ValueError('"models" must be a list')
+    records = {}
+    for number, entry in enumerate(document["models"], 1):
+        try:
+            name, provider, _ = record = _record(entry)
+            key = name.strip().lower(), provider and provider.strip().lower()
+            if key in records:
+                raise ValueError(f"{name!r} is listed twice")
+        except ValueError as problem:
+            raise ValueError(f"model {number}: {problem}") from None
+        records[key] = record
+    return list(records.values())
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r:.60} is given twice")
+        members[key] = value
+    return members
+
+
+def _record(entry: Any) -> tuple[str, str | None, str]:
+    """Checks one model's settings, and lays them out as the snapshot's models are."""
+    _check_keys(entry, _KEYS)
+    for key in ("model", "provider"):
+        name = entry.get(key)
+        if not (isinstance(name, str) and name.strip()) and (key == "model" or name is not None):
+            raise ValueError(f"{key} must be a name, not {name!r:.60}")
+
+    given = [key for key in _TOKEN_PRICES if key in _TOKEN_PRICES[:2] or entry.get(key) is not None]
+    rates = {key: [(0, _price(entry, key))] for key in given}
+    if (long_context := entry.get("long_context")) is not None:
+        _check_keys(long_context, ("above_tokens", *_TOKEN_PRICES))
+        above = _size(long_context, "above_tokens")
+        for key in _TOKEN_PRICES:
+            if long_context.get(key) is not None:
+                if key not in rates:
+                    raise ValueError(f"long_context has {key}, so the model needs {key} too")
+                rates[key].append((above, _price(long_context, key)))
+    units = {key.removesuffix("_per_mtok"): steps for key, steps in rates.items()}
+    if entry.get("web_search_per_thousand") is not None:
+        units["web_search"] = [(0, _price(entry, "web_search_per_thousand"))]
+    sizes = {key: _size(entry, key) for key in _SIZES if entry.get(key) is not None}
+    return entry["model"], entry.get("provider"), json.dumps({"periods": [{"rates": units}], **sizes})
+
+
+def _check_keys(entry: Any, known: tuple[str, ...]) -> None:
+    if not hasattr(entry, "keys"):
+        raise ValueError(f"expected an object with the keys {', '.join(known)}, not {entry!r:.60}")
+    for key in entry:
+        if key not in known:
+            raise ValueError(f"unknown key {key!r:.60}; the keys are {', '.join(known)}")
+
+
+def _price(entry: Mapping[str, Any], key: str) -> float:
+    price: Any = entry.get(key)
+    is_number = hasattr(price, "__float__") and not isinstance(price, bool)
+    try:
+        dollars = float(price) if is_number else math.nan
+    except OverflowError:
+        dollars = math.inf
+    if not 0 <= dollars <= _LARGEST_NUMBER:
+        raise ValueError(f"{key} must be a number of dollars, zero or more, not {price!r:.60}")
+    return dollars
+
+
+def _size(entry: Mapping[str, Any], key: str) -> int:
+    size = entry.get(key)
+    if type(size) is not int or not 0 < size <= _LARGEST_NUMBER:
+        raise ValueError(f"{key} must be a whole number above zero, not {size!r:.60}")
+    return size

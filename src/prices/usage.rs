@@ -1,0 +1,230 @@
+//! Usage in disjoint buckets, so that every token is priced once.
+
+use std::ops::{Index, IndexMut};
+
+use serde::Deserialize;
+
+use super::parse::Reported;
+
+/// Something with a price of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Input,
+    InputAudio,
+    CacheRead,
+    CacheReadAudio,
+    CacheWrite,
+    #[serde(rename = "cache_write_1h")]
+    CacheWrite1h,
+    Output,
+    Reasoning,
+    OutputAudio,
+    OutputImage,
+    WebSearch,
+    Request,
+}
+
+impl Unit {
+    pub const COUNT: usize = Unit::Request as usize + 1;
+    pub const INPUTS: [Unit; 6] = {
+        use Unit::*;
+        [Input, InputAudio, CacheRead, CacheReadAudio, CacheWrite, CacheWrite1h]
+    };
+    pub const OUTPUTS: [Unit; 4] = [Unit::Output, Unit::Reasoning, Unit::OutputAudio, Unit::OutputImage];
+
+    /// Whose price applies when this unit has none.
+    pub fn parent(self) -> Option<Unit> {
+        use Unit::*;
+        match self {
+            InputAudio | CacheRead | CacheWrite => Some(Input),
+            CacheReadAudio => Some(CacheRead),
+            CacheWrite1h => Some(CacheWrite),
+            Reasoning | OutputAudio | OutputImage => Some(Output),
+            Input | Output | WebSearch | Request => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    #[default]
+    Standard,
+    Flex,
+    Priority,
+    Fast,
+    Ultrafast,
+    Batch,
+}
+
+impl Tier {
+    /// Reads any provider's name for a tier.
+    pub fn named(name: &[u8]) -> Option<Tier> {
+        let name = name.to_ascii_lowercase();
+        Some(match name.strip_prefix(b"on_demand_").unwrap_or(&name) {
+            b"standard" | b"default" | b"auto" | b"scale" | b"on_demand" => Tier::Standard,
+            b"flex" => Tier::Flex,
+            b"priority" => Tier::Priority,
+            b"fast" => Tier::Fast,
+            b"ultrafast" => Tier::Ultrafast,
+            b"batch" => Tier::Batch,
+            _ => return None,
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        ["standard", "flex", "priority", "fast", "ultrafast", "batch"][self as usize]
+    }
+}
+
+/// Counts as people give them: `input` and `output` are totals, and the others are parts of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub input: u64,
+    /// Includes `cache_read_audio`.
+    pub input_audio: u64,
+    /// Includes `cache_read_audio`.
+    pub cache_read: u64,
+    pub cache_read_audio: u64,
+    /// Includes `cache_write_1h`.
+    pub cache_write: u64,
+    pub cache_write_1h: u64,
+    pub output: u64,
+    pub reasoning: u64,
+    pub output_audio: u64,
+    pub output_image: u64,
+    pub web_searches: u64,
+}
+
+impl Totals {
+    /// The largest count. Sums of such counts cannot overflow.
+    pub const LIMIT: u64 = 1 << 48;
+
+    /// `None` if the parts are more than their total.
+    #[inline]
+    pub fn split(&self) -> Option<Counts> {
+        let fresh = self.input.checked_sub(self.cache_read)?.checked_sub(self.cache_write)?;
+        let visible = self.output.checked_sub(self.reasoning)?;
+        // Not every API says how much of the audio was cached, so audio gives way to the cache counts.
+        let cached_audio = self.cache_read_audio.min(self.cache_read);
+        let heard = self.input_audio.saturating_sub(cached_audio).min(fresh);
+        let spoken = self.output_audio.min(visible);
+        let drawn = self.output_image.min(visible - spoken);
+        let mut counts = Counts::default();
+        counts[Unit::Input] = fresh - heard;
+        counts[Unit::InputAudio] = heard;
+        counts[Unit::CacheRead] = self.cache_read - cached_audio;
+        counts[Unit::CacheReadAudio] = cached_audio;
+        counts[Unit::CacheWrite] = self.cache_write.checked_sub(self.cache_write_1h)?;
+        counts[Unit::CacheWrite1h] = self.cache_write_1h;
+        counts[Unit::Output] = visible - spoken - drawn;
+        counts[Unit::Reasoning] = self.reasoning;
+        counts[Unit::OutputAudio] = spoken;
+        counts[Unit::OutputImage] = drawn;
+        counts[Unit::WebSearch] = self.web_searches;
+        Some(counts)
+    }
+}
+
+/// How many of each unit. No token is in two of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts([u64; Unit::COUNT]);
+
+impl Index<Unit> for Counts {
+    type Output = u64;
+
+    fn index(&self, unit: Unit) -> &u64 {
+        &self.0[unit as usize]
+    }
+}
+
+impl IndexMut<Unit> for Counts {
+    fn index_mut(&mut self, unit: Unit) -> &mut u64 {
+        &mut self.0[unit as usize]
+    }
+}
+
+impl Counts {
+    #[inline]
+    pub(super) fn sum(&self, units: &[Unit]) -> u64 {
+        units.iter().fold(0, |sum, &unit| sum.saturating_add(self[unit]))
+    }
+}
+
+/// Work on the provider's side that a call's own counts leave out, such as compacting its context.
+#[derive(Clone, Debug)]
+pub struct Extra {
+    /// Set if another model did it.
+    pub model: Option<String>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub counts: Counts,
+    pub tier: Tier,
+    /// The provider's own figure, which wins over any price.
+    pub reported_cost_usd: Option<f64>,
+    pub(super) extras: Vec<Extra>,
+    /// What was read, for a stream's next event to update.
+    pub(super) reported: Option<Box<Reported>>,
+}
+
+impl Usage {
+    #[inline]
+    pub fn new(counts: Counts, tier: Tier) -> Usage {
+        Usage { counts, tier, ..Usage::default() }
+    }
+
+    pub fn plain(input_tokens: u64, output_tokens: u64) -> Usage {
+        let mut counts = Counts::default();
+        counts[Unit::Input] = input_tokens;
+        counts[Unit::Output] = output_tokens;
+        Usage::new(counts, Tier::Standard)
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.sum(&Unit::INPUTS).saturating_add(self.sum(&Unit::OUTPUTS))
+    }
+
+    pub fn totals(&self) -> Totals {
+        use Unit::*;
+        Totals {
+            input: self.sum(&Unit::INPUTS),
+            input_audio: self.sum(&[InputAudio, CacheReadAudio]),
+            cache_read: self.sum(&[CacheRead, CacheReadAudio]),
+            cache_read_audio: self.sum(&[CacheReadAudio]),
+            cache_write: self.sum(&[CacheWrite, CacheWrite1h]),
+            cache_write_1h: self.sum(&[CacheWrite1h]),
+            output: self.sum(&Unit::OUTPUTS),
+            reasoning: self.sum(&[Reasoning]),
+            output_audio: self.sum(&[OutputAudio]),
+            output_image: self.sum(&[OutputImage]),
+            web_searches: self.sum(&[WebSearch]),
+        }
+    }
+
+    /// The counts that a trace records, under names that [`Usage::parse`] reads back.
+    pub fn fields(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let totals = self.totals();
+        let parts = [
+            ("cache_read_tokens", totals.cache_read),
+            ("cache_write_tokens", totals.cache_write),
+            ("cache_write_1h_tokens", totals.cache_write_1h),
+            ("reasoning_tokens", totals.reasoning),
+            ("input_audio_tokens", totals.input_audio),
+            ("cache_audio_read_tokens", totals.cache_read_audio),
+            ("output_audio_tokens", totals.output_audio),
+            ("output_image_tokens", totals.output_image),
+            ("web_searches", totals.web_searches),
+        ];
+        let wholes = [("input_tokens", totals.input), ("output_tokens", totals.output)];
+        wholes.into_iter().chain(parts.into_iter().filter(|&(_, count)| count > 0))
+    }
+
+    fn sum(&self, units: &[Unit]) -> u64 {
+        let own = self.counts.sum(units);
+        self.extras.iter().fold(own, |sum, extra| sum.saturating_add(extra.counts.sum(units)))
+    }
+}
