@@ -86,7 +86,9 @@ def rates(prices: types.ModelPrice) -> dict[str, list[tuple[int, float]]]:
             return [(0, float(price.base)), *((tier.start, float(tier.price)) for tier in price.tiers)]
         return [(0, float(price))]
 
-    return {UNITS[key]: steps(price) for key, price in vars(prices).items() if key in UNITS and price is not None}
+    return {
+        UNITS[key]: steps(price) for key, price in vars(prices).items() if key in UNITS and price is not None
+    }
 
 
 def sheet(priced: Any) -> dict[str, Any]:
@@ -151,13 +153,22 @@ def litellm_sizes(requirement: str) -> tuple[str, dict[str, dict[str, int]]]:
 def resolve_names(sizes: dict[str, dict[str, int]]) -> dict[str, dict[str, tuple[str, str]]]:
     """For each provider, and for "*", which stands for none: each name's model."""
     owner = {id(model): provider.id for provider in providers for model in provider.models}
+    listed = {
+        provider.id: [
+            *sizes[provider.id],
+            *(name for model in provider.models for name in (model.id.lower(), *stems(model.match))),
+        ]
+        for provider in providers
+    }
+    bare = [name for each in listed.values() for name in each if "/" not in name]
     names: dict[str, dict[str, tuple[str, str]]] = {}
     for provider in providers:
         table = names[provider.id] = {}
         sources = [provider, *(BY_ID[other] for other in provider.fallback_model_providers or [])]
         models = [model for source in sources for model in source.models]
-        known = [name for source in sources for name in sizes[source.id]]
-        for name in [*known, *(name for model in models for name in (model.id.lower(), *stems(model.match)))]:
+        # A reseller may list a name that its maker covers only by a prefix.
+        resold = [name for name in bare if provider.model_match and provider.model_match.is_match(name)]
+        for name in [*(name for source in sources for name in listed[source.id]), *resold]:
             if found := provider.find_model(name, all_providers=providers):
                 table[name] = owner[id(found)], found.id
         # The core takes dates off a name, so `ft:gpt-4o-2024-` has to be found as `ft:gpt-4o`.
@@ -193,7 +204,9 @@ def build(litellm: str, day: str) -> list[str]:
             size = own_size[provider.id, model.id] or any_size[model.id.lower().rpartition("/")[2]]
             if priced := record(model, size):
                 models[provider.id, model.id] = priced
-                if provider.id == "google" and "Vertex AI pricing is separate" in (model.price_comments or ""):
+                if provider.id == "google" and "Vertex AI pricing is separate" in (
+                    model.price_comments or ""
+                ):
                     models["vertex", model.id] = before_rerouting(priced)
     names["vertex"] = {
         name: ("vertex", model) if ("vertex", model) in models else (seller, model)
@@ -219,7 +232,11 @@ def build(litellm: str, day: str) -> list[str]:
     rows = [
         ("about", compact(about)),
         *(("model", *key, compact(model)) for key, model in models.items()),
-        *(("name", seller, name, *target) for seller, table in names.items() for name, target in table.items()),
+        *(
+            ("name", seller, name, *target)
+            for seller, table in names.items()
+            for name, target in table.items()
+        ),
     ]
     return sorted("\t".join(row) + "\n" for row in rows)
 

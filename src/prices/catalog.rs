@@ -51,7 +51,9 @@ pub fn find(name: &str, provider: Option<&str>, url: Option<&str>) -> Option<Arc
             lookups.clear();
         }
         match lookups.get(&key) {
-            Some(hit) if hit.name == name && hit.provider.as_deref() == provider && hit.url.as_deref() == url => {
+            Some(hit)
+                if hit.name == name && hit.provider.as_deref() == provider && hit.url.as_deref() == url =>
+            {
                 hit.found.clone()
             }
             _ => {
@@ -74,13 +76,16 @@ fn search(name: &str, provider: Option<&str>, url: Option<&str>) -> Option<Arc<M
     let binding = provider.is_some() && (served.is_some() || url.is_none());
 
     // `openai/gpt-4o` and `openai:gpt-4o` name their own provider.
-    let prefixed = name.split_once(['/', ':']).filter(|(prefix, _)| !["ft", "arn", "models"].contains(prefix));
-    let prefixed = prefixed.and_then(|(prefix, rest)| Some((canonical(prefix), rest)).filter(|_| !rest.is_empty()));
+    let prefixed =
+        name.split_once(['/', ':']).filter(|(prefix, _)| !["ft", "arn", "models"].contains(prefix));
+    let prefixed =
+        prefixed.and_then(|(prefix, rest)| Some((canonical(prefix), rest)).filter(|_| !rest.is_empty()));
+    let is_provider = |seller: &str| provider == Some(seller) || snapshot::provider_named(seller).is_some();
     let mut places = vec![(provider, name.as_str())];
     match &prefixed {
-        Some((_, rest)) if binding => places.push((provider, rest)),
-        Some((seller, rest)) => places.push((seller.as_deref(), rest)),
-        None => {}
+        Some((seller, rest)) if !binding => places.push((seller.as_deref(), rest)),
+        Some((seller, rest)) if seller.as_deref().is_none_or(is_provider) => places.push((provider, rest)),
+        _ => {}
     }
     if !binding && provider.is_some() {
         places.push((None, &name));

@@ -123,7 +123,10 @@ impl<'a> Tariff<'a> {
     /// The prices of `unit` that calls of up to `input_tokens` can meet; the last is that of the largest.
     #[inline]
     fn reached(&mut self, unit: Unit, input_tokens: u64) -> impl Iterator<Item = f64> + use<'a> {
-        self.steps(unit).iter().filter(move |(above, _)| input_tokens.max(1) > *above).map(|&(_, price)| price)
+        self.steps(unit)
+            .iter()
+            .filter(move |(above, _)| input_tokens.max(1) > *above)
+            .map(|&(_, price)| price)
     }
 }
 
@@ -144,7 +147,8 @@ impl Model {
         }
         let mut micros = self.micro_dollars(&usage.counts, usage.tier, at);
         for extra in &usage.extras {
-            let other = extra.model.as_ref().and_then(|name| super::find(name, self.provider.as_deref(), Some("")));
+            let other =
+                extra.model.as_ref().and_then(|name| super::find(name, self.provider.as_deref(), Some("")));
             micros += other.as_deref().unwrap_or(self).micro_dollars(&extra.counts, usage.tier, at);
         }
         // Twelve decimals, so that 0.0135 comes out as 0.0135 and not as its neighbour.
@@ -167,7 +171,8 @@ impl Model {
                     let units = units.iter().copied().filter(possible);
                     units.flat_map(|unit| tariff.reached(unit, request.input_tokens)).fold(0.0, f64::max)
                 };
-                let fees = request.web_searches as f64 * dearest(&[Unit::WebSearch]) + dearest(&[Unit::Request]);
+                let fees =
+                    request.web_searches as f64 * dearest(&[Unit::WebSearch]) + dearest(&[Unit::Request]);
                 let fixed_usd = request.input_tokens as f64 * dearest(&Unit::INPUTS) / 1e6 + fees / 1e3;
                 worst.fixed_usd = worst.fixed_usd.max(fixed_usd);
                 worst.usd_per_output_token = worst.usd_per_output_token.max(dearest(&Unit::OUTPUTS) / 1e6);
@@ -190,7 +195,8 @@ impl Model {
             0 => 0.0,
             _ => count as f64 * tariff.reached(unit, input_tokens).last().unwrap_or(0.0),
         };
-        let tokens: f64 = Unit::INPUTS.iter().chain(&Unit::OUTPUTS).map(|&unit| charge(unit, counts[unit])).sum();
+        let tokens: f64 =
+            Unit::INPUTS.iter().chain(&Unit::OUTPUTS).map(|&unit| charge(unit, counts[unit])).sum();
         tokens + 1e3 * (charge(Unit::WebSearch, counts[Unit::WebSearch]) + charge(Unit::Request, 1))
     }
 }

@@ -8,8 +8,19 @@ use std::iter::successors;
 const REGIONS: [&str; 10] = ["us", "us-gov", "eu", "apac", "au", "jp", "ca", "in", "uk", "global"];
 /// `#` stands for a digit.
 const SUFFIXES: [&str; 13] = [
-    "-latest", "[1m]", "-v#:#", "-v1", ":#", "-####-##-##", "-########", "-##-20##", "-0#-##", "-1#-##", "-####",
-    "-00#", "-exp",
+    "-latest",
+    "-preview",
+    "[1m]",
+    "-v#:#",
+    "-v1",
+    ":#",
+    "-####-##-##",
+    "-########",
+    "-##-20##",
+    "-0#-##",
+    "-1#-##",
+    "-####",
+    "-00#",
 ];
 
 /// `name`, which is in lower case, and then ever plainer forms of it.
@@ -22,7 +33,8 @@ pub fn spellings(name: &str) -> Vec<String> {
 fn without_prefix(name: &str) -> Option<&str> {
     let resource = name.strip_prefix("models/").or_else(|| Some(name.rsplit_once("/models/")?.1));
     let arn = || Some(name.strip_prefix("arn:")?.rsplit_once('/')?.1);
-    let regional = || name.split_once('.').filter(|(region, _)| REGIONS.contains(region)).map(|(_, rest)| rest);
+    let regional =
+        || name.split_once('.').filter(|(region, _)| REGIONS.contains(region)).map(|(_, rest)| rest);
     resource.or_else(arn).or_else(regional)
 }
 

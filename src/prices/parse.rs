@@ -185,7 +185,9 @@ impl Reported {
             b"cachetokensdetails" | b"cachedtokensbymodality" => {
                 self.read_kinds(member, &[("audio", Field::CachedAudio)])?;
             }
-            b"candidatestokensdetails" | b"outputtokensbymodality" => self.read_kinds(member, &output_kinds)?,
+            b"candidatestokensdetails" | b"outputtokensbymodality" => {
+                self.read_kinds(member, &output_kinds)?
+            }
             b"groundingtoolcount" => self.read_kinds(member, &[("google_search", Field::Searches)])?,
             b"prompttokensdetails" | b"inputtokensdetails" | b"inputtokendetails" => {
                 self.read(member, Section::InputDetails)?;
@@ -198,7 +200,9 @@ impl Reported {
             b"servicetier" | b"traffictype" => self.tier = Tier::named(&text(member)).or(self.tier),
             b"speed" => self.fast = text(member) == b"fast",
             // pydantic-ai's `cost` is a Decimal, and an estimate of its own; it is passed over.
-            b"cost" | b"costdetails" if matches!(member.view(), View::Map) => self.read(member, Section::Cost)?,
+            b"cost" | b"costdetails" if matches!(member.view(), View::Map) => {
+                self.read(member, Section::Cost)?
+            }
             b"cost" | b"estimatedcost" => self.cost_usd = amount(member).or(self.cost_usd),
             b"costinusdticks" => self.cost_usd = amount(member).map(|ticks| ticks / 1e10),
             b"isbyok" => self.own_key = matches!(member.view(), View::Bool(true)),
@@ -291,7 +295,8 @@ fn extras<V: Value>(iterations: &V) -> Outcome<Vec<Extra>> {
         all.push((kind, totals.output > 0, Extra { model, counts }));
         Continue(())
     })?;
-    let fallback = all.iter().find(|(kind, ..)| kind == b"fallback_message").map(|(.., last)| last.model.clone());
+    let fallback =
+        all.iter().find(|(kind, ..)| kind == b"fallback_message").map(|(.., last)| last.model.clone());
     all.retain(|(kind, wrote, extra)| match kind.as_slice() {
         b"compaction" | b"advisor_message" => true,
         b"message" => *wrote && fallback.as_ref().is_some_and(|served| *served != extra.model),

@@ -26,8 +26,9 @@ struct Provider {
 }
 
 pub fn about() -> &'static About {
-    static ABOUT: LazyLock<About> =
-        LazyLock::new(|| row(&["about"]).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default());
+    static ABOUT: LazyLock<About> = LazyLock::new(|| {
+        row(&["about"]).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    });
     &ABOUT
 }
 

@@ -27,7 +27,12 @@ fn no_price(name: &str, provider: Option<&str>) -> String {
 
 /// Raises `UnknownModelError` if the model has no known price.
 #[inline]
-pub fn require(py: Python<'_>, name: &str, provider: Option<&str>, url: Option<&str>) -> PyResult<Arc<Model>> {
+pub fn require(
+    py: Python<'_>,
+    name: &str,
+    provider: Option<&str>,
+    url: Option<&str>,
+) -> PyResult<Arc<Model>> {
     match prices::find(name, provider, url) {
         Some(model) => Ok(model),
         None => {
