@@ -1,0 +1,70 @@
+"""`stepguard budget show|reset`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+
+from stepguard.stores import BudgetStatus, open_ledger, public_url, read_budgets
+from stepguard.stores.protocol import PERIODS
+from stepguard.stores.status import dollars
+
+_COLUMNS = ("used", "held", "limit", "left")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True)
+    show = actions.add_parser("show", help="print what is used, held and left")
+    reset = actions.add_parser("reset", help="zero what is used; calls in flight keep their holds")
+    for action in (show, reset):
+        action.add_argument("--store", required=True, metavar="URL", help="sqlite:///path or redis://host")
+        action.add_argument("--key", required=action is reset, metavar="NAME", help="the budget's key")
+        action.add_argument(
+            "--period", type=str.lower, choices=(*PERIODS, "none"), help="which, if the key has several"
+        )
+        action.add_argument("--json", action="store_true", help="print a JSON list of budgets")
+
+
+def run(args: argparse.Namespace) -> int:
+    budgets = [
+        budget
+        for budget in read_budgets(args.store, args.key)
+        if args.period in (None, budget.period or "none")
+    ]
+    if args.key is not None and not budgets:
+        period = f" and period {args.period}" if args.period else ""
+        raise ValueError(
+            f"{public_url(args.store)} has no budget with key {args.key!r}{period}; "
+            "`stepguard budget show` without --key lists them"
+        )
+    if args.action == "reset":
+        if len(budgets) > 1:
+            periods = ", ".join(budget.period or "none" for budget in budgets)
+            raise ValueError(f"key {args.key!r} has several budgets; choose one with --period ({periods})")
+        open_ledger(args.store, key=args.key, period=budgets[0].period).reset()
+    if args.json:
+        print(json.dumps([budget.to_dict() for budget in budgets], indent=2))
+    elif args.action == "reset":
+        print(f"Reset. Until now it stood at:\n{_table(budgets[0])}")
+    else:
+        print("\n\n".join(map(_table, budgets)) or f"{public_url(args.store)} has no budgets.")
+    return 0
+
+
+def _table(budget: BudgetStatus) -> str:
+    # Whoever can write to the store chooses its keys, and must not be able to steer a terminal.
+    title = budget.key if budget.key.isprintable() else ascii(budget.key)
+    if budget.resets_at:
+        title += f" (per {budget.period}, until {budget.resets_at:%Y-%m-%d %H:%M} UTC)"
+    rows = [["", *_COLUMNS]]
+    for label, name in (("cost", "cost_usd"), ("tokens", "tokens"), ("calls", "calls")):
+        show = dollars if name == "cost_usd" else "{:,}".format
+        values = (getattr(budget, column)[name] for column in _COLUMNS)
+        rows.append([label, *("-" if value is None else show(value) for value in values)])
+    width = max(len(cell) for row in rows for cell in row[1:]) + 2
+    lines = [title, *(f"  {row[0]:<6}" + "".join(cell.rjust(width) for cell in row[1:]) for row in rows)]
+    if budget.lost_data:
+        lines.append(
+            "  The store has lost data, so more may have been spent. Calls are refused until a reset."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,104 @@
+"""Store URLs, and the one connection that a process keeps to each store."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from stepguard.stores.protocol import Backend
+
+DEFAULT_TIMEOUT_SECONDS = 5.0
+MAX_TIMEOUT_SECONDS = 3600
+_FORMS = "sqlite:///relative/path, sqlite:////absolute/path, redis://host:port/db or rediss://host:port/db"
+
+
+@dataclass(frozen=True)
+class Address:
+    # Equal for URLs that spell one store differently, and free of secrets.
+    name: str
+    # Means the same store in any working directory.
+    url: str = field(repr=False)
+    # A file's path, or a URL for redis-py.
+    target: str = field(repr=False)
+    timeout: float
+
+
+def parse(url: object) -> Address:
+    """No error quotes the URL, which may hold a password."""
+    if not isinstance(url, str):
+        raise TypeError(f"store must be a URL string ({_FORMS}), not {type(url).__name__}")
+    scheme, separator, rest = url.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator or scheme not in ("sqlite", "redis", "rediss"):
+        raise ValueError(f"store must be a URL like {_FORMS}")
+    place, _, query = rest.partition("?")
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    try:
+        timeout = float(options.pop("timeout", DEFAULT_TIMEOUT_SECONDS))
+    except ValueError:
+        timeout = 0
+    if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
+        raise ValueError(f"a store's timeout must be seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")
+    if scheme == "sqlite":
+        path = _sqlite_path(place, options)
+        name = f"sqlite:///{path}"
+        return Address(name, f"{name}?{query}" if query else name, path, timeout)
+    target = f"{scheme}://{place}" + (f"?{urlencode(options)}" if options else "")
+    return Address(_redis_name(scheme, place, options), url, target, timeout)
+
+
+def public_url(url: str) -> str:
+    """The URL without its secrets, to be shown."""
+    return parse(url).name
+
+
+def _sqlite_path(place: str, options: dict[str, str]) -> str:
+    path = place[1:]
+    if ":memory:" in place or not path or options.get("mode") == "memory":
+        raise ValueError(
+            "a SQLite store needs a file, as in sqlite:///budget.db: no process could share memory"
+        )
+    if not place.startswith("/"):
+        raise ValueError("write sqlite:///relative/path (three slashes) or sqlite:////absolute/path (four)")
+    if options or path.startswith("file:") or "\0" in path:
+        raise ValueError("a SQLite store takes a plain path, and ?timeout=SECONDS as its only option")
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def _redis_name(scheme: str, place: str, options: dict[str, str]) -> str:
+    try:
+        parts = urlsplit(f"//{place}")
+        host, port = parts.hostname, parts.port
+        database = int(options.get("db", parts.path.strip("/") or 0))
+    except ValueError:
+        host = None
+    # A stray "@" means that a password was cut in two, and its first half would be shown as the host.
+    if not host or database < 0 or "#" in place or any("@" in name for name in options):
+        raise ValueError(
+            "a Redis store is redis://[[user]:password@]host[:port][/db], with a number for db and "
+            "with any of / ? # [ ] in the password percent-encoded"
+        )
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port or 6379}/{database}"
+
+
+_backends: weakref.WeakValueDictionary[Address, Backend] = weakref.WeakValueDictionary()
+
+
+def connect(address: Address) -> Backend:
+    """The store's backend, which opens its file or socket when first used."""
+    backend = _backends.get(address)
+    if backend is not None:
+        return backend
+    if address.name.startswith("sqlite:"):
+        from stepguard.stores.sqlite import SqliteBackend
+
+        return _backends.setdefault(address, SqliteBackend(address))
+    try:
+        from stepguard.stores.redis import RedisBackend
+    except ModuleNotFoundError as missing:
+        raise ImportError(
+            "a Redis store needs the redis package: pip install 'stepguard[redis]'"
+        ) from missing
+    return _backends.setdefault(address, RedisBackend(address))

@@ -1,0 +1,98 @@
+"""Keeps stores sound when the process forks, and when a finalizer interrupts a store call."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+from stepguard.errors import StoreError
+
+log = logging.getLogger("stepguard.stores")
+
+# Guards all bookkeeping in memory. It is never held during I/O, and is taken after any file's lock.
+BOOKS = threading.RLock()
+
+
+class Turn(threading.local):
+    """Marks a thread as being inside a store call.
+
+    The collector can drop an unsettled hold at any allocation, and so settle it in the middle of another
+    transaction of the same thread. Such a call is postponed until the outer one is over.
+    """
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.postponed: list[Callable[[], object]] = []
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.depth -= 1
+        while self.postponed and not self.depth:
+            try:
+                self.postponed.pop()()
+            except StoreError as error:
+                log.warning("%s", error)
+
+
+TURN = Turn()
+
+
+class ForkAware:
+    """Subclasses call `watch_forks` once they are fully built."""
+
+    def watch_forks(self) -> None:
+        with TURN, BOOKS:
+            _watched.add(self)
+
+    def before_fork(self) -> None:
+        """Runs in the thread that forks."""
+
+    def after_fork_in_parent(self) -> None:
+        """Undoes `before_fork`."""
+
+    def after_fork_in_child(self) -> None:
+        """Runs while the child has one thread."""
+
+
+_watched: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+_paused: list[ForkAware] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    TURN.__enter__()
+    _forking.acquire()
+    while True:
+        BOOKS.acquire()
+        # Another thread may open a store while this one waits for a file's lock.
+        rest = set(_watched).difference(_paused)
+        if not rest:
+            return
+        BOOKS.release()
+        for member in rest:
+            member.before_fork()
+            _paused.append(member)
+
+
+def _after_fork(in_child: bool) -> None:
+    BOOKS.release()
+    while _paused:
+        member = _paused.pop()
+        (member.after_fork_in_child if in_child else member.after_fork_in_parent)()
+    _forking.release()
+    if in_child:
+        TURN.postponed.clear()
+    TURN.__exit__()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(False),
+        after_in_child=lambda: _after_fork(True),
+    )

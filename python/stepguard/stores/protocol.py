@@ -1,0 +1,183 @@
+"""What a guard's side and a store's side say to each other. Times are Unix microseconds.
+
+A budget is changed by one atomic *exchange*, which does these things in order:
+
+1. Begins a new period if one is due. Holds carry over.
+2. Marks the budget as having lost data if the writer remembers something that the store does not.
+3. Charges the holds that are past their time.
+4. Applies the writer's entries, skipping those it has applied before.
+5. Holds or resets, if asked to.
+
+Since entries are numbered per writer, a store needs no record of a hold once it is settled or expired.
+`sqlite_budget.py` and `budget.lua` each implement the exchange, and one suite tests both.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Literal, NamedTuple, Protocol
+
+from stepguard.errors import StoreError
+
+FORMAT = 1
+PERIODS = ("hour", "day", "month")
+
+SECOND_US = 1_000_000
+MINUTE_US = 60 * SECOND_US
+HOUR_US = 60 * MINUTE_US
+DAY_US = 24 * HOUR_US
+# How long a store remembers an idle writer. An entry that is resent later than this may count twice.
+WRITER_LIFE_US = DAY_US
+
+# Tokens, calls and nano-dollars. Sums saturate at MOST, as they do in the core, so as a limit it is none.
+Amount = tuple[int, int, int]
+Limits = tuple[int | None, int | None, int | None]
+# Used, then held.
+Totals = tuple[int, int, int, int, int, int]
+MOST = 2**64 - 1
+ZERO: Amount = (0, 0, 0)
+UNLIMITED: Amount = (MOST, MOST, MOST)
+
+
+class Clock(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+
+class Outage(StoreError):
+    """A failure that may pass. It is the only kind that `fail_open` overlooks."""
+
+
+class Entry(NamedTuple):
+    """Spending to record, and the hold that it replaces, if any."""
+
+    number: int
+    spent: Amount
+    hold_id: str = ""
+    held: Amount = ZERO
+    # Zero for a hold that the store may never have made.
+    due_us: int = 0
+
+
+@dataclass(slots=True)
+class Request:
+    key: str
+    period: str | None
+    # "force" is "hold", even on a budget that has lost data. "peek" writes nothing.
+    action: Literal["sync", "hold", "force", "reset", "peek"] = "sync"
+    # None for the store's own time.
+    now_us: int | None = None
+    writer: str = ""
+    # What the writer remembers of its latest reply.
+    born_us: int = -1
+    seen_us: int = -1
+    # And of its latest write.
+    writes: int = 0
+    written_us: int = -1
+    entries: Sequence[Entry] = ()
+    limits: Amount | None = None
+    hold_id: str = ""
+    amount: Amount = ZERO
+    hold_us: int = 0
+
+
+class Reply(NamedTuple):
+    now_us: int
+    # When the budget's record was made, which tells it from one made again after a loss.
+    born_us: int
+    # How many of this writer's exchanges have changed the budget.
+    writes: int
+    lost_data: bool
+    # When the hold expires; zero if there is none.
+    due_us: int
+    used: Amount
+    held: Amount
+    limits: Amount
+
+
+class Backend(Protocol):
+    def exchange(self, request: Request) -> Reply: ...
+
+    def budgets(self, key: str | None) -> list[tuple[str, str | None]]:
+        """The key and period of each budget."""
+
+    def take(self, key: str, call_id: str, limit: int, now_us: int | None) -> int:
+        """Counts a call and gives zero, or gives the microseconds until one would be admitted."""
+
+    def forget(self, key: str, call_id: str | None) -> None:
+        """Uncounts one call, or all."""
+
+
+def plus(a: Amount, b: Amount) -> Amount:
+    total = a[0] + b[0], a[1] + b[1], a[2] + b[2]
+    if total[0] | total[1] | total[2] <= MOST:
+        return total
+    return min(total[0], MOST), min(total[1], MOST), min(total[2], MOST)
+
+
+def minus(a: Amount, b: Amount) -> Amount:
+    return max(a[0] - b[0], 0), max(a[1] - b[1], 0), max(a[2] - b[2], 0)
+
+
+def fits(used: Amount, held: Amount, amount: Amount, limits: Amount) -> bool:
+    total = plus(plus(used, held), amount)
+    return total[0] <= limits[0] and total[1] <= limits[1] and total[2] <= limits[2]
+
+
+def corrected(used: Amount, held: Amount, spent: Amount, *, charged_here: bool) -> Amount:
+    """The total after a hold that expired is settled after all. A closed period gives no refund."""
+    return plus(minus(used, held), spent) if charged_here else plus(used, minus(spent, held))
+
+
+def bounded(limits: Limits) -> Amount:
+    tokens, calls, cost = (MOST if limit is None else limit for limit in limits)
+    return tokens, calls, cost
+
+
+def pack(amount: Amount) -> str:
+    """Amounts are stored as text, since neither SQLite's integers nor Lua's reach 2**64."""
+    return f"{amount[0]} {amount[1]} {amount[2]}"
+
+
+def unpack(text: str) -> Amount:
+    tokens, calls, cost = map(int, text.split(" "))
+    if not 0 <= tokens | calls | cost <= MOST:
+        raise ValueError("an amount is out of range")
+    return tokens, calls, cost
+
+
+def injected_us(clock: Clock | None) -> int | None:
+    return None if clock is None else round(clock.seconds * SECOND_US)
+
+
+def or_now(time_us: int | None) -> int:
+    return time.time_ns() // 1000 if time_us is None else time_us
+
+
+def period_start(period: str | None, now_us: int) -> int:
+    if period is None:
+        return 0
+    if period == "hour":
+        return now_us - now_us % HOUR_US
+    midnight_us = now_us - now_us % DAY_US
+    return midnight_us if period == "day" else midnight_us - (utc(now_us).day - 1) * DAY_US
+
+
+def period_end(period: str, now_us: int) -> int:
+    longest_us = {"hour": HOUR_US, "day": DAY_US, "month": 31 * DAY_US}[period]
+    return period_start(period, period_start(period, now_us) + longest_us)
+
+
+def utc(time_us: int) -> datetime:
+    return datetime.fromtimestamp(time_us // SECOND_US, timezone.utc)
+
+
+def unreadable(store: str, why: str) -> StoreError:
+    return StoreError(f"The store {store} cannot be used, and was left untouched: {why}.")
+
+
+def newer_format(store: str, version: object) -> StoreError:
+    return unreadable(store, f"it has format {version}, and this stepguard reads {FORMAT}; upgrade stepguard")

@@ -1,0 +1,172 @@
+"""A store in Redis or Valkey. Each operation is one script, and so one atomic round trip."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from importlib.resources import files
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from stepguard.errors import StoreError
+from stepguard.stores.address import Address
+from stepguard.stores.process import ForkAware, log
+from stepguard.stores.protocol import (
+    FORMAT,
+    PERIODS,
+    Outage,
+    Reply,
+    Request,
+    newer_format,
+    pack,
+    unpack,
+    unreadable,
+)
+
+_BUDGET_KEY = re.compile(rf"stepguard:budget:(total|{'|'.join(PERIODS)}):(.+)")
+# Replies of a server that is full, busy, failing over or unable to save.
+_PASSING = re.compile(r"\b(OOM|BUSY|MISCONF|READONLY|MASTERDOWN|NOREPLICAS|TRYAGAIN)\b|maxmemory|read only")
+_inspected: set[str] = set()
+
+
+class _Script:
+    def __init__(self, name: str) -> None:
+        self.text = files("stepguard.stores").joinpath(name).read_bytes()
+        self.digest = hashlib.sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+_BUDGET, _WINDOW = _Script("budget.lua"), _Script("window.lua")
+
+
+class RedisBackend(ForkAware):
+    def __init__(self, address: Address) -> None:
+        self._address, self._name = address, address.name
+        try:
+            self._client = self._new_client()
+            pool = self._client.connection_pool
+            # An unknown option would otherwise come to light only at the first call.
+            pool.connection_class(**pool.connection_kwargs)
+        except (TypeError, ValueError, redis.RedisError):
+            raise ValueError(f"the URL of {self._name} has an option that redis-py does not accept") from None
+        self.watch_forks()
+
+    def _new_client(self) -> Any:
+        return redis.Redis.from_url(
+            self._address.target,
+            socket_timeout=self._address.timeout,
+            socket_connect_timeout=self._address.timeout,
+            # `Link` retries, within one timeout.
+            retry=Retry(NoBackoff(), 0),
+            # Threads bound the connections. The pool's own bound raises where it should wait.
+            max_connections=2**31,
+            protocol=2,
+        )
+
+    def after_fork_in_child(self) -> None:
+        # The old pool's lock may belong to a thread that the child does not have.
+        self._client = self._new_client()
+
+    def _command(self, *words: object) -> Any:
+        try:
+            return self._client.execute_command(*words)
+        except redis.exceptions.NoScriptError:
+            raise
+        except (redis.RedisError, OSError) as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> StoreError:
+        text = str(error).rstrip(".")
+        if version := re.search(r"STEPGUARD format (\d+)", text):
+            return newer_format(self._name, version[1])
+        if "STEPGUARD" in text or "WRONGTYPE" in text:
+            return unreadable(self._name, "a key that begins with 'stepguard:' holds corrupt or foreign data")
+        if password := self._client.connection_pool.connection_kwargs.get("password"):
+            text = text.replace(password, "***")
+        denied = isinstance(error, redis.AuthenticationError)
+        lost = isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError)
+        if (lost and not denied) or _PASSING.search(text):
+            return Outage(f"The store {self._name} is unavailable: {text}.")
+        return StoreError(f"The store {self._name} refused stepguard: {text}.")
+
+    def _run(self, script: _Script, keys: list[str], arguments: list[object]) -> Any:
+        try:
+            return self._command("EVALSHA", script.digest, len(keys), *keys, *arguments)
+        except redis.exceptions.NoScriptError:
+            return self._command("EVAL", script.text, len(keys), *keys, *arguments)
+
+    def exchange(self, request: Request) -> Reply:
+        if self._name not in _inspected and request.action != "peek":
+            self._inspect()
+        arguments: list[object] = [
+            request.action,
+            request.period or "",
+            "" if request.now_us is None else request.now_us,
+            request.writer,
+            request.born_us,
+            request.seen_us,
+            request.writes,
+            request.written_us,
+            pack(request.limits) if request.limits else "",
+            request.hold_id,
+            pack(request.amount),
+            request.hold_us,
+        ]
+        for entry in request.entries:
+            arguments += entry.number, pack(entry.spent), entry.hold_id, pack(entry.held), entry.due_us
+        name = f"{request.period or 'total'}:{request.key}"
+        keys = [f"stepguard:{part}:{name}" for part in ("budget", "holds", "writers")]
+        fields = _text(self._run(_BUDGET, keys, arguments)).split(",")
+        now_us, born_us, writes, lost_data, due_us = map(int, fields[:5])
+        return Reply(now_us, born_us, writes, bool(lost_data), due_us, *map(unpack, fields[5:]))
+
+    def _inspect(self) -> None:
+        """Says once if the server is set up to lose data, which a process that starts later cannot tell."""
+        try:
+            info = self._command("INFO")
+        except Outage:
+            raise
+        except StoreError:  # A managed server may withhold INFO.
+            info = {}
+        _inspected.add(self._name)
+        if info.get("aof_enabled") == 0:
+            log.warning("%s forgets spending when it restarts. Set `appendonly yes`.", self._name)
+        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+            log.warning(
+                "%s may evict budgets when it is full. Set `maxmemory-policy noeviction`.", self._name
+            )
+
+    def budgets(self, key: str | None) -> list[tuple[str, str | None]]:
+        if key is not None:
+            wanted = (f"stepguard:budget:{period}:{key}" for period in ("total", *PERIODS))
+            names = {name for name in wanted if self._command("EXISTS", name)}
+        else:
+            names, cursor = set(), None
+            while cursor != 0:
+                cursor, page = self._command(
+                    "SCAN", cursor or 0, "MATCH", "stepguard:budget:*", "COUNT", 1000
+                )
+                names.update(map(_text, page))
+        found = filter(None, map(_BUDGET_KEY.fullmatch, names))
+        return [(name[2], None if name[1] == "total" else name[1]) for name in found]
+
+    def take(self, key: str, call_id: str, limit: int, now_us: int | None) -> int:
+        return int(self._run(_WINDOW, [_window_key(key)], [call_id, limit, "" if now_us is None else now_us]))
+
+    def forget(self, key: str, call_id: str | None) -> None:
+        if call_id is None:
+            # Unlike DEL, this fails on a key that holds something else.
+            self._command("ZREMRANGEBYRANK", _window_key(key), 0, -1)
+        else:
+            self._command("ZREM", _window_key(key), call_id)
+
+
+def _window_key(key: str) -> str:
+    """A window lasts a minute, so its format can be in its name, and a new format can start empty."""
+    return f"stepguard:rate:{FORMAT}:{key}"
+
+
+def _text(reply: bytes | str) -> str:
+    return reply if isinstance(reply, str) else reply.decode(errors="replace")

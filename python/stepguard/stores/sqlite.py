@@ -1,0 +1,210 @@
+"""A store in a SQLite file: its connection, its format, and rate limits."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from stepguard.errors import StoreError
+from stepguard.stores import sqlite_budget
+from stepguard.stores.address import Address
+from stepguard.stores.process import TURN, ForkAware
+from stepguard.stores.protocol import (
+    FORMAT,
+    MINUTE_US,
+    Outage,
+    Reply,
+    Request,
+    newer_format,
+    or_now,
+    unreadable,
+)
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"stpg", "big")
+SMALLEST_DATABASE_BYTES = 512
+# SQLite's own wait backs off to 100 ms, which starves whoever has waited longest, and ignores Ctrl-C.
+BUSY_SLICE_SECONDS = 0.02
+
+SCHEMA = f"""
+CREATE TABLE budgets (
+    id INTEGER PRIMARY KEY, key TEXT NOT NULL, period TEXT NOT NULL, born_us INTEGER NOT NULL,
+    since_us INTEGER NOT NULL, lost_data INTEGER NOT NULL, used TEXT NOT NULL, held TEXT NOT NULL,
+    limits TEXT NOT NULL, next_due_us INTEGER NOT NULL, UNIQUE (key, period));
+CREATE TABLE holds (
+    budget INTEGER, id TEXT, due_us INTEGER NOT NULL, amount TEXT NOT NULL,
+    PRIMARY KEY (budget, id)) WITHOUT ROWID;
+CREATE TABLE writers (
+    budget INTEGER, id TEXT, entry INTEGER NOT NULL, writes INTEGER NOT NULL, seen_us INTEGER NOT NULL,
+    PRIMARY KEY (budget, id)) WITHOUT ROWID;
+CREATE TABLE windows (key TEXT PRIMARY KEY, calls INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE calls (key TEXT, end_us INTEGER, id TEXT, PRIMARY KEY (key, end_us, id)) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT}
+"""
+
+# Python 3.10 gives no error codes, so these are told apart by SQLite's fixed texts.
+_BUSY = ("database is locked", "locking protocol")
+_PASSING = (*_BUSY, "disk I/O error", "disk is full")
+
+
+class SqliteBackend(ForkAware):
+    """One connection, which threads take in turn, since SQLite admits one writer anyway."""
+
+    def __init__(self, address: Address) -> None:
+        self._name, self._path, self._timeout = address.name, address.target, address.timeout
+        self._lock = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+        self.watch_forks()
+
+    def before_fork(self) -> None:
+        # A child inherits SQLite's record of the file locks but not the locks, and would trust that record
+        # even on a new connection. The parent could then delete the log under it.
+        self._lock.acquire()
+        self._close()
+
+    def after_fork_in_parent(self) -> None:
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        self._lock = threading.Lock()
+
+    def _close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
+
+    __del__ = _close
+
+    def exchange(self, request: Request) -> Reply:
+        return self._transact(sqlite_budget.exchange, request, write=request.action != "peek")
+
+    def budgets(self, key: str | None) -> list[tuple[str, str | None]]:
+        return self._transact(sqlite_budget.names, key, write=False)
+
+    def take(self, key: str, call_id: str, limit: int, now_us: int | None) -> int:
+        return self._transact(_take, key, call_id, limit, now_us)
+
+    def forget(self, key: str, call_id: str | None) -> None:
+        self._transact(_forget, key, call_id)
+
+    def _transact(self, work: Callable[..., T], *args: Any, write: bool = True) -> T:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                with TURN, self._lock:
+                    db = self._connection(write)
+                    try:
+                        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                        # A newer stepguard may have upgraded the file since it was opened.
+                        self._check_version(db)
+                        result = work(db, *args)
+                        db.execute("COMMIT")
+                        return result
+                    finally:
+                        if db.in_transaction:
+                            db.rollback()
+            except sqlite3.Error as error:
+                if str(error) not in _BUSY or time.monotonic() >= deadline:
+                    raise self._explain(error) from None
+                time.sleep(0.001)
+            except (ValueError, TypeError, AttributeError):
+                raise unreadable(self._name, "a record in it is corrupt") from None
+            except OSError as error:
+                raise self._explain_file(error) from None
+
+    def _explain(self, error: sqlite3.Error) -> StoreError:
+        if any(text in str(error) for text in _PASSING):
+            return Outage(f"The store {self._name} cannot be written: {error}.")
+        return unreadable(self._name, f"{error}; check the path and its permissions, or restore a backup")
+
+    def _explain_file(self, error: OSError) -> StoreError:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
+            return Outage(f"The store {self._name} cannot be opened: {error.strerror}.")
+        return StoreError(
+            f"The store {self._name} cannot be opened: {error.strerror}. Its directory must exist, and an "
+            "absolute path follows three slashes, as in sqlite:////var/lib/app/budget.db."
+        )
+
+    def _connection(self, create: bool) -> sqlite3.Connection:
+        if self._db is not None:
+            # Writing on to a file that was deleted or replaced would split the budget in two.
+            try:
+                if os.stat(self._path).st_ino == self._inode:
+                    return self._db
+            except FileNotFoundError:
+                pass
+            self._close()
+        if create and not os.path.exists(self._path):
+            # Never opened if it exists: closing any descriptor of a file drops this process's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        status = os.stat(self._path)
+        if 0 < status.st_size < SMALLEST_DATABASE_BYTES:  # SQLite would overwrite a file of one byte.
+            raise unreadable(self._name, "the file is not a database")
+        db = sqlite3.connect(self._path, BUSY_SLICE_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(db, create)
+        except BaseException:
+            db.close()
+            raise
+        self._db, self._inode = db, status.st_ino
+        return db
+
+    def _prepare(self, db: sqlite3.Connection, create: bool) -> None:
+        if create and _is_empty(db):
+            db.execute("BEGIN IMMEDIATE")
+            if _is_empty(db):
+                for statement in SCHEMA.split(";"):
+                    db.execute(statement)
+            db.execute("COMMIT")
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise unreadable(self._name, "it is not a stepguard store; give stepguard a file of its own")
+        self._check_version(db)
+        if db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise unreadable(
+                self._name, "the file is corrupt; restore a backup, or move it away to start anew"
+            )
+        db.execute("PRAGMA journal_mode = WAL")
+        # Commits survive a crash of the process. Syncing each against a power cut costs a disk flush.
+        db.execute("PRAGMA synchronous = NORMAL")
+
+    def _check_version(self, db: sqlite3.Connection) -> None:
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+            raise newer_format(self._name, version)
+
+
+def _is_empty(db: sqlite3.Connection) -> bool:
+    marks = "SELECT 1 FROM sqlite_master UNION ALL SELECT 1 FROM pragma_application_id, pragma_user_version"
+    return db.execute(f"{marks} WHERE application_id OR user_version").fetchone() is None
+
+
+def _take(db: sqlite3.Connection, key: str, call_id: str, limit: int, now_us: int | None) -> int:
+    now_us = or_now(now_us)
+    # The count is kept, since counting rows would take time in proportion to the limit.
+    (before,) = db.execute("SELECT calls FROM windows WHERE key = ?", (key,)).fetchone() or (0,)
+    calls = before - db.execute("DELETE FROM calls WHERE key = ? AND end_us <= ?", (key, now_us)).rowcount
+    wait_us = 0
+    if calls < limit:
+        db.execute("INSERT INTO calls VALUES (?, ?, ?)", (key, now_us + MINUTE_US, call_id))
+        calls += 1
+    else:
+        blocking = db.execute(
+            "SELECT end_us FROM calls WHERE key = ? ORDER BY end_us LIMIT 1 OFFSET ?", (key, calls - limit)
+        ).fetchone()
+        wait_us = blocking[0] - now_us if blocking else MINUTE_US
+    if calls != before:
+        db.execute("INSERT OR REPLACE INTO windows VALUES (?, ?)", (key, calls))
+    return wait_us
+
+
+def _forget(db: sqlite3.Connection, key: str, call_id: str | None) -> None:
+    gone = db.execute("DELETE FROM calls WHERE key = ? AND id = coalesce(?, id)", (key, call_id)).rowcount
+    db.execute("UPDATE windows SET calls = calls - ? WHERE key = ?", (gone, key))
