@@ -9,14 +9,18 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class RedisServer:
     """Keeps an append-only file in `directory`. `options` add to the server's arguments, or replace some."""
 
     def __init__(self, program, directory, *options, password=None):
         self.program, self.directory, self.options, self.password = program, directory, options, password
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, decode_responses=True, retry=Retry(NoBackoff(), 0))
         self.process = None

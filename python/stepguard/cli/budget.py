@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
+from stepguard.cli._terminal import safe, table
 from stepguard.stores import BudgetStatus, open_ledger, public_url, read_budgets
 from stepguard.stores.protocol import PERIODS
 from stepguard.stores.status import dollars
@@ -52,19 +53,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _table(budget: BudgetStatus) -> str:
-    # Whoever can write to the store chooses its keys, and must not be able to steer a terminal.
-    title = budget.key if budget.key.isprintable() else ascii(budget.key)
+    title = safe(budget.key)
     if budget.resets_at:
         title += f" (per {budget.period}, until {budget.resets_at:%Y-%m-%d %H:%M} UTC)"
-    rows = [["", *_COLUMNS]]
+    rows = []
     for label, name in (("cost", "cost_usd"), ("tokens", "tokens"), ("calls", "calls")):
         show = dollars if name == "cost_usd" else "{:,}".format
         values = (getattr(budget, column)[name] for column in _COLUMNS)
         rows.append([label, *("-" if value is None else show(value) for value in values)])
-    width = max(len(cell) for row in rows for cell in row[1:]) + 2
-    lines = [title, *(f"  {row[0]:<6}" + "".join(cell.rjust(width) for cell in row[1:]) for row in rows)]
+    lines = [title, table(["", *_COLUMNS], rows)]
     if budget.lost_data:
         lines.append(
-            "  The store has lost data, so more may have been spent. Calls are refused until a reset."
+            "The store has lost data, so more may have been spent. Calls are refused until a reset."
         )
     return "\n".join(lines)

@@ -72,7 +72,7 @@ class Ledger(ForkAware):
         self._held_alone = ZERO
         # Unconfirmed spending of periods that ended during an outage.
         self._bygone = ZERO
-        self._estimate_since_us = 0
+        self._since_us = 0
 
     def after_fork_in_child(self) -> None:
         """The parent settles its holds and delivers its backlog, so the child must not."""
@@ -88,8 +88,7 @@ class Ledger(ForkAware):
             return self._estimate()
         with TURN:
             with BOOKS:
-                if not self._link.working:
-                    self._estimate()
+                self._close_period()
                 self._outbox.add(amount)
             return self._sync("This amount is kept, and will be recorded. ")
 
@@ -142,6 +141,7 @@ class Ledger(ForkAware):
             return self._estimate()
         with TURN:
             with BOOKS:
+                self._close_period()
                 held, due_us = self._holds.pop(hold_id, (None, 0))
                 if held and due_us:
                     self._outbox.add(amount, hold_id, held, due_us)
@@ -239,14 +239,20 @@ class Ledger(ForkAware):
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return reply.used + reply.held
 
+    def _close_period(self) -> None:
+        """Begins a new period for the estimate, which the store cannot do during an outage."""
+        if self._period:
+            since_us = period_start(self._period, or_now(injected_us(self._clock)))
+            if since_us > max(self._since_us, self._last.now_us):
+                self._since_us, self._bygone = since_us, self._outbox.spent
+
     def _estimate(self) -> Totals:
         """The totals as last seen, with what this process has done since."""
         with BOOKS:
+            self._close_period()
             outbox, last = self._outbox, self._last
-            since_us = period_start(self._period, or_now(injected_us(self._clock)))
-            if since_us > max(self._estimate_since_us, last.now_us):
-                self._estimate_since_us, self._bygone = since_us, outbox.spent
-            used = plus(last.used if last.now_us >= since_us else ZERO, minus(outbox.spent, self._bygone))
+            seen = last.used if last.now_us >= self._since_us else ZERO
+            used = plus(seen, minus(outbox.spent, self._bygone))
             return used + plus(minus(last.held, outbox.released), self._held_alone)
 
     def _resend_later(self) -> None:

@@ -23,7 +23,7 @@ class Link:
         self.address = address
         self.backend = connect(address)
         self.fail_open = fail_open
-        self.working = False
+        self._working = False
         self._warned = False
         self._outage = ""
         self._rest_until = 0.0
@@ -35,7 +35,7 @@ class Link:
             raise Outage(self._outage)
         # A store that worked a moment ago is probably restarting. One that did not gets a second try
         # only, in case the connection was stale.
-        patient = self.working and not self.fail_open
+        patient = self._working and not self.fail_open
         tries = 0
         while True:
             try:
@@ -44,14 +44,14 @@ class Link:
                 tries += 1
                 waited = time.monotonic() - start
                 if waited >= self.address.timeout or (tries > 1 and not patient):
-                    self.working, self._outage = False, str(outage)
+                    self._working, self._outage = False, str(outage)
                     if self.fail_open and waited > RETRY_PAUSE_SECONDS:
                         self._rest_until = time.monotonic() + waited * REST_PER_WAIT
                     raise
                 if tries > 1:
                     time.sleep(RETRY_PAUSE_SECONDS)
             else:
-                self.working, self._warned, self._rest_until = True, False, 0.0
+                self._working, self._warned, self._rest_until = True, False, 0.0
                 return result
 
     def overlook(self, outage: Outage, note: str = "") -> None:
