@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
+use super::period::{Period, Periodic};
 use crate::clock::Clock;
 use crate::ledger::{Amount, Budget};
 use crate::recordings::{Act, Audience, Label, Outcome};
@@ -60,9 +61,10 @@ pub struct Playing {
 /// Hands each run that did anything to `done`, when it ends.
 pub struct Player<F> {
     blueprint: Blueprint,
+    periodic: Vec<Periodic>,
     done: F,
-    /// What traces said of their runs' outcomes, by id. It is gathered only if this starts as `Some`.
-    pub outcomes: Option<HashMap<String, Outcome>>,
+    /// What traces said of their runs' outcomes, by the hash of the id. Gathered only if it is `Some`.
+    pub(super) outcomes: Option<HashMap<u64, Outcome>>,
 }
 
 impl<F: FnMut(Replayed)> Player<F> {
@@ -73,7 +75,16 @@ impl<F: FnMut(Replayed)> Player<F> {
             (*position, Arc::new(Budget::in_memory(budget.settings)))
         };
         let budgets = live.budgets.iter().map(detached).collect();
-        Self { blueprint: Blueprint { budgets, limiters: Vec::new(), ..live.clone() }, done, outcomes: None }
+        let blueprint = Blueprint { budgets, limiters: Vec::new(), ..live.clone() };
+        Self { blueprint, periodic: Vec::new(), done, outcomes: None }
+    }
+
+    /// Makes the budgets at these positions of the guard list start afresh in each period.
+    pub(super) fn renew(&mut self, periods: &[(usize, Period)]) {
+        for (position, budget) in &self.blueprint.budgets {
+            let period = periods.iter().find(|(at, _)| at == position);
+            self.periodic.extend(period.map(|(_, period)| Periodic::new(budget.clone(), *period)));
+        }
     }
 
     fn started(&self, playing: &mut Playing) -> Arc<Run> {
@@ -97,7 +108,7 @@ impl<F: FnMut(Replayed)> Audience for Player<F> {
         Playing { ancestors: parent.map(line).unwrap_or_default(), ..Playing::default() }
     }
 
-    fn act(&mut self, playing: &mut Playing, Act { deed, spent, elapsed_ns, .. }: Act) {
+    fn act(&mut self, playing: &mut Playing, Act { deed, spent, elapsed_ns, ts }: Act) {
         let refused = deed.as_ref().is_some_and(|deed| deed.refused);
         playing.so_far.steps += u64::from(deed.is_some() && !refused);
         if playing.so_far.halt.is_some() {
@@ -106,12 +117,16 @@ impl<F: FnMut(Replayed)> Audience for Player<F> {
         }
         let run = self.started(playing);
         playing.now_ns.store(elapsed_ns, Ordering::Relaxed);
+        if let Some(ts) = ts {
+            self.periodic.iter_mut().for_each(|budget| budget.turn_to(ts));
+        }
         let chain: SmallVec<[&Run; 4]> =
             [&run].into_iter().chain(&playing.ancestors).map(|run| &**run).collect();
         let mut findings = Findings::new();
         match &deed {
             Some(deed) if refused => run::check(&chain, Some(&deed.step().call), &mut findings),
             Some(deed) => run::step(&chain, &deed.step(), spent, &mut findings),
+            // A model call is not sent once a limit has been reached.
             None => {
                 run::check(&chain, None, &mut findings);
                 if findings.iter().any(|finding| matches!(finding.event, Event::Stop(_))) {
@@ -144,7 +159,7 @@ impl<F: FnMut(Replayed)> Audience for Player<F> {
 
     fn outcome(&mut self, id: &str, outcome: Outcome) {
         if let Some(outcomes) = &mut self.outcomes {
-            outcomes.insert(id.to_owned(), outcome);
+            outcomes.insert(crate::hash::bytes(id.as_bytes()), outcome);
         }
     }
 }

@@ -1,1 +1,21 @@
-"""Types of the native module: replay."""
+"""Types of the native module: replay and tuning."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+
+def replay_files(
+    paths: Sequence[str | PathLike[str]], guards: Iterable[object] | None, *, progress: bool = False
+) -> str:
+    """Shows the runs in files to guards, and reports as JSON."""
+
+def tune_files(
+    paths: Sequence[str | PathLike[str]],
+    plans: Sequence[Iterable[object]],
+    *,
+    families: Sequence[Sequence[int]],
+    cautious: Sequence[int],
+    max_false_stops: float,
+    curve: Sequence[float],
+    progress: bool = False,
+) -> str:
+    """Chooses among guard lists for the runs in files, and reports as JSON. The first is the one in use."""

@@ -1,10 +1,70 @@
-//! Bindings for replay.
+//! Bindings for replay and tuning. Results cross as JSON, which is also what `--json` prints.
 
 mod reading;
 
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 pub use reading::reading;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::lineup::Lineup;
+use crate::replay::{Period, Space};
+
+fn json(value: &impl serde::Serialize) -> PyResult<String> {
+    serde_json::to_string(value).map_err(|problem| PyValueError::new_err(problem.to_string()))
+}
+
+fn built_in<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Lineup>> {
+    let lineup = Lineup::of(guards.py(), Some(guards))?;
+    match lineup.get().customs.is_empty() {
+        true => Ok(lineup),
+        false => Err(PyValueError::new_err("only built-in guards can be replayed")),
+    }
+}
+
+/// Shows the runs in files to guards, and reports as JSON.
+#[pyfunction]
+#[pyo3(signature = (paths, guards, *, progress=false))]
+fn replay_files(paths: Vec<PathBuf>, guards: &Bound<'_, PyAny>, progress: bool) -> PyResult<String> {
+    let (py, lineup) = (guards.py(), built_in(guards)?);
+    let Lineup { guards, blueprint, .. } = lineup.get();
+    let mut periods = Vec::new();
+    for (position, _) in &blueprint.budgets {
+        let name: Option<String> = guards.bind(py).get_item(*position)?.getattr("period")?.extract()?;
+        periods.extend(name.as_deref().and_then(Period::named).map(|period| (*position, period)));
+    }
+    json(&reading(py, paths, progress, |inputs, watch| {
+        crate::replay::replay(inputs, watch, blueprint, &periods)
+    })?)
+}
+
+/// Chooses among guard lists for the runs in files, and reports as JSON.
+#[pyfunction]
+#[pyo3(signature = (paths, plans, *, families, cautious, max_false_stops, curve, progress=false))]
+#[expect(clippy::too_many_arguments)]
+fn tune_files(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    plans: Vec<Bound<'_, PyAny>>,
+    families: Vec<Vec<usize>>,
+    cautious: Vec<usize>,
+    max_false_stops: f64,
+    curve: Vec<f64>,
+    progress: bool,
+) -> PyResult<String> {
+    let unknown = families.iter().flatten().chain(&cautious).any(|place| *place >= plans.len());
+    if unknown || plans.is_empty() || families.is_empty() {
+        return Err(PyValueError::new_err("families and cautious must name places in plans"));
+    }
+    let plan = |guards| Ok(built_in(guards)?.get().blueprint.plan.clone());
+    let space = Space { plans: plans.iter().map(plan).collect::<PyResult<_>>()?, families, cautious };
+    json(&reading(py, paths, progress, |inputs, watch| {
+        crate::replay::tune(inputs, watch, &space, max_false_stops, &curve)
+    })?)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(replay_files, module)?)?;
+    module.add_function(wrap_pyfunction!(tune_files, module)?)
 }

@@ -1,0 +1,247 @@
+"""`stepguard.json`: guards and settings as a file.
+
+A hook loads this module once per tool call, so it imports little.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from stepguard import guards as built_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection, Mapping
+    from typing import Any
+
+__all__ = ["load_guards"]
+
+FILE_NAME = "stepguard.json"
+VERSION = 1
+MAX_BYTES = 1 << 20
+PROFILES = ("default", "coding-agent")
+
+# What a value may be, as an error says it.
+_WHOLE = "a whole number"
+_NUMBER = "a number"
+_TEXT = "text"
+_FLAG = "true or false"
+_LEVEL = "a preset's name or a number"
+_NAMES = "a list of names"
+_GUARDS = "a list of guards"
+_TYPES: dict[str, tuple[type, ...]] = {
+    _WHOLE: (int,),
+    _NUMBER: (int, float),
+    _TEXT: (str,),
+    _FLAG: (bool,),
+    _LEVEL: (str, int, float),
+    _NAMES: (list, str),
+    _GUARDS: (list,),
+}
+
+_SETTINGS = {
+    "version": _WHOLE,
+    "guards": _GUARDS,
+    "budget_usd": _NUMBER,
+    "service": _TEXT,
+    "trace_file": _TEXT,
+    "profile": _TEXT,
+    "prices": _TEXT,
+}
+_STORE = {"store": _TEXT, "key": _TEXT, "fail_open": _FLAG}
+ARGUMENTS = {
+    "StuckGuard": {"sensitivity": _LEVEL},
+    "LoopGuard": {"max_repeats": _WHOLE, "window": _WHOLE},
+    "FuzzyLoopGuard": {
+        "max_tool_repeats": _WHOLE,
+        "max_alternations": _WHOLE,
+        "window": _WHOLE,
+        "similarity": _NUMBER,
+    },
+    "LoopDetectionGuard": {"window": _WHOLE, "min_repeats": _WHOLE, "similarity": _NUMBER},
+    "ProgressGuard": {"stall_threshold": _WHOLE, "similarity": _NUMBER},
+    "RetryGuard": {"max_retries": _WHOLE},
+    "StreamGuard": {"max_repeats": _WHOLE, "min_chars": _WHOLE},
+    "MaxStepsGuard": {"max_steps": _WHOLE, "wrap_up_at_pct": _NUMBER},
+    "TimeoutGuard": {"max_seconds": _NUMBER, "wrap_up_at_pct": _NUMBER},
+    "CostCeilingGuard": {
+        "max_cost_usd": _NUMBER,
+        "input_cost_per_1k": _NUMBER,
+        "output_cost_per_1k": _NUMBER,
+        "model": _TEXT,
+        "wrap_up_at_pct": _NUMBER,
+    },
+    "BudgetGuard": {
+        "max_tokens": _WHOLE,
+        "max_calls": _WHOLE,
+        "max_cost_usd": _NUMBER,
+        "warn_at_pct": _NUMBER,
+        "wrap_up_at_pct": _NUMBER,
+        "max_wait_seconds": _NUMBER,
+        "period": _TEXT,
+        "hold_seconds": _NUMBER,
+        **_STORE,
+    },
+    "RateLimitGuard": {"max_calls_per_minute": _WHOLE, "wait": _FLAG, **_STORE},
+    "ToolPolicy": {"tool": _TEXT, "poll": _FLAG, "exempt": _FLAG, "ignore": _NAMES, "guards": _GUARDS},
+}
+_REQUIRED = {"TimeoutGuard": "max_seconds", "RateLimitGuard": "max_calls_per_minute", "ToolPolicy": "tool"}
+
+
+def load_guards(path: str | os.PathLike[str] = FILE_NAME) -> list[Any]:
+    """New guards as a config file lists them, or the default guards if it has no list.
+
+    Raises:
+        OSError: The file cannot be read.
+        ValueError: It has an unknown key or an impossible value, which the message names.
+    """
+    guards = read_config(path).guards()
+    return built_in.default_guards() if guards is None else guards
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    """Reads and checks a config file. It touches no store."""
+    path = os.fspath(path)
+    with open(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    try:
+        if len(content) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+        document = json.loads(content, object_pairs_hook=_unique)
+    except json.JSONDecodeError as flaw:
+        raise ValueError(f"{path}:{flaw.lineno}:{flaw.colno}: not JSON: {flaw.msg}") from None
+    except UnicodeError:
+        raise ValueError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"{path}: it is nested too deeply to be a config") from None
+    except ValueError as flaw:
+        raise ValueError(f"{path}: {flaw}") from None
+    return Config(path, document)
+
+
+class Config:
+    """A checked config. A setting that is absent is None, and paths are resolved against the file."""
+
+    def __init__(self, path: str, document: object) -> None:
+        self.path = path
+        self._folder = os.path.dirname(os.path.abspath(path))
+        if not isinstance(document, dict):
+            raise self._error("", 'a config is a JSON object, such as {"version": 1, "guards": [...]}')
+        self.document: dict[str, Any] = document
+        version = document.get("version")
+        if type(version) is int and version > VERSION:
+            raise self._error("version", f"{version} is newer than {VERSION}; upgrade stepguard to read it")
+        settings = self._checked(document, _SETTINGS, "")
+        if settings.get("version", VERSION) != VERSION:
+            raise self._error("version", f"must be {VERSION}, not {version}")
+        self.budget_usd: float | None = settings.get("budget_usd")
+        if self.budget_usd is not None and not 0 <= self.budget_usd < float("inf"):
+            raise self._error("budget_usd", f"must be a finite amount of 0 or more, not {self.budget_usd}")
+        self.profile: str | None = settings.get("profile")
+        if self.profile is not None and self.profile not in PROFILES:
+            raise self._error("profile", _unknown("profile", self.profile, PROFILES))
+        self.service: str | None = settings.get("service")
+        self.trace_file, self.prices = (
+            self._beside(settings[key]) if key in settings else None for key in ("trace_file", "prices")
+        )
+        self.guards(stores=False)
+
+    def guards(self, *, stores: bool = True) -> list[Any] | None:
+        """New guards, or None if the file lists none. Without `stores`, shared limits live in memory."""
+        entries = self.document.get("guards")
+        return None if entries is None else self._guards(entries, "guards", stores)
+
+    def _guards(self, entries: list[Any], where: str, stores: bool) -> list[Any]:
+        guards, tools = [], set()
+        for index, entry in enumerate(entries):
+            guards.append(self._guard(entry, f"{where}[{index}]", stores))
+            if "tool" in entry:
+                if entry["tool"] in tools:
+                    problem = f"{_shown(entry['tool'])} has a ToolPolicy already; merge the two"
+                    raise self._error(f"{where}[{index}]", problem)
+                tools.add(entry["tool"])
+        return guards
+
+    def _guard(self, entry: object, where: str, stores: bool) -> Any:
+        if not isinstance(entry, dict) or not isinstance(name := entry.get("type"), str):
+            raise self._error(where, 'a guard is an object with a "type", such as {"type": "LoopGuard"}')
+        if name not in ARGUMENTS:
+            raise self._error(f"{where}.type", _unknown("guard", name, ARGUMENTS))
+        if name == "ToolPolicy" and "." in where:
+            raise self._error(where, "a ToolPolicy cannot hold another; move it to the outer list")
+        arguments = self._checked(entry, {"type": _TEXT, **ARGUMENTS[name]}, where)
+        del arguments["type"]
+        if name in _REQUIRED and _REQUIRED[name] not in arguments:
+            raise self._error(where, f'{name} needs "{_REQUIRED[name]}"')
+        if "guards" in arguments:
+            arguments["guards"] = self._guards(arguments["guards"], f"{where}.guards", stores)
+        if "store" in arguments and stores:
+            arguments["store"] = self._store(arguments["store"])
+        elif "store" in arguments:
+            arguments = {key: value for key, value in arguments.items() if key not in _STORE}
+        try:
+            return getattr(built_in, name)(**arguments)
+        except (ValueError, TypeError, OverflowError) as problem:
+            raise self._error(f"{where} ({name})", str(problem)) from None
+
+    def _checked(self, given: dict[str, Any], known: Mapping[str, str], where: str) -> dict[str, Any]:
+        """The values that are not null, each of which is of its kind."""
+        values = {}
+        for key, value in given.items():
+            if key not in known:
+                raise self._error(where, _unknown("key", key, known))
+            if known[key] == _WHOLE and type(value) is float and value.is_integer():
+                value = int(value)
+            if value is None:
+                continue
+            if not _fits(value, known[key]):
+                # A store's URL may hold a password.
+                shown = type(value).__name__ if key == "store" else _shown(value)
+                raise self._error(f"{where}.{key}".lstrip("."), f"must be {known[key]}, not {shown}")
+            if type(value) is int and abs(value) >= 1 << 63:
+                raise self._error(f"{where}.{key}".lstrip("."), f"{_shown(value)} is too large")
+            values[key] = value
+        return values
+
+    def _store(self, url: str) -> str:
+        """Processes that read one config must reach one file, whatever their working directories are."""
+        scheme, separator, path = url.strip().partition(":///")
+        return f"sqlite:///{self._beside(path)}" if separator and path and scheme.lower() == "sqlite" else url
+
+    def _beside(self, path: str) -> str:
+        return os.path.join(self._folder, os.path.expanduser(path))
+
+    def _error(self, where: str, problem: str) -> ValueError:
+        return ValueError(": ".join(filter(None, (self.path, where, problem))))
+
+
+def _fits(value: Any, kind: str) -> bool:
+    if type(value) not in _TYPES[kind] or value == "":
+        return False
+    return kind != _NAMES or all(type(name) is str for name in value)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {_shown(key)} occurs twice in one object; keep one")
+        members[key] = value
+    return members
+
+
+def _unknown(what: str, name: str, known: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    spellings = {valid.lower(): valid for valid in known}
+    (nearest,) = get_close_matches(name[:100].lower(), spellings, n=1, cutoff=0)
+    return f'unknown {what} {_shown(name)}; the nearest is "{spellings[nearest]}" (valid: {", ".join(known)})'
+
+
+def _shown(value: object) -> str:
+    """Short, and with nothing that could steer a terminal."""
+    if isinstance(value, list | dict):
+        return "this list" if isinstance(value, list) else "an object"
+    text = json.dumps(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

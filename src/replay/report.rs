@@ -1,0 +1,114 @@
+//! `stepguard replay`: which runs stop, where, why, and what that saves.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use super::tally::{Score, Tally};
+use super::{Period, Player, Replayed};
+use crate::hash;
+use crate::recordings::{Input, Outcome, ReadError, Reading, Watch, read_runs};
+use crate::run::Blueprint;
+
+#[derive(Serialize)]
+pub struct Stopped {
+    id: String,
+    source: String,
+    file: String,
+    line: u64,
+    outcome: Option<Outcome>,
+    steps: u64,
+    /// The step that brought the stop on, or the last one before the spending that did.
+    step: u64,
+    tool: Option<String>,
+    refused: bool,
+    nudged_at: Option<u64>,
+    error: &'static str,
+    guard: &'static str,
+    code: &'static str,
+    message: String,
+    evidence: Vec<(u64, f32)>,
+    /// False if the recording ends at the stop anyway.
+    counts: bool,
+    saved_steps: u64,
+    saved_tokens: u64,
+    saved_cost_usd: f64,
+}
+
+impl Stopped {
+    fn of(run: Replayed) -> Option<Self> {
+        let (counts, saved_steps) = (run.cut_off(), run.saved_steps());
+        let Replayed { label, steps, halt, nudged_at, saved } = run;
+        let halt = halt?;
+        Some(Self {
+            id: label.id,
+            source: label.source,
+            file: label.file,
+            line: label.line,
+            outcome: label.outcome,
+            steps,
+            step: halt.steps + u64::from(halt.refused),
+            tool: halt.tool,
+            refused: halt.refused,
+            nudged_at,
+            error: halt.stop.cause.error_name(),
+            guard: halt.stop.guard,
+            code: halt.stop.code,
+            evidence: halt.stop.evidence.iter().map(|item| (item.step, item.similarity)).collect(),
+            message: halt.stop.message,
+            counts,
+            saved_steps,
+            saved_tokens: saved.tokens,
+            saved_cost_usd: saved.cost.usd(),
+        })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    total: Tally,
+    sources: BTreeMap<String, Tally>,
+    stops: Vec<Stopped>,
+    #[serde(flatten)]
+    reading: Reading,
+}
+
+/// `periods` has the position in the guard list of each budget that has one.
+pub fn replay(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    guards: &Blueprint,
+    periods: &[(usize, Period)],
+) -> Result<Report, ReadError> {
+    // An outcome may come after its run, so nothing can be counted until everything has been read.
+    let (mut scores, mut stops) = (BTreeMap::<String, Vec<(u64, Score)>>::new(), Vec::new());
+    let mut player = Player::new(guards, |run: Replayed| {
+        let cut = run.cut_off().then(|| run.saved_steps());
+        let score = Score { outcome: run.label.outcome, steps: run.steps, cut };
+        scores
+            .entry(run.label.source.clone())
+            .or_default()
+            .push((hash::bytes(run.label.id.as_bytes()), score));
+        stops.extend(Stopped::of(run));
+    });
+    player.outcomes = Some(HashMap::new());
+    player.renew(periods);
+    let (player, reading) = read_runs(inputs, watch, player)?;
+    let outcomes = { player }.outcomes.unwrap_or_default();
+    for stop in &mut stops {
+        stop.outcome = stop.outcome.or(outcomes.get(&hash::bytes(stop.id.as_bytes())).copied());
+    }
+    let marked = |&(id, score): &(u64, Score)| Score {
+        outcome: score.outcome.or(outcomes.get(&id).copied()),
+        ..score
+    };
+    Ok(Report {
+        total: scores.values().flatten().map(marked).collect(),
+        sources: scores
+            .into_iter()
+            .map(|(source, scores)| (source, scores.iter().map(marked).collect()))
+            .collect(),
+        stops,
+        reading,
+    })
+}

@@ -1,0 +1,121 @@
+//! Shows every run to many candidate guards, on all cores.
+//!
+//! Guards do not affect each other, so a list of them stops a run where the earliest of them would. One
+//! trial of each candidate therefore gives the result of every combination.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::hash;
+use crate::pipeline::{Pipeline, Plan};
+use crate::recordings::{Act, Audience, Input, Label, Outcome, ReadError, Reading, Watch, read_runs};
+use crate::sync::lock;
+use crate::verdict::Verdict;
+
+/// One run, and how each candidate treated it.
+pub struct Trial {
+    pub label: Label,
+    pub steps: u64,
+    /// The candidates that stopped it before its end, each with the steps that came after the stop.
+    pub cuts: Vec<(u32, u32)>,
+}
+
+type Tape = (usize, Label, Vec<Act>);
+
+struct Recorder<'a> {
+    policies: &'a Plan,
+    tapes: SyncSender<Tape>,
+    sent: usize,
+    outcomes: HashMap<u64, Outcome>,
+}
+
+impl Audience for Recorder<'_> {
+    type Run = Vec<Act>;
+
+    fn ignored(&self, tool: &str) -> &[u64] {
+        self.policies.ignored(tool)
+    }
+
+    fn open(&mut self, _parent: Option<&mut Vec<Act>>) -> Vec<Act> {
+        Vec::new()
+    }
+
+    fn act(&mut self, acts: &mut Vec<Act>, act: Act) {
+        acts.push(act);
+    }
+
+    fn close(&mut self, acts: Vec<Act>, label: Label) {
+        if !acts.is_empty() || label.outcome.is_some() {
+            self.sent += 1;
+            // This fails only if every worker has panicked, which joining them passes on.
+            let _ = self.tapes.send((self.sent, label, acts));
+        }
+    }
+
+    fn outcome(&mut self, id: &str, outcome: Outcome) {
+        self.outcomes.insert(hash::bytes(id.as_bytes()), outcome);
+    }
+}
+
+/// The runs come back in the order of the inputs. All `plans` have the tool policies of the first.
+pub fn try_plans(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    plans: &[Arc<Plan>],
+) -> Result<(Vec<Trial>, Reading), ReadError> {
+    let (tapes, queue) = sync_channel::<Tape>(4 * cores());
+    let queue = Arc::new(Mutex::new(queue));
+    thread::scope(|scope| {
+        let start = |queue: Arc<Mutex<std::sync::mpsc::Receiver<Tape>>>| {
+            scope.spawn(move || {
+                let tapes = std::iter::from_fn(|| lock(&queue).recv().ok());
+                tapes.map(|(order, label, acts)| (order, trial(label, &acts, plans))).collect::<Vec<_>>()
+            })
+        };
+        let workers: Vec<_> = std::iter::repeat_n(queue, cores()).map(start).collect();
+        let recorder = Recorder { policies: &plans[0], tapes, sent: 0, outcomes: HashMap::new() };
+        let (Recorder { outcomes, tapes, .. }, reading) = read_runs(inputs, watch, recorder)?;
+        drop(tapes);
+        let mut trials: Vec<_> = workers.into_iter().flat_map(joined).collect();
+        trials.sort_unstable_by_key(|(order, _)| *order);
+        let marked = |(_, mut trial): (usize, Trial)| {
+            let told = outcomes.get(&hash::bytes(trial.label.id.as_bytes()));
+            trial.label.outcome = trial.label.outcome.or(told.copied());
+            trial
+        };
+        Ok((trials.into_iter().map(marked).collect(), reading))
+    })
+}
+
+fn trial(label: Label, acts: &[Act], plans: &[Arc<Plan>]) -> Trial {
+    // The steps are made once, so that all candidates share their text features.
+    let calls: Vec<_> = acts
+        .iter()
+        .enumerate()
+        .filter_map(|(place, act)| {
+            let deed = act.deed.as_ref()?;
+            Some((deed.step(), deed.refused, act.elapsed_ns, place))
+        })
+        .collect();
+    let steps = calls.iter().filter(|(_, refused, ..)| !refused).count() as u64;
+    let last_work = acts.iter().rposition(|act| !act.deed.as_ref().is_some_and(|deed| deed.refused));
+    let cut = |(candidate, plan): (usize, &Arc<Plan>)| {
+        let mut pipeline = Pipeline::new(plan);
+        let (.., place) = calls.iter().find(|(step, refused, elapsed_ns, _)| match refused {
+            true => pipeline.peek(Some(&step.call), *elapsed_ns).is_some(),
+            false => matches!(pipeline.record(step, *elapsed_ns), Verdict::Stop(_)),
+        })?;
+        (Some(*place) < last_work).then(|| (candidate as u32, (steps - pipeline.steps_taken()) as u32))
+    };
+    Trial { label, steps, cuts: plans.iter().enumerate().filter_map(cut).collect() }
+}
+
+pub(super) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, usize::from)
+}
+
+pub(super) fn joined<T>(worker: thread::ScopedJoinHandle<'_, T>) -> T {
+    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
