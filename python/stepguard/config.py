@@ -49,6 +49,7 @@ _SETTINGS = {
     "profile": _TEXT,
     "prices": _TEXT,
 }
+_PATHS = ("trace_file", "prices")
 _STORE = {"store": _TEXT, "key": _TEXT, "fail_open": _FLAG}
 ARGUMENTS = {
     "StuckGuard": {"sensitivity": _LEVEL},
@@ -143,7 +144,7 @@ class Config:
             raise self._error("profile", _unknown("profile", self.profile, PROFILES))
         self.service: str | None = settings.get("service")
         self.trace_file, self.prices = (
-            self._beside(settings[key]) if key in settings else None for key in ("trace_file", "prices")
+            self._beside(settings[key]) if key in settings else None for key in _PATHS
         )
         self.guards(stores=False)
 
@@ -151,6 +152,18 @@ class Config:
         """New guards, or None if the file lists none. Without `stores`, shared limits live in memory."""
         entries = self.document.get("guards")
         return None if entries is None else self._guards(entries, "guards", stores)
+
+    def moved_to(self, path: str) -> Config:
+        """The same settings for a file elsewhere, whose paths still lead to the same places."""
+        document = dict(self.document)
+        if os.path.dirname(os.path.abspath(path)) != self._folder:
+            document.update({key: getattr(self, key) for key in _PATHS if key in document})
+            if entries := document.get("guards"):
+                document["guards"] = [
+                    {**entry, "store": self._store(entry["store"])} if entry.get("store") else entry
+                    for entry in entries
+                ]
+        return Config(path, document)
 
     def _guards(self, entries: list[Any], where: str, stores: bool) -> list[Any]:
         guards, tools = [], set()
