@@ -20,7 +20,15 @@ __all__ = ["load_guards"]
 FILE_NAME = "stepguard.json"
 VERSION = 1
 MAX_BYTES = 1 << 20
-PROFILES = ("default", "coding-agent")
+# What each adds to the default guards.
+PROFILES: dict[str, list[dict[str, Any]]] = {
+    "default": [],
+    "coding-agent": [
+        {"type": "LoopGuard", "max_repeats": 5, "window": 15},
+        {"type": "RetryGuard", "max_retries": 10},
+        {"type": "StreamGuard"},
+    ],
+}
 
 # What a value may be, as an error says it.
 _WHOLE = "a whole number"
@@ -91,14 +99,23 @@ _REQUIRED = {"TimeoutGuard": "max_seconds", "RateLimitGuard": "max_calls_per_min
 
 
 def load_guards(path: str | os.PathLike[str] = FILE_NAME) -> list[Any]:
-    """New guards as a config file lists them, or the default guards if it has no list.
+    """New guards as a config file sets them: its budget, its profile's guards, and those that it lists.
 
     Raises:
         OSError: The file cannot be read.
         ValueError: It has an unknown key or an impossible value, which the message names.
     """
-    guards = read_config(path).guards()
-    return built_in.default_guards() if guards is None else guards
+    return read_config(path).all_guards()
+
+
+def assemble(listed: list[Any] | None, profile: str | None, budget_usd: float | None) -> list[Any]:
+    """A listed guard replaces the profile's guard of its kind. With neither, the profile is the default."""
+    guards = [] if budget_usd is None else [built_in.BudgetGuard(max_cost_usd=budget_usd)]
+    if profile is not None or listed is None:
+        extras = Config("", {"guards": PROFILES[profile or "default"]}).guards() or []
+        replaced = {type(guard) for guard in listed or ()}
+        guards += [guard for guard in built_in.default_guards() + extras if type(guard) not in replaced]
+    return guards + (listed or [])
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
@@ -152,6 +169,10 @@ class Config:
         """New guards, or None if the file lists none. Without `stores`, shared limits live in memory."""
         entries = self.document.get("guards")
         return None if entries is None else self._guards(entries, "guards", stores)
+
+    def all_guards(self, *, stores: bool = True) -> list[Any]:
+        """New guards: the listed ones, with the budget and the profile's."""
+        return assemble(self.guards(stores=stores), self.profile, self.budget_usd)
 
     def moved_to(self, path: str) -> Config:
         """The same settings for a file elsewhere, whose paths still lead to the same places."""

@@ -10,8 +10,8 @@ from typing import Any
 from stepguard._core import replay_files
 from stepguard.cli._recordings import add_inputs, share, warn
 from stepguard.cli._terminal import count, percent, safe, table
-from stepguard.config import Config, read_config
-from stepguard.guards import BudgetGuard, RateLimitGuard, StreamGuard, default_guards
+from stepguard.config import read_config
+from stepguard.guards import RateLimitGuard, StreamGuard, default_guards
 
 STOPS_SHOWN = 10
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    guards = default_guards() if args.config is None else _guards(read_config(args.config))
+    guards = default_guards() if args.config is None else read_config(args.config).all_guards(stores=False)
     result = json.loads(replay_files(args.files, guards, progress=True))
     warn("replay", result)
     if not result["total"]["runs"]:
@@ -38,12 +38,6 @@ def run(args: argparse.Namespace) -> int:
     }
     print(json.dumps(result) if args.json else "\n".join(_text(result, args.all)))
     return 0
-
-
-def _guards(config: Config) -> list[Any]:
-    guards = config.guards(stores=False)
-    guards = default_guards() if guards is None else guards
-    return guards if config.budget_usd is None else [*guards, BudgetGuard(max_cost_usd=config.budget_usd)]
 
 
 def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:

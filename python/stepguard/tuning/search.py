@@ -9,8 +9,7 @@ from itertools import product
 from typing import Any
 
 from stepguard._core import tune_files
-from stepguard.config import VERSION, Config
-from stepguard.guards import default_guards
+from stepguard.config import PROFILES, VERSION, Config
 
 Entry = dict[str, Any]
 
@@ -50,12 +49,18 @@ def families() -> list[list[Entry]]:
 
 def tune(files: Sequence[str], start: Config, target: Config, max_false_stops: float) -> dict[str, Any]:
     """The native result, beside `start`'s detectors. Its `config` is `target` with the best detectors."""
-    groups = families()
-    candidates = [entry for group in groups for entry in group]
-    tuned_types = {entry["type"] for entry in candidates}
-    current = [entry for entry in _entries(start) if entry["type"] in tuned_types]
-    others = [entry for entry in _entries(target) if entry["type"] not in tuned_types]
+    tuned_types = {group[0]["type"] for group in families()}
+    current = [
+        {"type": type(guard).__name__, **guard.settings}
+        for guard in start.all_guards(stores=False)
+        if type(guard).__name__ in tuned_types
+    ]
+    others = [entry for entry in target.document.get("guards") or () if entry["type"] not in tuned_types]
     policies = [entry for entry in others if entry["type"] == "ToolPolicy"]
+    # The file cannot take away a detector that its profile adds, so every choice includes it.
+    fixed = [entry for entry in PROFILES[target.profile or "default"] if entry["type"] in tuned_types]
+    groups = [group for group in families() if all(group[0]["type"] != entry["type"] for entry in fixed)]
+    candidates = [entry for group in groups for entry in group]
 
     def built(chosen: list[Entry]) -> list[Any]:
         return Config(target.path, {"guards": [*chosen, *policies]}).guards() or []
@@ -66,7 +71,7 @@ def tune(files: Sequence[str], start: Config, target: Config, max_false_stops: f
     result: dict[str, Any] = json.loads(
         tune_files(
             files,
-            [built(current), *(built([entry]) for entry in candidates)],
+            [built(current), *(built([entry, *fixed]) for entry in candidates)],
             families=numbered,
             cautious=[place for place, level in levels.items() if level <= 1],
             max_false_stops=max_false_stops,
@@ -81,7 +86,7 @@ def tune(files: Sequence[str], start: Config, target: Config, max_false_stops: f
         # With no false stop in n runs, the rate is below 3 / n at 95% confidence.
         "solved_needed": math.ceil(3 / max_false_stops - 1e-9),
         "current_guards": current,
-        "tuned_guards": found,
+        "tuned_guards": found + fixed,
         "kept_current": keep,
         "current": alone[0],
         **result,
@@ -90,13 +95,6 @@ def tune(files: Sequence[str], start: Config, target: Config, max_false_stops: f
         ],
         "config": {"version": VERSION, **target.document, "guards": [*(current if keep else found), *others]},
     }
-
-
-def _entries(config: Config) -> list[Entry]:
-    entries: list[Entry] | None = config.document.get("guards")
-    if entries is None:
-        return [{"type": type(guard).__name__, **guard.settings} for guard in default_guards()]
-    return entries
 
 
 def _is_as_good(current: dict[str, Any], tuned: dict[str, Any], max_false_stops: float) -> bool:
