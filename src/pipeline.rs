@@ -115,7 +115,10 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(plan: &Arc<Plan>) -> Self {
-        let guards = plan.entries.iter().map(|entry| entry.spec.start()).collect();
+        let start = |Entry { spec, owner, .. }: &Entry| {
+            if owner.is_some() { spec.start_for_one_tool() } else { spec.start() }
+        };
+        let guards = plan.entries.iter().map(start).collect();
         Self { plan: plan.clone(), guards, steps_taken: 0 }
     }
 

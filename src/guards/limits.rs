@@ -15,11 +15,17 @@ pub struct StepCap {
 pub struct Steps {
     cap: StepCap,
     taken: u64,
+    /// Steps that may be recorded at the limit: a tool's last allowed call must not end the run.
+    grace: u64,
 }
 
 impl Steps {
     pub fn new(cap: StepCap) -> Self {
-        Self { cap, taken: 0 }
+        Self { cap, taken: 0, grace: 0 }
+    }
+
+    pub fn of_one_tool(cap: StepCap) -> Self {
+        Self { cap, taken: 0, grace: 1 }
     }
 
     /// The step that asks for a wrap-up, which leaves at least one more.
@@ -52,7 +58,7 @@ impl Guard for Steps {
             let allowance = format!("{} steps", self.cap.max_steps);
             return Verdict::Nudge(Nudge::wrap_up("MaxStepsGuard", &self.taken.to_string(), &allowance));
         }
-        self.gate(at).into()
+        (self.taken >= self.cap.max_steps + self.grace).then(|| self.gate(at)).flatten().into()
     }
 
     fn forget(&mut self) {}

@@ -64,6 +64,14 @@ impl Spec {
         }
     }
 
+    /// The state of a guard in a tool's policy.
+    pub fn start_for_one_tool(&self) -> Box<dyn Guard> {
+        match *self {
+            Spec::MaxSteps(cap) => Box::new(limits::Steps::of_one_tool(cap)),
+            _ => self.start(),
+        }
+    }
+
     /// True for a guard that judges behaviour, and false for a plain limit, which no policy lifts.
     pub fn detects(&self) -> bool {
         !matches!(self, Spec::MaxSteps(_) | Spec::Timeout(_))

@@ -2,7 +2,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{IntoPyDict, PyDict, PyString};
 
 use crate::ledger::{Amount, Backing, Foreign, LedgerStore, Totals, WindowStore};
 use crate::money::Money;
@@ -19,6 +19,11 @@ fn triple(amount: Amount) -> (u64, u64, u64) {
     (amount.tokens, amount.calls, amount.cost.0)
 }
 
+/// Stores count in signed 64 bits, so a limit past that range is none.
+fn bounds(limits: Amount) -> (Option<i64>, Option<i64>, Option<i64>) {
+    (limits.tokens.try_into().ok(), limits.calls.try_into().ok(), limits.cost.0.try_into().ok())
+}
+
 fn totals(answer: Bound<'_, PyAny>) -> PyResult<Totals> {
     let [tokens, calls, cost, held_tokens, held_calls, held_cost]: [u64; 6] = answer.extract()?;
     Ok(Totals {
@@ -33,12 +38,10 @@ impl LedgerStore for PyStore {
     }
 
     fn hold(&self, amount: Amount, limits: Amount) -> Result<(Option<String>, Totals), Foreign> {
-        // Stores count in signed 64 bits, so a limit past that range is none.
-        let limit = |limit: u64| i64::try_from(limit).ok();
-        let limits = (limit(limits.tokens), limit(limits.calls), limit(limits.cost.0));
         self.ask(|store| {
-            let (id, seen) =
-                store.call_method1(intern!(store.py(), "hold"), (triple(amount), limits))?.extract()?;
+            let (id, seen) = store
+                .call_method1(intern!(store.py(), "hold"), (triple(amount), bounds(limits)))?
+                .extract()?;
             Ok((id, totals(seen)?))
         })
     }
@@ -75,34 +78,34 @@ impl WindowStore for PyStore {
     }
 }
 
-/// Calls `opener` of `stepguard.stores` with a guard's `store` and the settings that `names` lists.
+/// Calls `opener` of `stepguard.stores` with a guard's `store`, `options` and the settings that `names` lists.
 fn open<S: ?Sized>(
     opener: &str,
     settings: &Bound<'_, PyDict>,
+    options: Bound<'_, PyDict>,
     names: &[&str],
     boxed: fn(PyStore) -> Box<S>,
 ) -> PyResult<Backing<S>> {
-    let py = settings.py();
-    let options = PyDict::new(py);
     for name in names {
         options.set_item(name, settings.get_item(name)?)?;
     }
-    let store =
-        py.import("stepguard.stores")?.call_method(opener, (settings.get_item("store")?,), Some(&options))?;
-    let identity: Option<String> = store.getattr("identity")?.extract()?;
-    let store = boxed(PyStore(store.unbind()));
-    Ok(match identity {
-        Some(identity) => Backing::shared(store, &identity),
-        None => Backing::private(Some(store)),
-    })
+    let stores = settings.py().import("stepguard.stores")?;
+    let store = stores.call_method(opener, (settings.get_item("store")?,), Some(&options))?;
+    let Some(identity) = store.getattr("identity")?.extract::<Option<String>>()? else {
+        return Ok(Backing::private(Some(boxed(PyStore(store.unbind())))));
+    };
+    // With its path made absolute, so that a pickled guard finds the same file from any directory.
+    settings.set_item("store", store.getattr("url")?)?;
+    Ok(Backing::shared(boxed(PyStore(store.unbind())), &identity))
 }
 
-pub fn ledger(settings: &Bound<'_, PyDict>) -> PyResult<Backing<dyn LedgerStore>> {
-    open("open_ledger", settings, &["key", "period", "fail_open", "hold_seconds", "clock"], |store| {
-        Box::new(store) as _
-    })
+pub fn ledger(settings: &Bound<'_, PyDict>, limits: Amount) -> PyResult<Backing<dyn LedgerStore>> {
+    let options = [("limits", bounds(limits))].into_py_dict(settings.py())?;
+    let names = ["key", "period", "fail_open", "hold_seconds", "clock"];
+    open("open_ledger", settings, options, &names, |store| Box::new(store) as _)
 }
 
 pub fn window(settings: &Bound<'_, PyDict>) -> PyResult<Backing<dyn WindowStore>> {
-    open("open_window", settings, &["key", "fail_open", "clock"], |store| Box::new(store) as _)
+    let options = PyDict::new(settings.py());
+    open("open_window", settings, options, &["key", "fail_open", "clock"], |store| Box::new(store) as _)
 }

@@ -111,6 +111,9 @@ class Run:
         """Raises if the run is stopped, late or spent."""
     def _stop(self, error: GuardError) -> None:
         """Latches `error` and raises it; in observe mode only sets `would_stop`."""
+    @property
+    def _latest_nudge(self) -> Nudge | None:
+        """The latest nudge about repeating, whether or not it has been taken."""
     def _take_nudge(self) -> Nudge | None:
         """The latest nudge, once."""
     def _charge(

@@ -87,8 +87,11 @@ impl BudgetGuard {
             hold_seconds,
             clock
         );
-        let backing =
-            if store.or(period).is_some() { stores::ledger(&settings)? } else { Backing::private(None) };
+        let backing = if store.or(period).is_some() {
+            stores::ledger(&settings, limits)?
+        } else {
+            Backing::private(None)
+        };
         let budget = Arc::new(Budget::new(budget_settings, backing));
         Ok(BuiltIn::start(settings, Role::Budget(budget.clone()), given(clock)).add_subclass(Self(budget)))
     }

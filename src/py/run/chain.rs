@@ -13,7 +13,7 @@ use crate::py::guards::deliver_warning;
 use crate::py::nudge::PyNudge;
 use crate::run::{self, Event, Finding, Findings, Run};
 use crate::sync::lock;
-use crate::verdict::Cause;
+use crate::verdict::{Cause, NudgeKind};
 
 pub struct Chain<'py> {
     /// The run, its ancestors, and last any other run that the call answers to.
@@ -141,6 +141,9 @@ impl<'py> Chain<'py> {
         let Some(nudge) = nudge else { return Ok(None) };
         let nudge = Bound::new(py, PyNudge(nudge))?;
         let _undelivered = lock(&run.get().links).nudge.replace(nudge.clone().unbind());
+        if nudge.get().0.kind == NudgeKind::Repeating {
+            let _former = lock(&run.get().links).reproach.replace(nudge.clone().unbind());
+        }
         announce(run, "nudge", &nudge)?;
         Ok(Some(nudge.unbind()))
     }

@@ -6,8 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::ready::Ready;
-use super::{Chain, PyAdmission, PyRun, Report};
+use super::{Chain, PyAdmission, PyRun, Ready, Report};
 use crate::clock::to_seconds;
 use crate::ledger::Amount;
 use crate::py::clock::{ManualClock, given};
@@ -76,7 +75,8 @@ impl PyRun {
     fn resume(&self, py: Python<'_>) -> PyResult<()> {
         self.core.forget();
         let mut links = lock(&self.links);
-        let _cleared = (links.stopped.take(), links.would_stop.take(), links.nudge.take());
+        let _cleared =
+            (links.stopped.take(), links.would_stop.take(), links.nudge.take(), links.reproach.take());
         self.is_stopped.store(false, Relaxed);
         drop(links);
         self.customs.iter().try_for_each(|(_, custom)| custom.call_method0(py, "forget").map(drop))
@@ -187,6 +187,11 @@ impl PyRun {
         chain.stop(0, error)?.map_or(Ok(()), |error| Err(chain.raise(error)))
     }
 
+    #[getter(_latest_nudge)]
+    fn latest_nudge(&self, py: Python<'_>) -> Option<Py<PyNudge>> {
+        lock(&self.links).reproach.as_ref().map(|nudge| nudge.clone_ref(py))
+    }
+
     fn _take_nudge(&self) -> Option<Py<PyNudge>> {
         lock(&self.links).nudge.take()
     }
@@ -286,7 +291,6 @@ impl PyRun {
         // The collector never runs while a lock is held, since no Python code does.
         let Ok(links) = self.links.try_lock() else { return Ok(()) };
         visit.call(&links.parent)?;
-        visit.call(&links.nudge)?;
         let errors = [&links.stopped, &links.would_stop, &links.announced].into_iter().flatten();
         errors.chain(&links.listeners).try_for_each(|object| visit.call(object))
     }

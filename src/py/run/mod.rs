@@ -14,6 +14,7 @@ use pyo3::prelude::*;
 
 use chain::Chain;
 pub use hold::{PyAdmission, PyHold, settle_dropped_holds};
+pub use ready::Ready;
 
 use super::context;
 use super::lineup::Lineup;
@@ -38,7 +39,10 @@ struct Links {
     would_stop: Option<Py<PyAny>>,
     /// The latest stop that the listeners have heard of, which may be an ancestor's.
     announced: Option<Py<PyAny>>,
+    /// Not yet delivered.
     nudge: Option<Py<PyNudge>>,
+    /// The latest nudge about repeating, delivered or not.
+    reproach: Option<Py<PyNudge>>,
     listeners: Vec<Py<PyAny>>,
 }
 
