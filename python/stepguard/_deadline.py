@@ -1,0 +1,50 @@
+"""Cancels awaited work when its run's time is up."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from stepguard._core import Run
+
+T = TypeVar("T")
+
+# Work that swallows its cancellation and goes on waiting is cancelled again this often.
+_AGAIN_SECONDS = 0.1
+
+
+async def cancelled_at_deadline(run: Run, work: Awaitable[T]) -> T:
+    """Awaits `work` in this task, and raises the run's stop if the deadline comes first."""
+    if (remaining := run.remaining_seconds) is None:
+        return await work
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    cancellations = 0
+
+    def look() -> None:
+        nonlocal timer, cancellations
+        # The run's clock decides; the loop's only says when to look.
+        left = run.remaining_seconds
+        if not left and task:
+            cancellations += task.cancel()
+        timer = loop.call_later(left or _AGAIN_SECONDS, look)
+
+    def others_cancelled_too() -> bool:
+        nonlocal cancellations
+        # Before Python 3.11 cancellations cannot be told apart.
+        uncancel = getattr(task, "uncancel", lambda: 0)
+        still_pending = [uncancel() for _ in range(cancellations)]
+        cancellations = 0
+        return not still_pending or still_pending[-1] > 0
+
+    timer = loop.call_later(remaining, look)
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if not others_cancelled_too():
+            run._gate()
+        raise
+    finally:
+        timer.cancel()
+        others_cancelled_too()

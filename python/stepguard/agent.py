@@ -1,0 +1,260 @@
+"""A ReAct loop under guards."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from stepguard._core import Lineup, MaxStepsGuard, Run, default_guards
+from stepguard._deadline import cancelled_at_deadline
+from stepguard._step_prices import StepPrices
+from stepguard.errors import GuardError
+from stepguard.guards import AgentState
+from stepguard.run import admitted, admitted_async, offload
+
+if TYPE_CHECKING:
+    from stepguard.tracing import TraceContext, Tracer
+
+__all__ = ["AgentResult", "GuardedReActAgent", "StepOutput"]
+
+_LEADING_IDENTIFIER = re.compile(r"\s*(\w+(?:[.-]\w+)*)")
+
+
+@dataclass
+class StepOutput:
+    """One iteration of an agent. `tool` defaults to the identifier that `action` starts with."""
+
+    action: str
+    observation: str
+    is_done: bool = False
+    final_answer: Any = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    progress_score: float | None = None
+    model: str | None = None
+    tool: str | None = None
+    error: bool = False
+
+
+@dataclass
+class AgentResult:
+    """How a run ended. `stopped_by` is `"agent_done"` or a guard's class name, and `error` is its stop."""
+
+    stopped_by: str
+    reason: str
+    steps_taken: int
+    total_cost_usd: float
+    final_answer: Any = None
+    step_history: list[StepOutput] = field(default_factory=list, repr=False)
+    elapsed_seconds: float = 0.0
+    error: GuardError | None = field(default=None, repr=False)
+
+
+class _Audit(Protocol):
+    def append(self, kind: str, data: Any) -> object: ...
+
+
+class GuardedReActAgent:
+    """Calls `agent_fn(task, state)` until it is done or a guard stops it. A stop is a result.
+
+    Every run starts fresh, so one agent can serve many threads and tasks. `on_stop` is given the result of
+    each run that a guard stopped.
+    """
+
+    def __init__(
+        self,
+        agent_fn: Callable[[Any, AgentState], StepOutput | Awaitable[StepOutput]],
+        guards: Iterable[object] | None = None,
+        on_stop: Callable[[AgentResult], object] | None = None,
+        tracer: Tracer | None = None,
+        *,
+        audit: _Audit | None = None,
+    ) -> None:
+        if not callable(agent_fn):
+            raise TypeError("agent_fn must be a function of (task, state) that returns a StepOutput")
+        if on_stop is not None and not callable(on_stop):
+            raise TypeError("on_stop must be a function of the AgentResult")
+        self._agent_fn = agent_fn
+        self._lineup = Lineup([*default_guards(), MaxStepsGuard()] if guards is None else guards)
+        self._on_stop = on_stop
+        self._tracer = tracer
+        self._audit = audit
+        self._prices = StepPrices((*self.guards, *(tracer.guards if tracer else ())))
+
+    @property
+    def guards(self) -> tuple[object, ...]:
+        return self._lineup.guards
+
+    def run(self, task: Any) -> AgentResult:
+        """Runs one task. A step that hangs past a deadline is noticed only when it returns."""
+        episode = _Episode(self, task)
+        with episode.scope:
+            with episode.catching_stops():
+                while not episode.done:
+                    admitted(episode.run._admit()).release()
+                    output = self._agent_fn(task, episode.begin_step())
+                    episode.end_step(_not_awaitable(output, "agent_fn"))
+            result = episode.finish()
+        if result.error and self._on_stop:
+            _not_awaitable(self._on_stop(result), "on_stop")
+        return result
+
+    async def arun(self, task: Any) -> AgentResult:
+        """Runs one task. A step that is still awaiting something at the deadline is cancelled."""
+        episode = _Episode(self, task)
+        run = episode.run
+        async with episode.scope:
+            has_store = run._has_store()
+            may_block = has_store or self._audit is not None
+            with episode.catching_stops():
+                while not episode.done:
+                    await offload(has_store, (await admitted_async(run._admit())).release)
+                    output = self._agent_fn(task, episode.begin_step())
+                    if inspect.isawaitable(output):
+                        output = await cancelled_at_deadline(run, output)
+                    await offload(may_block, episode.end_step, output)
+            result = await offload(may_block, episode.finish)
+        if result.error and self._on_stop and inspect.isawaitable(pending := self._on_stop(result)):
+            await pending
+        return result
+
+    def run_many(self, tasks: Iterable[Any], **options: Any) -> Iterator[Any]:
+        from stepguard.batch import run_many
+
+        return run_many(self, tasks, **options)
+
+    def arun_many(self, tasks: Iterable[Any], **options: Any) -> AsyncIterator[Any]:
+        from stepguard.batch import arun_many
+
+        return arun_many(self, tasks, **options)
+
+
+def _not_awaitable(value: Any, name: str) -> Any:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError(f"{name} is async, so use `await agent.arun(task)`")
+    return value
+
+
+class _Episode:
+    """One run of one task: all that `run` and `arun` have in common."""
+
+    def __init__(self, agent: GuardedReActAgent, task: Any) -> None:
+        self._agent = agent
+        self._span: TraceContext | None = None
+        if agent._tracer:
+            self._span = agent._tracer._root("agent.run", {"task": task}, guards=agent.guards)
+        self.run = self._span.run if self._span else Run(agent._lineup)
+        self.scope = self._span or self.run
+        self.done = False
+        self._state = AgentState()
+        self._stop: GuardError | None = None
+        self._metered_before = self._steps_before = 0
+        for custom in self.run._customs:
+            custom.state = self._state
+
+    def begin_step(self) -> AgentState:
+        run = self.run
+        self._agent._prices.require_known(run)
+        # The iteration has been counted as a call, so the model request inside it must not be.
+        run._prepay(True)
+        self._metered_before, self._steps_before = run._metered, run.steps_taken
+        self._state.nudge = run._take_nudge()
+        return self._state
+
+    def end_step(self, output: StepOutput) -> None:
+        run, state = self.run, self._state
+        run._prepay(False)
+        if not isinstance(output, StepOutput):
+            raise TypeError(f"agent_fn must return a StepOutput, not {type(output).__name__}")
+        # What a patched SDK has metered is in the ledger already.
+        metered = run._metered != self._metered_before
+        charge = self._agent._prices.charge(output.model, output.input_tokens, output.output_tokens, metered)
+        state.steps_taken += 1
+        state.last_action, state.last_observation = output.action, output.observation
+        state.total_input_tokens += output.input_tokens or 0
+        state.total_output_tokens += output.output_tokens or 0
+        state.total_tokens = run.tokens_used + charge.tokens
+        state.total_cost_usd = round(run.cost_used + charge.cost_usd, 9)
+        state.progress_score = output.progress_score
+        state.step_history.append(output)
+        if output.is_done:
+            self.done = True
+            run._finish()
+
+        tool = output.tool or _tool_of(output.action)
+        # A traced or governed tool has reported this step itself.
+        reported = output.progress_score is None and run._steps_since(self._steps_before, tool) > 0
+        steps_before = run.steps_taken
+        try:
+            if reported:
+                run._charge(charge.tokens, charge.cost_usd)
+            else:
+                run.step(
+                    tool,
+                    output.action,
+                    output.observation,
+                    error=output.error,
+                    tokens=charge.tokens,
+                    cost_usd=charge.cost_usd,
+                    progress_score=output.progress_score,
+                )
+            if charge.unknown_price and run._has_cost_cap():
+                run._stop(charge.unknown_price)
+        finally:
+            self._trace(tool if run.steps_taken > steps_before else None, output, charge.for_trace())
+            if self._agent._audit is not None:
+                self._agent._audit.append(
+                    "iteration", {"step": state.steps_taken, **vars(output), "tool": tool}
+                )
+
+    def _trace(self, tool: str | None, output: StepOutput, spending: dict[str, Any]) -> None:
+        if self._span and tool is not None:
+            outcome: dict[str, Any] = {"error": output.error, "progress_score": output.progress_score}
+            self._span._note_step(tool, output.action, output.observation, **outcome, **spending)
+        elif self._span and spending:
+            span = self._span.span("llm.usage")._start()
+            span._set_usage(**spending)
+            span._end()
+
+    @contextlib.contextmanager
+    def catching_stops(self) -> Iterator[None]:
+        try:
+            yield
+        except GuardError as stop:
+            self._stop = stop
+        except Exception as error:
+            # Frameworks wrap what a hook raises in an error of their own.
+            if self.run.stopped is None or self.run.stopped not in (error.__cause__, error.__context__):
+                raise
+            self._stop = self.run.stopped
+
+    def finish(self) -> AgentResult:
+        stop, history = None if self.done else self._stop, self._state.step_history
+        result = AgentResult(
+            stopped_by=(stop.guard or type(stop).__name__) if stop else "agent_done",
+            reason=str(stop) if stop else "The agent finished.",
+            steps_taken=len(history),
+            total_cost_usd=self.run.cost_used,
+            final_answer=history[-1].final_answer if history else None,
+            step_history=history,
+            elapsed_seconds=self.run.elapsed_seconds,
+            error=stop,
+        )
+        if (audit := self._agent._audit) is not None:
+            if stop:
+                audit.append(
+                    "guard_stop", {"guard": result.stopped_by, "code": stop.code, "message": str(stop)}
+                )
+            shown = ("stopped_by", "steps_taken", "total_cost_usd", "final_answer")
+            audit.append("result", {name: getattr(result, name) for name in shown})
+        return result
+
+
+def _tool_of(action: object) -> str:
+    found = _LEADING_IDENTIFIER.match(action[:200]) if isinstance(action, str) else None
+    return found[1] if found else "action"

@@ -1,0 +1,229 @@
+"""The ReAct runner."""
+
+import asyncio
+import warnings
+
+import pytest
+
+from stepguard import (
+    BudgetGuard,
+    CostCeilingGuard,
+    GuardedReActAgent,
+    LoopGuard,
+    MaxStepsGuard,
+    ProgressGuard,
+    RateLimitGuard,
+    StepOutput,
+    TimeoutGuard,
+    Tracer,
+    current_run,
+    trace_tool,
+)
+from stepguard.run import admitted
+from stepguard.testing import CapturingSink, ManualClock
+
+
+def exploring(**fields):
+    return lambda task, state: StepOutput(
+        f"read(page={state.steps_taken})", f"page {state.steps_taken}", **fields
+    )
+
+
+def looping(task, state):
+    return StepOutput("search[capital of Freedonia]", "No results were found for that query.")
+
+
+@pytest.fixture(params=["run", "arun"])
+def go(request):
+    return lambda agent: agent.run("task") if request.param == "run" else asyncio.run(agent.arun("task"))
+
+
+def test_a_healthy_agent_finishes(go):
+    def agent_fn(task, state):
+        return StepOutput(
+            f"look {state.steps_taken}", task, is_done=state.steps_taken == 2, final_answer="42"
+        )
+
+    stops = []
+    result = go(GuardedReActAgent(agent_fn, on_stop=stops.append))
+    assert (result.stopped_by, result.steps_taken, result.final_answer) == ("agent_done", 3, "42")
+    assert [step.action for step in result.step_history] == ["look 0", "look 1", "look 2"]
+    assert (result.error, stops) == (None, [])
+
+
+def test_a_stop_is_a_result_and_every_run_starts_fresh(go):
+    stops = []
+    agent = GuardedReActAgent(looping, [LoopGuard()], stops.append)
+    results = [go(agent), go(agent)]
+    assert [(result.stopped_by, result.steps_taken) for result in results] == [("LoopGuard", 3)] * 2
+    assert "'search'" in results[0].reason
+    assert stops == results
+
+
+def test_the_defaults_nudge_then_stop_and_cap_steps(go):
+    nudges = []
+
+    def agent_fn(task, state):
+        nudges.append(state.nudge)
+        return looping(task, state)
+
+    assert go(GuardedReActAgent(agent_fn)).stopped_by == "StuckGuard"
+    assert nudges[0] is None and any(nudges)
+    assert go(GuardedReActAgent(exploring())).steps_taken == 50
+
+
+def test_done_beats_a_trip_and_is_still_charged(go):
+    budget, sink = BudgetGuard(max_tokens=5), CapturingSink()
+    agent_fn = exploring(is_done=True, input_tokens=10, model="gpt-4o")
+    result = go(GuardedReActAgent(agent_fn, [MaxStepsGuard(1), budget], tracer=Tracer(sink)))
+    assert (result.stopped_by, budget.state.tokens_used) == ("agent_done", 10)
+    assert sink.named("guard.stop") == []
+
+
+def test_the_agents_own_exceptions_propagate(go):
+    with pytest.raises(ZeroDivisionError):
+        go(GuardedReActAgent(lambda task, state: 1 / 0))
+    with pytest.raises(TypeError, match="StepOutput"):
+        go(GuardedReActAgent(lambda task, state: "text"))
+
+
+def test_a_stop_that_a_framework_wrapped_is_still_a_result(go):
+    def agent_fn(task, state):
+        try:
+            current_run().step("inner")
+        except Exception as stop:
+            raise OSError("tool failed") from stop
+
+    assert go(GuardedReActAgent(agent_fn, [MaxStepsGuard(1)])).stopped_by == "MaxStepsGuard"
+
+
+def test_wrong_arguments():
+    async def agent_fn(task, state): ...
+
+    with pytest.raises(TypeError, match="arun"):
+        GuardedReActAgent(agent_fn).run("task")
+    with pytest.raises(TypeError, match="agent_fn"):
+        GuardedReActAgent("agent")
+    with pytest.raises(TypeError, match="on_stop"):
+        GuardedReActAgent(looping, on_stop="log")
+
+
+def test_the_ceiling_stops_before_the_step_that_would_reach_it(go):
+    guard = CostCeilingGuard(1.0, input_cost_per_1k=0.1, output_cost_per_1k=0.2)
+    result = go(GuardedReActAgent(exploring(input_tokens=1000, output_tokens=1000, model="gpt-4o"), [guard]))
+    assert (result.stopped_by, result.steps_taken, result.total_cost_usd) == ("CostCeilingGuard", 3, 0.9)
+
+
+@pytest.mark.parametrize(
+    ("guard", "model", "cost", "warned"),
+    [
+        (CostCeilingGuard(model="gpt-4o"), None, 0.0125, 0),
+        (CostCeilingGuard(model="gpt-4o"), "gpt-4o-mini", 0.00075, 0),
+        (CostCeilingGuard(input_cost_per_1k=0.1), "gpt-4o", 0.11, 0),
+        (CostCeilingGuard(), None, 0.018, 1),
+        (LoopGuard(), "no-such-model", 0.018, 1),
+    ],
+)
+def test_how_tokens_are_priced(guard, model, cost, warned):
+    agent_fn = exploring(input_tokens=1000, output_tokens=1000, model=model)
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        result = GuardedReActAgent(agent_fn, [guard, MaxStepsGuard(2)]).run("task")
+    assert (result.total_cost_usd, len(heard)) == (2 * cost, warned)
+
+
+@pytest.mark.filterwarnings("ignore:.*no-such-model")
+def test_an_unknown_model_stops_a_run_under_a_dollar_cap():
+    late = GuardedReActAgent(exploring(input_tokens=9, model="no-such-model"), [CostCeilingGuard()]).run(
+        "task"
+    )
+    early = GuardedReActAgent(exploring(), [CostCeilingGuard(model="no-such-model")]).run("task")
+    assert (late.error.code, late.steps_taken) == ("unknown_model", 1)
+    assert (early.error.code, early.steps_taken) == ("unknown_model", 0)
+
+
+def test_an_iteration_is_one_call_and_metered_usage_is_not_charged_again(go):
+    def agent_fn(task, state):
+        admitted(current_run()._admit(tokens=500, cost_usd=1)).settle(0.25, tokens=100)
+        return StepOutput(f"step {state.steps_taken}", "ok", input_tokens=100)
+
+    budget = BudgetGuard(max_calls=3)
+    result = go(GuardedReActAgent(agent_fn, [budget]))
+    assert (result.stopped_by, result.steps_taken, result.total_cost_usd) == ("BudgetGuard", 3, 0.75)
+    assert (budget.state.calls_used, budget.state.tokens_used) == (3, 300)
+
+
+def test_rate_limits_refuse_or_wait(go):
+    assert go(GuardedReActAgent(exploring(), [RateLimitGuard(2)])).steps_taken == 2
+    patient = [RateLimitGuard(2, wait=True, clock=ManualClock()), MaxStepsGuard(5)]
+    assert go(GuardedReActAgent(exploring(), patient)).elapsed_seconds == 120
+
+
+def test_progress_scores_and_custom_guards_see_the_agents_state(go):
+    class TooWordy:
+        def should_stop(self, state):
+            return state.total_output_tokens > 25 and state.last_action == "read(page=2)"
+
+        def reason(self):
+            return "too wordy"
+
+    result = go(GuardedReActAgent(exploring(output_tokens=10, model="gpt-4o"), [TooWordy(), MaxStepsGuard()]))
+    assert (result.stopped_by, result.reason, result.steps_taken) == ("TooWordy", "too wordy", 3)
+    assert go(GuardedReActAgent(exploring(progress_score=0.5), [ProgressGuard(2)])).steps_taken == 3
+
+
+@pytest.mark.parametrize("swallowed", [0, 1])
+def test_a_deadline_cancels_a_hung_step(swallowed):
+    cancelled, stops = [], []
+
+    async def hung(task, state):
+        while True:
+            try:
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                cancelled.append(True)
+                if len(cancelled) > swallowed:
+                    raise
+
+    async def on_stop(result):
+        stops.append(result.stopped_by)
+
+    asyncio.run(GuardedReActAgent(hung, [TimeoutGuard(0.2)], on_stop).arun("task"))
+    assert (stops, len(cancelled)) == (["TimeoutGuard"], swallowed + 1)
+
+
+def test_the_callers_own_cancellation_is_no_stop():
+    async def cancelled(task, state):
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(GuardedReActAgent(cancelled, [TimeoutGuard(600)]).arun("task"))
+
+
+def test_a_trace_has_each_step_and_cost_once(go):
+    sink = CapturingSink()
+    tracer = Tracer(sink, guards=[MaxStepsGuard(4)])
+
+    @trace_tool(tracer)
+    def read(page):
+        return f"page {page}"
+
+    def agent_fn(task, state):
+        observation = read(state.steps_taken) if state.steps_taken % 2 == 0 else "skimmed"
+        return StepOutput(f"read({state.steps_taken})", observation, input_tokens=1000, model="gpt-4o")
+
+    result = go(GuardedReActAgent(agent_fn, [LoopGuard()], tracer=tracer))
+    assert (result.stopped_by, result.steps_taken) == ("MaxStepsGuard", 4)
+    assert [record["step"] for record in sink.steps] == [1, 2, 3, 4]
+    assert sum(record["cost_usd"] or 0 for record in sink.events) == result.total_cost_usd == 0.01
+
+
+def test_the_audit_log_hears_of_iterations_the_stop_and_the_result(go):
+    class Log(list):
+        def append(self, kind, data):
+            super().append(kind)
+
+    log = Log()
+    go(GuardedReActAgent(looping, [LoopGuard(2)], audit=log))
+    assert log == ["iteration", "iteration", "guard_stop", "result"]
