@@ -1,0 +1,236 @@
+"""The step path from Python, beside agentguard47 on the same inputs."""
+
+import hashlib
+import os
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+import agentguard
+import pytest
+
+import stepguard
+from stepguard import BudgetGuard, FuzzyLoopGuard, LoopGuard, Run, TimeoutGuard, default_guards
+
+CALLS = 20_000
+WORDS = [
+    hashlib.sha1(bytes(n)).hexdigest()[: 3 + n % 7].translate(str.maketrans("0123456789", "ghijklmnop"))
+    for n in range(3000)
+]
+
+
+def sentence(rng, words):
+    return " ".join(rng.choices(WORDS, k=words))
+
+
+@pytest.fixture(scope="module")
+def calls():
+    """Varied calls with three-key arguments. A tool comes back every 7 calls, so no guard trips."""
+    rng = random.Random(1)
+    return [
+        (f"tool_{n % 7}", {"query": sentence(rng, 4), "page": n, "exact": n % 2 == 0}) for n in range(CALLS)
+    ]
+
+
+def checking(guard, calls):
+    def work():
+        for tool, args in calls:
+            guard.check(tool, args)
+
+    return work
+
+
+def test_loop_guard(compare, calls):
+    ours, peer = checking(LoopGuard(), calls), checking(agentguard.LoopGuard(), calls)
+    compare("`LoopGuard.check`, three-key dict", ours, peer, calls=CALLS, target=20, rounds=15)
+
+
+def test_fuzzy_loop_guard(compare, calls):
+    ours, peer = checking(FuzzyLoopGuard(), calls), checking(agentguard.FuzzyLoopGuard(), calls)
+    compare("`FuzzyLoopGuard.check`", ours, peer, calls=CALLS, target=8, rounds=15)
+
+
+def test_consume(compare):
+    amounts = [(n % 900, n % 97 / 1e5) for n in range(CALLS)]
+
+    def consuming(library):
+        guard = library.BudgetGuard(max_tokens=10**15, max_cost_usd=10**6)
+
+        def work():
+            for tokens, cost in amounts:
+                guard.consume(tokens=tokens, calls=1, cost_usd=cost)
+
+        return work
+
+    compare(
+        "`BudgetGuard.consume`",
+        consuming(stepguard),
+        consuming(agentguard),
+        calls=CALLS,
+        target=15,
+        rounds=15,
+    )
+
+
+def test_other_checks(compare):
+    def timing(library):
+        guard = library.TimeoutGuard(10**6)
+        guard.start()
+        return lambda: [guard.check() for _ in range(CALLS)]
+
+    def limiting(library):
+        def work():
+            guard = library.RateLimitGuard(10**6)
+            for _ in range(CALLS):
+                guard.check()
+
+        return work
+
+    def retrying(library):
+        guard, tools = library.RetryGuard(10**9), [f"tool_{n % 7}" for n in range(CALLS)]
+        return lambda: [guard.check(tool) for tool in tools]
+
+    for name, make in {"TimeoutGuard": timing, "RateLimitGuard": limiting, "RetryGuard": retrying}.items():
+        compare(f"`{name}.check`", make(stepguard), make(agentguard), calls=CALLS, target=1)
+
+
+@pytest.fixture(scope="module")
+def recorded(corpus):
+    return [
+        [(s["tool"], s["args"], s["observation"], bool(s["error"])) for s in run["steps"]] for run in corpus
+    ]
+
+
+def fresh_runs(count):
+    """In observe mode a run does all the work of every step, also after the point where it would stop."""
+    guards = [*default_guards(), BudgetGuard(max_tokens=10**15), TimeoutGuard(10**6)]
+    return (Run(guards, mode="observe") for _ in range(count))
+
+
+def test_default_stack(compare, recorded):
+    """Making each run's guards is timed too, on both sides."""
+
+    def ours():
+        for run, steps in zip(fresh_runs(len(recorded)), recorded, strict=True):
+            for tool, args, result, error in steps:
+                run.step(tool, args, result, error=error, tokens=100)
+
+    budget = agentguard.BudgetGuard(max_tokens=10**15)
+
+    def peer():
+        for steps in recorded:
+            # Limits that are never reached, so that the peer pays for no exception.
+            loop = agentguard.LoopGuard(6, 6)
+            fuzzy = agentguard.FuzzyLoopGuard(max_tool_repeats=11, max_alternations=6, window=10)
+            timeout = agentguard.TimeoutGuard(10**6)
+            timeout.start()
+            for tool, args, _, _ in steps:
+                try:
+                    loop.check(tool, args)
+                except agentguard.LoopDetected:
+                    loop.reset()
+                fuzzy.check(tool, args)
+                budget.consume(tokens=100)
+                timeout.check()
+
+    name = "`Run.step`, default guards + budget + timeout, mean over the corpus"
+    compare(name, ours, peer, calls=sum(map(len, recorded)), target=15)
+
+
+def test_step_percentiles(figure, recorded):
+    """Each step is timed alone, less the cost of reading the clock; its time is the median of five passes."""
+    now, passes = time.perf_counter_ns, []
+    for _ in range(5):
+        passes.append(times := [])
+        for run, steps in zip(fresh_runs(len(recorded)), recorded, strict=True):
+            for tool, args, result, error in steps:
+                start = now()
+                run.step(tool, args, result, error=error, tokens=100)
+                times.append(now() - start)
+    reading = statistics.median(-now() + now() for _ in range(10_000))
+    cuts = statistics.quantiles(
+        [statistics.median(step) - reading for step in zip(*passes, strict=True)], n=100
+    )
+    shown = ", ".join(f"{cuts[percent - 1]:.0f}" for percent in (50, 90, 99))
+    figure(
+        "The same step: p50, p90, p99",
+        shown,
+        "ns",
+        target=f"p90 < 1000, {'met' if cuts[89] < 1000 else 'MISSED'}",
+    )
+
+
+def test_an_empty_native_call(benchmark, figure):
+    run = Run([])
+    benchmark.pedantic(lambda: [run._prepay(False) for _ in range(CALLS)], rounds=15)
+    figure("The floor: a native call that does nothing", benchmark.stats["median"] / CALLS * 1e9, "ns")
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_long_run_is_flat(figure):
+    rng = random.Random(2)
+    pool = [sentence(rng, 30) for _ in range(1000)]
+    run, marks = next(fresh_runs(1)), {}
+    for thousand in range(1, 1001):
+        steps = [(f"{sentence(rng, 3)} {thousand}", f"{sentence(rng, 2)} {text}") for text in pool]
+        start = time.perf_counter()
+        for args, result in steps:
+            run.step("search", args, result, tokens=100)
+        marks[thousand] = (time.perf_counter() - start) * 1e6, resident_bytes()
+    assert (run.steps_taken, run.would_stop) == (10**6, None)
+    early, late = (statistics.median(marks[n][0] for n in span) for span in (range(1, 11), range(991, 1001)))
+    figure("A step after 10³ and after 10⁶ steps", f"{early:.0f}, {late:.0f}", "ns", target="flat")
+    figure("Memory gained between them", (marks[1000][1] - marks[10][1]) / 1000, "KB", target="flat")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_size_of_a_live_run(figure):
+    program = (
+        "from benches.test_core import *\n"
+        "rng, before = random.Random(3), resident_bytes()\n"
+        "runs = [Run(mode='observe') for _ in range(2000)]\n"
+        "[run.step('search', sentence(rng, 9), sentence(rng, 40)) for run in runs for _ in range(60)]\n"
+        "print((resident_bytes() - before) / len(runs) / 1000)"
+    )
+    size = float(subprocess.check_output([sys.executable, "-c", program]))
+    figure("A live run with the default guards", size, "KB", target="< 32")
+
+
+@pytest.mark.parametrize(("kind", "word"), [("ASCII", "result "), ("non-ASCII", "résultat ")])
+def test_a_huge_result(compare, kind, word):
+    # New strings for every round, since Python keeps both a string's hash and its UTF-8.
+    def texts():
+        return [f"{n}{word * (10**7 // len(word))}" for n in range(7)]
+
+    run, ours, hashed = Run(mode="observe"), texts(), texts()
+    mine, theirs = iter(ours), iter(hashed)
+    name = f"A step with a 10 MB {kind} result"
+    compare(
+        name, lambda: run.step("read", None, next(mine)), lambda: hash(next(theirs)), peer_name="`hash()`"
+    )
+
+
+def test_import(figure):
+    """Timed inside a new interpreter, up to having the guards in hand."""
+
+    def importing(package):
+        program = (
+            "import time; start = time.perf_counter()\n"
+            f"from {package} import BudgetGuard, LoopGuard\n"
+            "print(time.perf_counter() - start)"
+        )
+        return float(subprocess.check_output([sys.executable, "-c", program]))
+
+    times = [(importing("stepguard"), importing("agentguard")) for _ in range(9)]
+    ours, peer = (statistics.median(side) * 1e3 for side in zip(*times, strict=True))
+    verdict = "met" if peer / ours >= 5 else "MISSED"
+    figure(
+        "Import", f"{ours:.3g} ms; agentguard47 {peer:.3g} ms; {peer / ours:.3g}x", target=f"5x, {verdict}"
+    )

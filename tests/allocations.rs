@@ -1,0 +1,98 @@
+//! The built-in guards allocate nothing for an ordinary step that passes, and a run's state is small.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use serde_json::json;
+use stepguard::clock::Clock;
+use stepguard::digest::{Excerpt, digest};
+use stepguard::guards::stuck::Sensitivity;
+use stepguard::guards::{
+    Deadline, FuzzySettings, NearSettings, ProgressSettings, RepeatSettings, Spec, StepCap,
+};
+use stepguard::ledger::{Amount, BudgetSettings};
+use stepguard::money::Money;
+use stepguard::run::{self, Blueprint, Findings, Run};
+use stepguard::step::Step;
+use stepguard::text::Text;
+use stepguard::value::Json;
+
+thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every request goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller's promises about `layout` are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: `block` came from `alloc` above, with this layout.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn bytes_allocated_by<T>(work: impl FnOnce() -> T) -> (usize, T) {
+    let before = ALLOCATED.get();
+    let outcome = work();
+    (ALLOCATED.get() - before, outcome)
+}
+
+fn stuck() -> Spec {
+    Spec::Stuck(Sensitivity::new(1.0).unwrap())
+}
+
+#[test]
+fn a_passing_step_allocates_nothing() {
+    let specs = [
+        stuck(),
+        Spec::Loop(RepeatSettings { max_repeats: 3, window: 6 }),
+        Spec::FuzzyLoop(FuzzySettings {
+            max_tool_repeats: 5,
+            max_alternations: 3,
+            window: 10,
+            similarity: 0.9,
+        }),
+        Spec::LoopDetection(NearSettings { window: 5, min_repeats: 2, similarity: 0.9 }),
+        Spec::Progress(ProgressSettings { stall_threshold: 3, similarity: 0.9 }),
+        Spec::Retry { max_retries: 3 },
+        Spec::MaxSteps(StepCap { max_steps: 10_000, wrap_up_at: None }),
+        Spec::Timeout(Deadline { limit_ns: u64::MAX, wrap_up_at: None }),
+    ];
+    let ceilings = vec![(8, BudgetSettings::ceiling(Money(1 << 40), None))];
+    let blueprint =
+        Blueprint { plan: Arc::new(specs.into_iter().collect()), ceilings, ..Blueprint::default() };
+    let run = Run::new(&blueprint, true, Clock::Monotonic);
+    let word = |seed: u64| -> String {
+        stepguard::hash::pair(seed, 1).to_le_bytes().iter().map(|byte| char::from(b'g' + byte % 20)).collect()
+    };
+    for number in 0..500 {
+        let args = json!({"query": word(number), "page": number, "filters": [word(number + 999), 1.5]});
+        let result: Vec<_> = (0..number).map(|index| word(number << 16 | index) + " 結果").collect();
+        let (result, mut findings) = (result.join(" "), Findings::new());
+        let (allocated, ()) = bytes_allocated_by(|| {
+            let (args, result) = (Json::Node(&args), Json::Str(&result));
+            let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
+            let call = run.plan.call("search", &args, &mut args_text);
+            run::check(&[&run], Some(&call), &mut findings);
+            let result = Some(Text::new(digest(&result, &[], &mut result_text)));
+            let step = Step { call, result, error: number % 3 == 0, progress: None };
+            run::step(&[&run], &step, Amount { tokens: 9, calls: 0, cost: Money(5) }, &mut findings);
+        });
+        assert_eq!((number, findings.len(), allocated), (number, 0, 0));
+    }
+}
+
+#[test]
+fn a_run_with_the_default_guards_holds_under_32_kb() {
+    let blueprint = Blueprint { plan: Arc::new([stuck()].into_iter().collect()), ..Blueprint::default() };
+    let (allocated, _run) = bytes_allocated_by(|| Box::new(Run::new(&blueprint, true, Clock::Monotonic)));
+    assert!(allocated < 32_000, "{allocated} bytes");
+}
