@@ -1,1 +1,5 @@
 //! What tool governance decides natively.
+
+pub mod audit;
+pub mod command;
+pub mod workspace;

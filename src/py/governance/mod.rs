@@ -1,7 +1,41 @@
-//! Bindings for governance.
+//! Bindings for governance. All file work is done detached from the interpreter.
 
+mod audit;
+mod workspace;
+
+use std::io;
+use std::path::Path;
+
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use crate::governance::command;
+
+/// The arguments to run and the paths among them, if the command only reads.
+#[pyfunction]
+fn plan_inspection(command: &Bound<'_, PyString>) -> Option<(Vec<String>, Vec<String>)> {
+    command::inspection(command.to_str().ok()?).map(|plan| (plan.argv, plan.paths))
+}
+
+/// The error as Python's own file functions would raise it, with the file's name.
+fn file_error(error: io::Error, path: &Path) -> PyErr {
+    let message = error.to_string();
+    match error.raw_os_error() {
+        Some(number) if cfg!(unix) => {
+            let reason = message.split(" (os error").next().unwrap_or_default().to_owned();
+            PyOSError::new_err((number, reason, path.as_os_str().to_owned()))
+        }
+        _ if error.kind() == io::ErrorKind::InvalidData => {
+            PyValueError::new_err(format!("{}: {message}", path.display()))
+        }
+        _ => io::Error::new(error.kind(), format!("{}: {message}", path.display())).into(),
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<audit::AuditChain>()?;
+    module.add_class::<workspace::ConfinedDirectory>()?;
+    module.add_function(wrap_pyfunction!(audit::verify_audit_chain, module)?)?;
+    module.add_function(wrap_pyfunction!(plan_inspection, module)?)
 }

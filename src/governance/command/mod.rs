@@ -1,0 +1,162 @@
+//! Tells commands that only read from all others. Nothing here runs one.
+
+mod programs;
+mod words;
+
+use std::sync::LazyLock;
+
+use programs::{FIND_ALONE, FIND_VALUED, GIT, Operands, PROGRAMS, Program};
+use regex::Regex;
+
+const MAX_COMMAND_BYTES: usize = 64 << 10;
+
+/// How to run a command that only reads.
+pub struct Inspection {
+    pub argv: Vec<String>,
+    /// Every word that the program could open as a file.
+    pub paths: Vec<String>,
+}
+
+/// `None` unless the allow-list accounts for every word.
+pub fn inspection(command: &str) -> Option<Inspection> {
+    if command.len() > MAX_COMMAND_BYTES {
+        return None;
+    }
+    let words = words::split(command)?;
+    let (name, rest) = words.split_first()?;
+    match name.as_str() {
+        "echo" => Some(Inspection { argv: words, paths: Vec::new() }),
+        "find" => find(rest),
+        "git" => git(rest),
+        _ => {
+            let program = named(PROGRAMS, name)?;
+            let Parsed { flags, operands, paths, .. } = parse(program, rest)?;
+            // Flags go first and `--` ends them, since BSD's programs would open a late flag's value as a file.
+            let argv = [name.as_str()].into_iter().chain(program.forced.iter().copied());
+            Some(Inspection { argv: owned(argv.chain(flags).chain(["--"]).chain(operands)), paths })
+        }
+    }
+}
+
+#[derive(Default)]
+struct Parsed<'a> {
+    /// With their values, as they were written.
+    flags: Vec<&'a str>,
+    operands: Vec<&'a str>,
+    paths: Vec<String>,
+    has_dashed_value: bool,
+}
+
+fn parse<'a>(program: &Program, words: &'a [String]) -> Option<Parsed<'a>> {
+    let mut parsed = Parsed::default();
+    let mut needs_pattern = true;
+    let mut words = words.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        if word == "--" {
+            parsed.operands.extend(words.by_ref());
+        } else if word == "-" || !word.starts_with('-') {
+            parsed.operands.push(word);
+        } else {
+            let (name, value_follows) = match word.strip_prefix("--") {
+                Some(long) => long_flag(program, long)?,
+                None => short_flags(program, &word[1..])?,
+            };
+            needs_pattern &= !matches!(name, "e" | "regexp" | "files");
+            parsed.flags.push(word);
+            if value_follows {
+                let value = words.next()?;
+                parsed.has_dashed_value |= value.starts_with('-');
+                parsed.flags.push(value);
+            }
+        }
+    }
+    let paths = match program.operands {
+        Operands::Paths => &parsed.operands[..],
+        Operands::AtMost(most) => (parsed.operands.len() <= most).then_some(&parsed.operands[..])?,
+        Operands::PatternThenPaths => parsed.operands.get(usize::from(needs_pattern)..)?,
+        Operands::ScriptThenPaths => {
+            parsed.operands.split_first().filter(|(script, _)| only_prints(script))?.1
+        }
+    };
+    parsed.paths = owned(paths.iter().copied());
+    Some(parsed)
+}
+
+/// The flag's name, and whether the next word is its value.
+fn long_flag<'a>(program: &Program, word: &'a str) -> Option<(&'a str, bool)> {
+    let (name, has_value) = word.split_once('=').map_or((word, false), |(name, _)| (name, true));
+    let mut allowed = program.long.iter().flat_map(|group| group.split_ascii_whitespace());
+    allowed.find_map(|flag| match flag.strip_prefix(name)? {
+        "" if !has_value => Some((name, false)),
+        "?" => Some((name, false)),
+        "=" => Some((name, !has_value)),
+        _ => None,
+    })
+}
+
+/// The flag of a cluster that takes a value, if one does, and whether that value is the next word.
+fn short_flags<'a>(program: &Program, cluster: &'a str) -> Option<(&'a str, bool)> {
+    if program.switches.contains('0') && cluster.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(("", false));
+    }
+    match cluster.char_indices().find(|&(_, flag)| !program.switches.contains(flag)) {
+        None => Some(("", false)),
+        Some((at, flag)) => {
+            program.valued.contains(flag).then(|| (&cluster[at..=at], at + 1 == cluster.len()))
+        }
+    }
+}
+
+/// Whether a sed script is nothing but `p`, `q` and `=` at lines, ranges and plain patterns.
+fn only_prints(script: &str) -> bool {
+    static PRINTS: LazyLock<Regex> = LazyLock::new(|| {
+        // No brackets: seds disagree on whether a slash between them ends the pattern.
+        let address = r"(\+?[0-9]+|\$|/([^/\\\[\n]|\\[().*/])+/)";
+        let command = format!("({address}(, ?{address})?)? ?[pq=]");
+        Regex::new(&format!("^{command}(; ?{command})*;?$")).expect("the pattern is valid")
+    });
+    PRINTS.is_match(script)
+}
+
+fn git(words: &[String]) -> Option<Inspection> {
+    let skipped = words.iter().take_while(|word| *word == "--no-pager").count();
+    let (name, rest) = words[skipped..].split_first()?;
+    let program = named(GIT, name)?;
+    // Some values are optional to git, which would then read the next word as a flag.
+    let mut parsed = parse(program, rest).filter(|parsed| !parsed.has_dashed_value)?;
+    if name == "diff" {
+        // For the same reason a value may be read as a path, and `diff` accepts those of any directory.
+        parsed.paths.extend(owned(parsed.flags.iter().copied().filter(|word| !word.starts_with('-'))));
+    }
+    let argv = ["git", name].into_iter().chain(program.forced.iter().copied());
+    Some(Inspection { argv: owned(argv.chain(rest.iter().map(String::as_str))), paths: parsed.paths })
+}
+
+fn find(words: &[String]) -> Option<Inspection> {
+    let roots = words.iter().take_while(|word| !word.starts_with('-') && !lists(FIND_ALONE, word)).count();
+    let mut paths = if roots == 0 { vec![".".to_owned()] } else { words[..roots].to_vec() };
+    let argv = [&["find".to_owned()], &paths[..], &words[roots..]].concat();
+    let mut expression = words[roots..].iter();
+    while let Some(word) = expression.next() {
+        if word == "-newer" {
+            paths.push(expression.next()?.clone());
+        } else if lists(FIND_VALUED, word) {
+            expression.next()?;
+        } else if !lists(FIND_ALONE, word) {
+            return None;
+        }
+    }
+    Some(Inspection { argv, paths })
+}
+
+fn named(table: &'static [Program], name: &str) -> Option<&'static Program> {
+    table.iter().find(|program| lists(program.names, name))
+}
+
+fn lists(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed == word)
+}
+
+fn owned<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
+    words.map(str::to_owned).collect()
+}
