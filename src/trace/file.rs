@@ -74,6 +74,12 @@ impl TraceFile {
         outcome
     }
 
+    /// Flushes, and writes each later line at once.
+    pub fn stop_buffering(&mut self) -> Result<(), Loss> {
+        self.buffered = false;
+        self.flush()
+    }
+
     /// The buffer is the parent's to write, and an inherited handle shares the parent's position.
     fn disown_after_fork(&mut self) {
         if self.home.moved() {

@@ -2,6 +2,7 @@
 
 use super::encode::{self, NAME_BYTES};
 use super::ids::{self, Ids};
+use crate::digest::fingerprint;
 use crate::money::Money;
 use crate::value::Value;
 
@@ -48,6 +49,7 @@ impl Style {
 }
 
 /// Why a span or a step failed.
+#[derive(Clone)]
 pub struct Failure {
     pub type_name: String,
     pub message: Vec<u8>,
@@ -60,7 +62,8 @@ pub struct Failure {
 pub struct Spending {
     pub model: Option<String>,
     pub provider: Option<String>,
-    pub usage: Option<Vec<(String, u64)>>,
+    /// A JSON object.
+    pub usage: Option<Vec<u8>>,
     /// `None` if the price is unknown.
     pub cost: Option<Money>,
     pub estimated: bool,
@@ -198,24 +201,36 @@ impl Spending {
                 fields.name(key, name.as_bytes());
             }
         }
-        if self.usage.is_some() || self.model.is_some() {
-            let counts = self.usage.as_deref().unwrap_or_default();
-            let given = counts.iter().find(|(name, _)| name == "total_tokens").map(|(_, count)| *count);
-            let tokens = counts.iter().filter(|(name, _)| name.ends_with("_tokens")).map(|(_, count)| *count);
-            fields.object("usage", |usage| {
-                for (name, count) in
-                    counts.iter().filter(|(name, count)| *count > 0 && name != "total_tokens")
-                {
-                    usage.0.push(b',');
-                    encode::text(&mut usage.0, name.as_bytes(), NAME_BYTES);
-                    usage.0.push(b':');
-                    encode::integer(&mut usage.0, *count);
-                }
-                usage.count("total_tokens", given.unwrap_or_else(|| tokens.fold(0, u64::saturating_add)));
-            });
+        if let Some(usage) = &self.usage {
+            fields.key("usage").extend_from_slice(usage);
         }
         if self.estimated {
             fields.key("estimated").extend_from_slice(b"true");
+        }
+    }
+}
+
+/// What a record says of a tool call, besides its arguments.
+pub struct StepFields<'a, V> {
+    /// `step` in a step's own record, and `of_step` in a later one.
+    pub number: Option<(&'static str, u64)>,
+    pub args: Option<&'a V>,
+    pub result: Option<&'a V>,
+}
+
+impl<V: Value> StepFields<'_, V> {
+    pub fn write(&self, fields: &mut Fields, style: &Style) {
+        if let Some((key, number)) = self.number {
+            fields.count(key, number);
+        }
+        if let Some(args) = self.args {
+            fields.hex("args_hash", fingerprint(args).to_be_bytes());
+        }
+        if let Some(result) = self.result {
+            if style.content {
+                encode::value(fields.key("result"), result, style.max_value_bytes);
+            }
+            fields.hex("result_hash", fingerprint(result).to_be_bytes());
         }
     }
 }

@@ -1,5 +1,13 @@
 //! Bindings for tracing.
 
+mod class;
+mod convert;
+mod file;
+mod recorder;
+mod scope;
+mod span;
+mod steps;
+
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -21,7 +29,19 @@ fn encode_json(value: Bound<'_, PyAny>, max_bytes: usize) -> String {
     String::from_utf8_lossy(&json).into_owned()
 }
 
+/// The fingerprint that guards compare and traces record.
+#[pyfunction]
+fn value_hash(value: Bound<'_, PyAny>) -> u64 {
+    crate::digest::fingerprint(&PyValue(value))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<file::PyTraceFile>()?;
+    module.add_class::<recorder::Recorder>()?;
+    module.add_class::<span::Span>()?;
+    module.add("CURRENT_SPAN", span::variable(module.py())?)?;
+    module.add_function(wrap_pyfunction!(span::current, module)?)?;
+    module.add_function(wrap_pyfunction!(value_hash, module)?)?;
     module.add_function(wrap_pyfunction!(redact, module)?)?;
     module.add_function(wrap_pyfunction!(encode_json, module)?)
 }

@@ -1,0 +1,87 @@
+"""What all sinks share."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from typing import Any
+
+from stepguard._core import encode_json, redact
+
+_log = logging.getLogger("stepguard")
+
+_MAX_RECORD_BYTES = 1 << 20
+_SECONDS_BETWEEN_WARNINGS = 60.0
+
+
+class TraceSink:
+    """Takes trace records. Any object with `emit` is a sink; this class only saves writing the rest."""
+
+    def emit(self, event: dict[str, Any]) -> None:
+        """Takes one record. It runs in the agent's thread, so it should not wait."""
+        raise NotImplementedError
+
+    def flush(self) -> object:
+        """Sends on whatever is held back."""
+        return None
+
+    def close(self) -> None:
+        """Flushes, and lets go of what the sink holds."""
+        self.flush()
+
+
+class LineSink(TraceSink):
+    """A sink of JSON text. A tracer hands it lines that are encoded already, and builds no dict."""
+
+    def emit(self, event: dict[str, Any]) -> None:
+        """Takes one record, and redacts it."""
+        if not isinstance(event, dict):
+            raise TypeError(f"a trace record is a dict, not {type(event).__name__}")
+        self._write(encode_json(event, _MAX_RECORD_BYTES) + "\n")
+
+    def _write(self, line: str) -> None:
+        raise NotImplementedError
+
+
+class Losses:
+    """Counts the records that a sink lost. Logs the first loss, and then one a minute at most."""
+
+    _lock = threading.RLock()
+
+    def __init__(self, sink_name: str) -> None:
+        self._sink_name = sink_name
+        self.restart()
+
+    def restart(self) -> None:
+        self.count = 0
+        self._logged_count = 0
+        self._quiet_until = float("-inf")
+        self._cause = ""
+
+    def add(self, records: int, cause: str) -> None:
+        self.count_only(records, cause)
+        self.report_if_due()
+
+    def count_only(self, records: int, cause: str) -> None:
+        """For a caller that holds a lock, under which no logging handler may run."""
+        with self._lock:
+            self.count += records
+            self._cause = cause
+
+    def report_if_due(self) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self.report()
+
+    def report(self) -> None:
+        """Logs the total, if it has grown since it was last logged."""
+        if self.count > self._logged_count:
+            self._logged_count = self.count
+            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            cause = redact(self._cause)[:500]
+            _log.warning("%s has lost %d trace record(s): %s", self._sink_name, self.count, cause)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(Losses, "_lock", threading.RLock()))

@@ -1,0 +1,160 @@
+"""Traces as OpenTelemetry spans, named by the GenAI conventions."""
+
+from __future__ import annotations
+
+import collections
+import json
+from typing import TYPE_CHECKING, Any
+
+from stepguard._core import __version__
+from stepguard.sinks.base import LineSink
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, SpanContext, TracerProvider
+
+__all__ = ["OtelTraceSink"]
+
+Record = dict[str, Any]
+
+_MAX_OPEN_SPANS = 100_000
+# A task can outlive the span that started it, and its spans still belong below that one.
+_MAX_ENDED_SPANS = 10_000
+
+_USAGE_ATTRIBUTES = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+    "total_tokens": "stepguard.usage.total_tokens",
+}
+_PROVIDER_NAMES = {"gemini": "gcp.gemini", "google": "gcp.gemini"}
+
+
+class OtelTraceSink(LineSink):
+    """Turns records into spans of an OpenTelemetry `TracerProvider`, by default the global one.
+
+    A root span becomes a child of the application's current OpenTelemetry span, if there is one.
+    """
+
+    def __init__(self, tracer_provider: TracerProvider | None = None) -> None:
+        try:
+            from opentelemetry import trace
+        except ImportError as error:
+            raise ImportError("OtelTraceSink needs OpenTelemetry: pip install 'stepguard[otel]'") from error
+        self._api = trace
+        self._provider = tracer_provider or trace.get_tracer_provider()
+        self._tracer = self._provider.get_tracer("stepguard", __version__)
+        self._open: collections.OrderedDict[str, tuple[Span, int]] = collections.OrderedDict()
+        self._ended: collections.OrderedDict[str, SpanContext] = collections.OrderedDict()
+
+    def flush(self) -> None:
+        """Asks the provider to export the spans that have ended."""
+        if force_flush := getattr(self._provider, "force_flush", None):
+            force_flush(5000)
+
+    def _write(self, line: str) -> None:
+        record = json.loads(line)
+        now_ns = round(record["ts"] * 1e6) * 1000
+        if record["kind"] == "event":
+            self._event(record, now_ns)
+        elif record["phase"] == "start":
+            self._open[record["span_id"]] = self._start(record, record.get("parent_id"), now_ns), now_ns
+            if len(self._open) > _MAX_OPEN_SPANS:
+                _, (oldest, _) = self._open.popitem(last=False)
+                oldest.set_attribute("stepguard.abandoned", True)
+                oldest.end(now_ns)
+        else:
+            duration_ns = round((record.get("duration_ms") or 0) * 1e6)
+            span, start_ns = self._open.pop(record["span_id"], (None, now_ns - duration_ns))
+            span = span or self._start(record, record.get("parent_id"), start_ns)
+            self._ended[record["span_id"]] = span.get_span_context()
+            if len(self._ended) > _MAX_ENDED_SPANS:
+                self._ended.popitem(last=False)
+            self._end(span, record, max(now_ns, start_ns))
+
+    def _event(self, record: Record, now_ns: int) -> None:
+        owner = self._open.get(record["span_id"])
+        if owner and not ("step" in record or "model" in record):
+            owner[0].add_event(record["name"], _attributes(record), now_ns)
+        else:
+            # Back ends look for tool and model calls among spans, and an ended span takes no more events.
+            self._end(self._start(record, record["span_id"], now_ns), record, now_ns)
+
+    def _start(self, record: Record, parent_id: str | None, start_ns: int) -> Span:
+        context = None
+        if parent := self._open.get(parent_id or ""):
+            context = self._api.set_span_in_context(parent[0])
+        elif ended := self._ended.get(parent_id or ""):
+            context = self._api.set_span_in_context(self._api.NonRecordingSpan(ended))
+        name, identity = _identity(record)
+        kind = self._api.SpanKind.CLIENT if record["name"].startswith("llm.") else self._api.SpanKind.INTERNAL
+        return self._tracer.start_span(name, context, kind, identity, start_time=start_ns)
+
+    def _end(self, span: Span, record: Record, end_ns: int) -> None:
+        name, identity = _identity(record)
+        span.update_name(name)
+        span.set_attributes(identity | _attributes(record))
+        if error := record.get("error"):
+            span.set_status(self._api.Status(self._api.StatusCode.ERROR, error.get("message") or None))
+        span.end(end_ns)
+
+    def __repr__(self) -> str:
+        return "OtelTraceSink()"
+
+
+def _identity(record: Record) -> tuple[str, dict[str, Any]]:
+    """A span's name, and the attributes that say what it is."""
+    name, is_span = record["name"], record["kind"] == "span"
+    attributes = {
+        f"stepguard.{key}": record.get(key) for key in ("service", "name", "trace_id", "run_id", "span_id")
+    }
+    attributes["gen_ai.conversation.id"] = record.get("session_id")
+    attributes |= _flattened("stepguard.metadata", record.get("metadata"))
+    if name.startswith("tool.") and (is_span or "step" in record):
+        operation, key, subject = "execute_tool", "gen_ai.tool.name", name.removeprefix("tool.")
+    elif name.startswith("llm.") or "model" in record:
+        data = record.get("data") or {}
+        operation = "embeddings" if "embed" in str(data.get("api")) else "chat"
+        key, subject = "gen_ai.request.model", str(data.get("model") or record.get("model") or "")
+    elif is_span and record.get("run_id") == record["span_id"]:
+        operation, key, subject = "invoke_agent", "gen_ai.agent.name", name.removeprefix("agent.")
+    else:
+        return name, _present(attributes)
+    attributes |= {"gen_ai.operation.name": operation, key: subject or None}
+    return f"{operation} {subject}".strip(), _present(attributes)
+
+
+def _attributes(record: Record) -> dict[str, Any]:
+    """What happened in a span or an event."""
+    provider, usage = record.get("provider"), record.get("usage") or {}
+    attributes = {
+        "gen_ai.response.model": record.get("model"),
+        "gen_ai.provider.name": _PROVIDER_NAMES.get(provider or "", provider),
+        "error.type": (record.get("error") or {}).get("type"),
+    }
+    attributes |= {attribute: usage.get(count) for count, attribute in _USAGE_ATTRIBUTES.items()}
+    attributes |= {f"stepguard.{key}": record.get(key) for key in ("cost_usd", "estimated", "step", "tool")}
+    attributes |= _flattened("stepguard.run", record.get("run"))
+    if "step" in record:
+        attributes["gen_ai.tool.call.arguments"] = _scalar(record.get("data") or None)
+    else:
+        attributes |= _flattened("stepguard.data", record.get("data"))
+    attributes["gen_ai.tool.call.result"] = _scalar(record.get("result"))
+    return _present(attributes)
+
+
+def _flattened(prefix: str, members: Record | None) -> dict[str, Any]:
+    # The SDK keeps 128 attributes by default and drops the oldest, which are the ones that matter most.
+    if members and len(members) > 32:
+        return {prefix: _scalar(members)}
+    return {f"{prefix}.{key}": _scalar(value) for key, value in (members or {}).items()}
+
+
+def _scalar(value: object) -> object:
+    too_wide = isinstance(value, int) and value >= 1 << 63
+    return json.dumps(value, ensure_ascii=False) if too_wide or isinstance(value, dict | list) else value
+
+
+def _present(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in attributes.items() if value is not None}

@@ -1,0 +1,22 @@
+"""Traces: spans and events that are also the steps which guards see."""
+
+from stepguard._core import TraceContext
+from stepguard._core import current_span as current_span
+from stepguard.tracing._decorators import trace_agent, trace_tool
+from stepguard.tracing._tracer import Tracer
+
+__all__ = [
+    "AsyncTraceContext",
+    "AsyncTracer",
+    "TraceContext",
+    "Tracer",
+    "async_trace_agent",
+    "async_trace_tool",
+    "trace_agent",
+    "trace_tool",
+]
+
+AsyncTracer = Tracer
+AsyncTraceContext = TraceContext
+async_trace_agent = trace_agent
+async_trace_tool = trace_tool

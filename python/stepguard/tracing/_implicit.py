@@ -1,0 +1,41 @@
+"""The runs of work that is traced outside any run."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from typing import Any, Literal
+
+from stepguard._core import Lineup, Run
+
+
+class ImplicitRuns:
+    """Gives each asyncio task, and each thread outside a task, one run that does not latch.
+
+    A context variable would not do: tasks inherit those, and would share the run of whoever started them.
+    """
+
+    def __init__(self, lineup: Lineup, mode: Literal["enforce", "observe"]) -> None:
+        self._lineup = lineup
+        self._mode = mode
+        self._thread = threading.local()
+        self._of_task: weakref.WeakKeyDictionary[Any, Run] = weakref.WeakKeyDictionary()
+
+    def __call__(self) -> Run:
+        task = _current_task()
+        run: Run | None = getattr(self._thread, "run", None) if task is None else self._of_task.get(task)
+        if run is None:
+            run = Run._implicit(self._lineup, mode=self._mode)
+            if task is None:
+                self._thread.run = run
+            else:
+                self._of_task[task] = run
+                # A run's last error may hold the task through its traceback.
+                task.add_done_callback(self._of_task.pop)
+        return run
+
+
+def _current_task() -> Any:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio.current_task() if asyncio and asyncio._get_running_loop() else None

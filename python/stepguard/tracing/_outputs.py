@@ -1,0 +1,82 @@
+"""Connects sinks to a tracer, so that none of them can break the agent."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import logging
+import threading
+from typing import Any, Protocol
+
+from stepguard._core import TraceFile, redact
+from stepguard.sinks.base import LineSink, Losses
+from stepguard.sinks.jsonl import JsonlFileSink
+
+_log = logging.getLogger("stepguard")
+
+
+class Sink(Protocol):
+    def emit(self, event: dict[str, Any], /) -> object: ...
+
+
+class _Busy(threading.local):
+    emitting = False
+
+
+class Output:
+    """One sink of one tracer."""
+
+    def __init__(self, sink: Sink) -> None:
+        if isinstance(sink, type) or not callable(getattr(sink, "emit", None)):
+            given = f"the class {sink.__name__}" if isinstance(sink, type) else type(sink).__name__
+            raise TypeError(f"a sink is an object with emit(event), like JsonlFileSink(path), not {given}")
+        if inspect.iscoroutinefunction(sink.emit):
+            raise TypeError("a sink's emit must be a plain function; have it put the event on a queue")
+        self.sink = sink
+        self._losses = Losses(type(sink).__name__)
+        self._busy = _Busy()
+        overridden = getattr(sink.emit, "__func__", None) is not LineSink.emit
+        self._line_sink = sink if isinstance(sink, LineSink) and not overridden else None
+
+    @property
+    def target(self) -> TraceFile | Output:
+        """What the native recorder writes to."""
+        return self._line_sink._file if isinstance(self._line_sink, JsonlFileSink) else self
+
+    @property
+    def dropped(self) -> int:
+        own = getattr(self.sink, "dropped", 0)
+        return self._losses.count + (own if isinstance(own, int) else 0)
+
+    def __call__(self, line: str) -> None:
+        if self._busy.emitting:
+            self._losses.count_only(1, "its own emit made them, and would never end if it were given them")
+            return
+        self._busy.emitting = True
+        try:
+            if self._line_sink is None:
+                self.sink.emit(json.loads(line))
+            else:
+                self._line_sink._write(line)
+        except Exception as error:
+            self._losses.add(1, _described(error))
+        finally:
+            self._busy.emitting = False
+
+    def tell(self, *methods: str) -> None:
+        """Calls the first of these methods that the sink has."""
+        try:
+            for method in methods:
+                if call := getattr(self.sink, method, None):
+                    call()
+                    break
+        except Exception as error:
+            _log.warning("%s failed to %s: %s", type(self.sink).__name__, method, redact(_described(error)))
+        self._losses.report()
+
+
+def _described(error: Exception) -> str:
+    import traceback
+
+    # Unlike `str`, this survives an exception that cannot describe itself.
+    return "".join(traceback.format_exception_only(error)).strip()

@@ -1,0 +1,153 @@
+"""The tracer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from stepguard._core import Lineup, Recorder, Run, TraceContext, current_span
+from stepguard.run import entered
+from stepguard.tracing._implicit import ImplicitRuns
+from stepguard.tracing._outputs import Output, Sink
+
+_VALUE_BYTES = range(256, (1 << 24) + 1)
+
+
+class Tracer:
+    """Opens runs, shows their steps to guards, and tells sinks what happened. Threads and tasks may share one.
+
+    Args:
+        sink: An object with `emit(event)`, or a list of them. With None the tracer only guards.
+        service: Names the application in every record.
+        session_id: Groups records, across runs and processes.
+        guards: Each trace gets fresh state for them; budgets and rate limits are shared. With None the
+            tracer only traces.
+        metadata: Added to every record, as it is now.
+        sampling_rate: The share of traces that sinks get. Guards see all of them.
+        mode: "observe" records what guards would have stopped, and stops nothing.
+        capture_content: False keeps arguments, results and error messages out of the records.
+        max_value_bytes: About how much of one record's data, and of its result, is kept.
+    """
+
+    def __init__(
+        self,
+        sink: Sink | Iterable[Sink] | None = None,
+        service: str = "app",
+        session_id: str | None = None,
+        guards: Iterable[object] | None = None,
+        metadata: Mapping[str, object] | None = None,
+        sampling_rate: float = 1.0,
+        *,
+        mode: Literal["enforce", "observe"] = "enforce",
+        capture_content: bool = True,
+        max_value_bytes: int = 16384,
+    ) -> None:
+        if not isinstance(service, str):
+            raise TypeError(f"service must be text, not {type(service).__name__}")
+        if not isinstance(metadata, Mapping | None):
+            raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+        if not isinstance(sampling_rate, int | float) or not 0 <= sampling_rate <= 1:
+            raise ValueError(f"sampling_rate must be a number from 0 to 1, not {sampling_rate!r}")
+        if not isinstance(max_value_bytes, int) or max_value_bytes not in _VALUE_BYTES:
+            least, most = _VALUE_BYTES[0], _VALUE_BYTES[-1]
+            raise ValueError(f"max_value_bytes must be from {least} to {most}, not {max_value_bytes!r}")
+        self._outputs = [Output(each) for each in _listed(sink)]
+        self._lineup = Lineup(() if guards is None else guards)
+        self._mode = mode
+        self._settings: dict[str, Any] = {
+            "service": service,
+            "session_id": None if session_id is None else str(session_id),
+            "metadata": dict(metadata) if metadata else None,
+            "sampling_rate": sampling_rate,
+            "capture_content": capture_content,
+            "max_value_bytes": max_value_bytes,
+        }
+        shared = Run._implicit(self._lineup.shared(), mode=mode)
+        self._also = shared if shared.guards else None
+        self._recorder = Recorder(
+            [output.target for output in self._outputs],
+            also=self._also,
+            implicit_run=ImplicitRuns(self._lineup, mode),
+            **self._settings,
+        )
+        # For front ends, with no Python frame between: the current or implicit run, and a span in it.
+        self._run = self._recorder.run
+        self._span = self._recorder.span
+
+    @property
+    def service(self) -> str:
+        return str(self._settings["service"])
+
+    @property
+    def mode(self) -> Literal["enforce", "observe"]:
+        return self._mode
+
+    @property
+    def guards(self) -> tuple[object, ...]:
+        return self._lineup.guards
+
+    @property
+    def sinks(self) -> tuple[Sink, ...]:
+        return tuple(output.sink for output in self._outputs)
+
+    @property
+    def dropped(self) -> int:
+        """How many records the sinks have lost, together."""
+        return sum(output.dropped for output in self._outputs)
+
+    def trace(self, name: str, data: object = None) -> TraceContext:
+        """A span with a run of its own, for `with` or `async with`. Inside another run, it is a sub-agent."""
+        return self._recorder.root(name, data, Run(self._lineup, mode=self._mode), current_span(), True)
+
+    def _root(
+        self,
+        name: str,
+        data: object = None,
+        *,
+        guards: Iterable[object] = (),
+        run: Run | None = None,
+        parent: TraceContext | None = None,
+    ) -> TraceContext:
+        """`trace` for front ends: with more guards or a run as it is, and below a span that is not current."""
+        owns = run is None and parent is None
+        if run is None:
+            more = [guard for guard in guards if not any(guard is own for own in self.guards)]
+            lineup = Lineup([*self.guards, *more]) if more else self._lineup
+            if parent is not None and parent._run_is_elsewhere():
+                with entered(parent.run):
+                    run = Run(lineup, mode=self._mode)
+            else:
+                run = Run(lineup, mode=self._mode)
+        return self._recorder.root(name, data, run, parent or current_span(), owns)
+
+    def flush(self) -> None:
+        """Has every sink send on what it holds back."""
+        for output in self._outputs:
+            output.tell("flush")
+
+    def close(self) -> None:
+        """Flushes and closes every sink. Leaving `with tracer:` does so too."""
+        for output in self._outputs:
+            output.tell("close", "flush")
+
+    def __enter__(self) -> Tracer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[object, tuple[object]]:
+        again = functools.partial(type(self), guards=self.guards, mode=self._mode, **self._settings)
+        return again, (self.sinks,)
+
+    def __repr__(self) -> str:
+        return f"Tracer(service={self.service!r}, sink={list(self.sinks)!r}, guards={list(self.guards)!r})"
+
+
+def _listed(sink: Any) -> list[Sink]:
+    if sink is None:
+        return []
+    several = isinstance(sink, Iterable) and not isinstance(sink, str | bytes) and not hasattr(sink, "emit")
+    # A sink that is listed twice would count every cost twice.
+    return list({id(each): each for each in sink}.values()) if several else [sink]

@@ -1,0 +1,101 @@
+//! Python's errors and usage as parts of a record.
+
+use pyo3::exceptions::{PyBaseException, PyGeneratorExit};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::py::errors::class;
+use crate::py::numbers::{count, dollars};
+use crate::py::value::{PyValue, utf8};
+use crate::trace::encode;
+use crate::trace::record::{Failure, Spending};
+
+/// The type of a failure that is no exception.
+const PLAIN_FAILURE: &str = "ToolError";
+
+fn text_of(value: &Bound<'_, PyAny>) -> Vec<u8> {
+    value.str().map(|text| utf8(&text).into_owned()).unwrap_or_default()
+}
+
+fn name_of(value: &Bound<'_, PyAny>) -> String {
+    String::from_utf8_lossy(&text_of(value)).into_owned()
+}
+
+/// The failure that an exception, a message or a flag stands for.
+pub fn failure(error: &Bound<'_, PyAny>) -> Option<Failure> {
+    if error.is_instance_of::<PyGeneratorExit>() {
+        // Its consumer has had enough, which is no fault of the generator's.
+        None
+    } else if error.is_instance_of::<PyBaseException>() {
+        let type_name = error.get_type().name().map(|name| name_of(&name)).unwrap_or_default();
+        Some(Failure { type_name, message: text_of(error), guard: guard_of(error) })
+    } else {
+        let message = if error.is_instance_of::<PyString>() { text_of(error) } else { vec![] };
+        let failed = error.is_truthy().unwrap_or(true);
+        failed.then(|| Failure { type_name: PLAIN_FAILURE.into(), message, guard: None })
+    }
+}
+
+fn guard_of(error: &Bound<'_, PyAny>) -> Option<(Option<String>, String)> {
+    error.is_instance(&class(error.py(), "GuardError").ok()?).ok()?.then_some(())?;
+    let guard = error.getattr("guard").ok().filter(|guard| !guard.is_none());
+    Some((guard.as_ref().map(name_of), name_of(&error.getattr("code").ok()?)))
+}
+
+/// The first of these keys that `data` has, if it is a dict.
+pub fn member<'py>(data: &Bound<'py, PyAny>, keys: &[&str]) -> Option<Bound<'py, PyAny>> {
+    let data = data.cast::<PyDict>().ok()?;
+    keys.iter().find_map(|key| data.get_item(key).ok()?)
+}
+
+/// The failure that the data of a `tool.error` event describes.
+pub fn described_failure(data: &Bound<'_, PyAny>) -> Failure {
+    let detail = member(data, &["message", "error"]).unwrap_or_else(|| data.clone());
+    let mut failure = failure(&detail).filter(|_| !detail.is_instance_of::<PyDict>()).unwrap_or_else(|| {
+        // Encoded, since `str` would show the secrets that only their keys give away.
+        let mut message = Vec::new();
+        if !detail.is_none() {
+            encode::value(&mut message, &PyValue(detail.clone()), encode::DEFAULT_MAX_BYTES);
+        }
+        Failure { type_name: PLAIN_FAILURE.into(), message, guard: None }
+    });
+    if let Some(type_name) = member(data, &["error_type", "type"]) {
+        failure.type_name = name_of(&type_name);
+    }
+    failure
+}
+
+/// `usage` is a `Usage`, or a dict like its `as_dict()`.
+pub fn spending(
+    model: Option<&Bound<'_, PyAny>>,
+    provider: Option<&Bound<'_, PyAny>>,
+    usage: Option<&Bound<'_, PyAny>>,
+    cost_usd: Option<f64>,
+) -> PyResult<Spending> {
+    let none_used = || model.map(|_| br#"{"total_tokens":0}"#.to_vec());
+    Ok(Spending {
+        model: model.map(name_of),
+        provider: provider.map(name_of),
+        usage: usage.map(encoded_usage).transpose()?.or_else(none_used),
+        cost: cost_usd.map(|usd| dollars("cost_usd", usd)).transpose()?,
+        estimated: false,
+    })
+}
+
+fn encoded_usage(usage: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+    let py = usage.py();
+    let counts = match usage.cast::<PyDict>() {
+        Ok(counts) => counts.copy()?,
+        Err(_) => usage.call_method0(intern!(py, "as_dict"))?.cast_into()?,
+    };
+    let tokens = |key| counts.get_item(key)?.map_or(Ok(0), |tokens| count("tokens", &tokens));
+    if !counts.contains(intern!(py, "total_tokens"))? {
+        let total =
+            tokens(intern!(py, "input_tokens"))?.saturating_add(tokens(intern!(py, "output_tokens"))?);
+        counts.set_item(intern!(py, "total_tokens"), total)?;
+    }
+    let mut json = Vec::with_capacity(128);
+    encode::value(&mut json, &PyValue(counts.into_any()), encode::DEFAULT_MAX_BYTES);
+    Ok(json)
+}

@@ -1,0 +1,68 @@
+//! What one tracer keeps for one run. It listens to the run, and so must not own it.
+
+use std::sync::Mutex;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::recorder::Recorder;
+use super::span;
+use super::steps::Tally;
+use crate::py::value::PyValue;
+use crate::trace::ids::Ids;
+use crate::trace::record::{Phase, Record};
+
+#[pyclass(frozen, module = "stepguard._core")]
+pub struct Scope {
+    pub recorder: Py<Recorder>,
+    /// The run's own span, which guards' events belong to when no other of its spans is current.
+    pub home: Ids,
+    pub recording: bool,
+    pub implicit: bool,
+    pub tally: Mutex<Tally>,
+}
+
+impl Scope {
+    pub fn new(recorder: &Bound<'_, Recorder>, home: Ids, recording: bool, implicit: bool) -> Self {
+        Self { recorder: recorder.clone().unbind(), home, recording, implicit, tally: Mutex::default() }
+    }
+}
+
+#[pymethods]
+impl Scope {
+    /// Records what a guard said.
+    fn __call__(this: &Bound<'_, Self>, kind: &str, subject: &Bound<'_, PyAny>) -> PyResult<()> {
+        let (py, scope) = (this.py(), this.get());
+        let (ids, recording) = match span::current(py)?.as_ref().map(Bound::get) {
+            Some(span) if span.scope.is(this) => (span.ids, span.recording),
+            _ => (scope.home, scope.recording),
+        };
+        if !recording {
+            return Ok(());
+        }
+        let data = PyDict::new(py);
+        let (name, attributes): (_, &[&str]) = match kind {
+            "warning" => ("budget_warning", &[]),
+            "nudge" => (kind, &["kind", "guard", "evidence"]),
+            _ => {
+                data.set_item("type", subject.get_type().name()?)?;
+                (kind, &["guard", "code", "limit", "observed", "evidence"])
+            }
+        };
+        attributes.iter().try_for_each(|name| data.set_item(name, subject.getattr_opt(*name)?))?;
+        data.set_item("message", subject.str()?)?;
+        let (recorder, name) = (scope.recorder.get(), format!("guard.{name}"));
+        let record = Record::new(Phase::Event, &ids, name.as_bytes());
+        recorder.emit(py, &record.line(&recorder.style, Some(&PyValue(data.into_any())), |_| {}))
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.recorder)?;
+        self.tally.try_lock().map_or(Ok(()), |tally| visit.call(tally.held.as_ref().map(|held| &held.args)))
+    }
+
+    fn __clear__(&self) {
+        let _held = crate::sync::lock(&self.tally).held.take();
+    }
+}
