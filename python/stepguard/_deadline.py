@@ -21,6 +21,7 @@ async def cancelled_at_deadline(run: Run, work: Awaitable[T]) -> T:
 
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     cancellations = 0
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer, cancellations

@@ -55,7 +55,7 @@ impl Request {
 }
 
 pub enum Attempt {
-    Granted(Hold),
+    Granted(Box<Hold>),
     /// Try again after this many nanoseconds on this clock.
     Wait(u64, Clock),
     /// The findings say why.
@@ -117,12 +117,12 @@ impl Admission<'_> {
             cancel(stakes.into_iter());
             return attempt;
         }
-        Attempt::Granted(Hold::new(
+        Attempt::Granted(Box::new(Hold::new(
             self.request.amount(output_tokens),
             output_tokens,
             stakes,
             self.prepaid_depth,
-        ))
+        )))
     }
 
     fn routes<'a, G>(

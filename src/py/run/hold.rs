@@ -98,7 +98,7 @@ impl PyAdmission {
                 let (record, output_tokens) = (hold.record.clone(), hold.output_tokens);
                 Ok(Bound::new(
                     py,
-                    PyHold { runs: Runs::of(&chain), record, output_tokens, open: Mutex::new(Some(hold)) },
+                    PyHold { runs: Runs::of(&chain), record, output_tokens, open: Mutex::new(Some(*hold)) },
                 )?)
             }
             Attempt::Wait(pause_ns, clock) => Err((pause_ns, clock)),
