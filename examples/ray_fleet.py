@@ -1,0 +1,70 @@
+"""Runs 200 tasks on a local Ray cluster, under one budget of $2 a day that is kept in Redis.
+
+    pip install 'stepguard[redis]' ray
+    python examples/ray_fleet.py redis://127.0.0.1:6379/0
+
+The model is simulated, so this needs no API key. To run it again on the same day:
+
+    stepguard budget reset --store redis://127.0.0.1:6379/0 --key ray-fleet
+"""
+
+import argparse
+import os
+import time
+
+# Ray reads these when it is imported. The second keeps the cluster on the loopback interface.
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+import ray
+
+from stepguard import BudgetGuard, GuardedReActAgent, MaxStepsGuard, StepOutput
+
+WORST_CASE_USD, PRICE_USD = 0.03, 0.01
+
+
+@ray.remote
+def run_shard(tasks, budget):
+    """The budget arrives pickled, and still counts in the same place as every other copy."""
+    calls = []
+
+    def agent_fn(task, state):
+        # A patched SDK reserves and settles by itself. The runner has counted this iteration as a call.
+        with budget.reserve(cost_usd=WORST_CASE_USD, calls=0) as hold:
+            time.sleep(0.01)
+            calls.append(task)
+            hold.settle(cost_usd=PRICE_USD)
+        page = state.steps_taken + 1
+        return StepOutput(f"read {task} page {page}", f"text of page {page}", is_done=page == 3)
+
+    batch = GuardedReActAgent(agent_fn, [budget, MaxStepsGuard(10)]).run_many(tasks, concurrency=4)
+    statuses = [outcome.status for outcome in batch]
+    return statuses, list(batch.never_ran), len(calls) * PRICE_USD
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("store", help="the URL of a Redis server")
+    budget = BudgetGuard(max_cost_usd=2, store=parser.parse_args().store, key="ray-fleet", period="day")
+    tasks = [f"document-{number}" for number in range(200)]
+
+    ray.init(
+        address="local",
+        num_cpus=2,
+        include_dashboard=False,
+        object_store_memory=100 * 2**20,
+        _node_ip_address="127.0.0.1",
+    )
+    try:
+        shards = ray.get([run_shard.remote(tasks[start::4], budget) for start in range(4)])
+    finally:
+        ray.shutdown()
+
+    statuses = [status for shard in shards for status in shard[0]]
+    print(f"{len(statuses)} tasks ran, of which {statuses.count('done')} finished")
+    print(f"{sum(len(shard[1]) for shard in shards)} never ran")
+    print(f"${sum(shard[2] for shard in shards):.2f} billed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Runs one agent on many tasks, and yields each result as soon as it is there."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from stepguard.batch.job import Job, TaskResult
+from stepguard.batch.tasks import AsyncBatch
+from stepguard.batch.threads import Batch
+
+if TYPE_CHECKING:
+    from stepguard.agent import GuardedReActAgent
+
+__all__ = ["AsyncBatch", "Batch", "TaskResult"]
+
+T = TypeVar("T")
+
+DEFAULT_CONCURRENCY = 8
+
+
+def run_many(
+    agent: GuardedReActAgent,
+    tasks: Iterable[T],
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    progress: bool | None = None,
+) -> Batch[T]:
+    """Runs tasks in threads, as the batch is read. Progress is shown by default if stderr is a terminal."""
+    if isinstance(tasks, AsyncIterable):
+        raise TypeError("tasks is an async iterable; use arun_many")
+    return Batch(Job(agent, tasks, concurrency, progress))
+
+
+def arun_many(
+    agent: GuardedReActAgent,
+    tasks: Iterable[T] | AsyncIterable[T],
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    progress: bool | None = None,
+) -> AsyncBatch[T]:
+    """`run_many` with asyncio tasks."""
+    return AsyncBatch(Job(agent, tasks, concurrency, progress))

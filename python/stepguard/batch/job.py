@@ -1,0 +1,168 @@
+"""What threaded and async batches have in common: when to start a task, and what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterable, Iterator, Sized
+from contextlib import suppress
+from contextvars import Context, copy_context
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from stepguard._core import CURRENT_RUN
+from stepguard.batch.progress import Progress
+from stepguard.errors import BudgetExceeded, GuardError, StoreError
+from stepguard.guards import BudgetGuard
+from stepguard.run import Run
+
+if TYPE_CHECKING:
+    from stepguard.agent import AgentResult, GuardedReActAgent
+
+T = TypeVar("T")
+
+log = logging.getLogger("stepguard.batch")
+
+# So many tasks in a row that a budget refuses at their first step mean that it is shared and spent,
+# even if the batch cannot see it, as when it belongs to a patch.
+REFUSALS_IN_A_ROW = 10
+_TOTAL_OF = {"max_cost_usd": "cost_used", "max_tokens": "tokens_used", "max_calls": "calls_used"}
+
+
+@dataclass(frozen=True)
+class TaskResult(Generic[T]):
+    """What came of one task.
+
+    Attributes:
+        index: The task's place in the input, from 0.
+        result: What `agent.run` returned, or None if it raised.
+        error: The stop or the exception, or None if the agent finished.
+    """
+
+    index: int
+    task: T
+    result: AgentResult | None
+    error: BaseException | None
+
+    @property
+    def status(self) -> Literal["done", "stopped", "failed"]:
+        if self.error is None:
+            return "done"
+        return "stopped" if isinstance(self.error, GuardError) else "failed"
+
+
+class Job:
+    """All of a batch but its scheduling. The batch refers to it and not the reverse, so that dropping a
+    batch, as `break` does, closes it at once."""
+
+    def __init__(self, agent: GuardedReActAgent, tasks: Any, concurrency: int, progress: bool | None) -> None:
+        if not isinstance(concurrency, int) or isinstance(concurrency, bool) or concurrency < 1:
+            raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
+        if isinstance(tasks, str | bytes):
+            raise TypeError("tasks must be an iterable of tasks; for a single one, use run(task) or [task]")
+        self.agent, self.concurrency = agent, concurrency
+        # The parent of every task's run. It sums their spending, and stopping it stops them.
+        self.run = Run(())
+        self.progress = Progress(progress, len(tasks) if isinstance(tasks, Sized) else None, self.run)
+        self.source: Any = aiter(tasks) if isinstance(tasks, AsyncIterable) else iter(tasks)
+        self.pull: asyncio.Future[Any] | None = None
+        self.context: Context = copy_context()
+        self.context.run(CURRENT_RUN.set, self.run)
+        self.budgets = _shared_budgets(agent, self.run)
+        self.has_store = self.run._has_store() or any(budget.store for budget in self.budgets)
+        self.stopped: GuardError | None = None
+        # Tasks that were taken from the source but not begun, by index.
+        self.skipped: dict[int, Any] = {}
+        self.source_error: Exception | None = None
+        self.taken = 0
+        self.exhausted = False
+        self.waits_on_close = True
+        self._refusals = 0
+
+    def has_room(self, running: int) -> bool:
+        return running < self.concurrency and not self.exhausted and self.stopped is None
+
+    def take(self, get: Any) -> tuple[int, Any] | None:
+        """The next task. If the source fails, the tasks under way are finished first."""
+        try:
+            task = get()
+        except (StopIteration, StopAsyncIteration):
+            pass
+        except Exception as error:
+            self.source_error = error
+        else:
+            self.taken += 1
+            return self.taken - 1, task
+        self.exhausted = True
+        return None
+
+    def may_start(self) -> bool:
+        """May ask a store."""
+        if self.stopped is None:
+            try:
+                self.run._gate()
+                for budget in self.budgets:
+                    _raise_if_spent(budget)
+            except GuardError as stop:
+                self.stopped = self.stopped or stop
+        return self.stopped is None
+
+    def note(self, outcome: TaskResult[Any]) -> None:
+        """Decides whether a task's end is the end of new starts. May ask a store."""
+        stop, result = outcome.error, outcome.result
+        if isinstance(stop, StoreError):
+            self.stopped = self.stopped or stop
+        elif isinstance(stop, BudgetExceeded) and stop.guard == "BudgetGuard" and stop.code in _TOTAL_OF:
+            self._refusals = 0 if result and result.steps_taken else self._refusals + 1
+            if self._refusals >= REFUSALS_IN_A_ROW or self._is_mostly_spent(stop):
+                self.stopped = self.stopped or stop
+        else:
+            self._refusals = 0
+
+    def _is_mostly_spent(self, stop: BudgetExceeded) -> bool:
+        """A call that does not fit in half the budget says more about its task than about the budget."""
+        with suppress(StoreError):  # The next start meets it.
+            for budget in self.budgets:
+                limit = budget.settings[stop.code]
+                if limit == stop.limit and getattr(budget.state, _TOTAL_OF[stop.code]) * 2 >= limit:
+                    return True
+        return False
+
+    def deliver(self, outcome: TaskResult[T]) -> TaskResult[T]:
+        self.progress.erase()
+        self.progress.counts[outcome.status] += 1
+        return outcome
+
+    def conclude(self) -> None:
+        if self.source_error is not None:
+            raise self.source_error
+        if self.stopped is not None and (self.skipped or not self.exhausted):
+            self.progress.erase()
+            log.warning(
+                "The batch ended after %d tasks; any others are in its `never_ran`. %s",
+                self.progress.counts.total(),
+                self.stopped,
+            )
+
+    def skipped_in_order(self) -> Iterator[Any]:
+        for index in sorted(self.skipped):
+            yield self.skipped.pop(index)
+
+
+def _shared_budgets(agent: GuardedReActAgent, run: Run | None) -> list[BudgetGuard]:
+    guards = [*agent.guards, *(agent._tracer.guards if agent._tracer else ())]
+    while run is not None:
+        if run.mode == "enforce":
+            guards += run.guards
+        run = run.parent
+    return list({id(guard): guard for guard in guards if isinstance(guard, BudgetGuard)}.values())
+
+
+def _raise_if_spent(budget: BudgetGuard) -> None:
+    state, settings = budget.state, budget.settings
+    for setting, total in _TOTAL_OF.items():
+        limit, used = settings[setting], getattr(state, total)
+        # A cap of $0 that has not been passed still admits free models.
+        if limit is not None and used >= limit and used:
+            message = f"Budget: nothing is left. Set by BudgetGuard({setting}={limit})."
+            raise BudgetExceeded(message, guard="BudgetGuard", code=setting, limit=limit, observed=used)
