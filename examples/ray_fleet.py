@@ -9,8 +9,12 @@ The model is simulated, so this needs no API key. To run it again on the same da
 """
 
 import argparse
+import contextlib
 import os
+import site
+import tempfile
 import time
+from pathlib import Path
 
 # Ray reads these when it is imported. The second keeps the cluster on the loopback interface.
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -42,23 +46,28 @@ def run_shard(tasks, budget):
     return statuses, list(batch.never_ran), len(calls) * PRICE_USD
 
 
+@contextlib.contextmanager
+def local_cluster():
+    """On a real cluster, `ray.init()` takes the place of this."""
+    with tempfile.TemporaryDirectory() as home:
+        # Even with usage stats off, Ray asks cloud metadata services where it runs, unless this file says.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=home, USERPROFILE=home)
+        ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=100 * 2**20)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("store", help="the URL of a Redis server")
     budget = BudgetGuard(max_cost_usd=2, store=parser.parse_args().store, key="ray-fleet", period="day")
     tasks = [f"document-{number}" for number in range(200)]
 
-    ray.init(
-        address="local",
-        num_cpus=2,
-        include_dashboard=False,
-        object_store_memory=100 * 2**20,
-        _node_ip_address="127.0.0.1",
-    )
-    try:
+    with local_cluster():
         shards = ray.get([run_shard.remote(tasks[start::4], budget) for start in range(4)])
-    finally:
-        ray.shutdown()
 
     statuses = [status for shard in shards for status in shard[0]]
     print(f"{len(statuses)} tasks ran, of which {statuses.count('done')} finished")
