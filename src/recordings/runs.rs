@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::json::{Flaw, Raw, members, mended};
+use super::json::{Flaw, Raw, mended};
 use super::messages::Conversation;
 use super::{
     Audience, Damages, Deed, Input, Label, Lines, MAX_LINE_BYTES, Outcome, Piece, Place, ReadError, Threads,
@@ -13,6 +13,9 @@ use crate::hash;
 /// The source of conversations that name none. They often have a file each, so its name would not group them.
 const CONVERSATIONS: &str = "messages";
 
+/// How many lines it takes to tell JSON Lines with a torn start from a document.
+const TELLING_LINES: u64 = 32;
+
 /// What there is to say about a read, beside the runs.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Reading {
@@ -21,7 +24,7 @@ pub struct Reading {
     pub cut_short: u64,
 }
 
-/// How a file is laid out, which its first two lines show.
+/// How a file is laid out, which its first lines show.
 enum Layout {
     Unknown,
     /// The first line breaks off: it is torn, or it opens a document.
@@ -36,6 +39,8 @@ struct Document {
     text: String,
     first_line: u64,
     last_line: u64,
+    /// Those that are not blank.
+    lines: u64,
 }
 
 impl Document {
@@ -43,6 +48,13 @@ impl Document {
         self.text.extend(std::iter::repeat_n('\n', (line - self.last_line) as usize));
         self.text.push_str(text);
         self.last_line = line;
+        self.lines += 1;
+    }
+
+    /// Whether these are lines that stand alone after all, the first of them torn.
+    fn is_lines(&self, ended: bool) -> bool {
+        let lone_bracket = self.text.as_bytes().get(1) == Some(&b'\n');
+        !lone_bracket && Raw::parse_first(&self.text).is_err_and(|flaw| ended || !flaw.unfinished)
     }
 }
 
@@ -93,12 +105,12 @@ impl<A: Audience> Reader<A> {
             let text = &*mended(text);
             layout = match std::mem::replace(&mut layout, Layout::Lines) {
                 Layout::Unknown if Raw::parse(text).is_err_and(|flaw| flaw.unfinished) => {
-                    Layout::Undecided(Document { text: text.to_owned(), first_line: line, last_line: line })
-                }
-                Layout::Undecided(torn) if torn.text.starts_with('{') && members(text, |_, _| ()).is_ok() => {
-                    self.text(&torn.text, file, torn.first_line, damages)?;
-                    self.text(text, file, line, damages)?;
-                    Layout::Lines
+                    Layout::Undecided(Document {
+                        text: text.to_owned(),
+                        first_line: line,
+                        last_line: line,
+                        lines: 1,
+                    })
                 }
                 Layout::Undecided(document) | Layout::Document(document)
                     if document.text.len() + text.len() + (line - document.last_line) as usize
@@ -110,7 +122,18 @@ impl<A: Audience> Reader<A> {
                     damages.note(file, document.first_line, reason);
                     Layout::TooLarge
                 }
-                Layout::Undecided(mut document) | Layout::Document(mut document) => {
+                Layout::Undecided(mut document) => {
+                    document.push(text, line);
+                    if document.lines < TELLING_LINES {
+                        Layout::Undecided(document)
+                    } else if document.is_lines(false) {
+                        self.lines(&document, file, damages)?;
+                        Layout::Lines
+                    } else {
+                        Layout::Document(document)
+                    }
+                }
+                Layout::Document(mut document) => {
                     document.push(text, line);
                     Layout::Document(document)
                 }
@@ -122,13 +145,22 @@ impl<A: Audience> Reader<A> {
             };
             Ok(())
         })?;
-        if let Layout::Undecided(document) | Layout::Document(document) = layout {
-            self.text(&document.text, file, document.first_line, damages)?;
+        match layout {
+            Layout::Undecided(document) if document.is_lines(true) => self.lines(&document, file, damages)?,
+            Layout::Undecided(document) | Layout::Document(document) => {
+                self.text(&document.text, file, document.first_line, damages)?
+            }
+            _ => {}
         }
         if let Some((conversation, line)) = self.loose.take() {
             self.converse(conversation, label(Raw::NULL, Place { file, line }, CONVERSATIONS, damages));
         }
         Ok(())
+    }
+
+    fn lines(&mut self, lines: &Document, file: &str, damages: &mut Damages) -> Result<(), ReadError> {
+        let mut numbered = lines.text.split('\n').zip(lines.first_line..);
+        numbered.try_for_each(|(text, line)| self.text(text, file, line, damages))
     }
 
     /// Reads the values of a line or a document, up to the first flaw.

@@ -1,0 +1,65 @@
+//! No bytes may make a reader panic or hang, and what another parser accepts must be read alike.
+
+#![no_main]
+
+use std::sync::Arc;
+
+use stepguard::digest::fingerprint;
+use stepguard::guards::stuck::Sensitivity;
+use stepguard::guards::{Deadline, NearSettings, ProgressSettings, RepeatSettings, Spec};
+use stepguard::ledger::{Budget, BudgetSettings};
+use stepguard::money::Money;
+use stepguard::pipeline::{Plan, Policy};
+use stepguard::recordings::{Input, Raw, mended, read_traces};
+use stepguard::replay::{Period, replay};
+use stepguard::run::Blueprint;
+use stepguard::value::Json;
+
+fn guards() -> Blueprint {
+    let mut plan = Plan::from_iter([
+        Spec::Stuck(Sensitivity::PRESETS[1].1),
+        Spec::Loop(RepeatSettings { max_repeats: 4, window: 8 }),
+        Spec::LoopDetection(NearSettings { window: 5, min_repeats: 4, similarity: 0.5 }),
+        Spec::Progress(ProgressSettings { stall_threshold: 4, similarity: 0.8 }),
+        Spec::Timeout(Deadline { limit_ns: 1 << 40, wrap_up_at: Some(0.5) }),
+    ]);
+    let ignored = vec![fingerprint(&Json::Str("query"))];
+    plan.add_policy(5, Policy { tool: "search".into(), ignored, ..Policy::default() });
+    let ceiling = BudgetSettings::ceiling(Money(1 << 32), None);
+    Blueprint {
+        plan: Arc::new(plan),
+        budgets: vec![(6, Arc::new(Budget::in_memory(ceiling)))],
+        ceilings: vec![(7, ceiling)],
+        limiters: vec![],
+    }
+}
+
+fn compare(ours: Raw<'_>, theirs: &serde_json::Value) {
+    assert_eq!(ours.as_str().as_deref(), theirs.as_str());
+    assert_eq!(ours.is_null(), theirs.is_null());
+    if let Some(items) = theirs.as_array() {
+        assert_eq!(ours.items().count(), items.len());
+        ours.items().zip(items).for_each(|(ours, theirs)| compare(ours, theirs));
+    }
+    theirs.as_object().into_iter().flatten().for_each(|(key, theirs)| compare(ours.get(key), theirs));
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let inputs = [Input::Memory(bytes.into())];
+    let _ = read_traces(&inputs, &mut (), |record, _| {
+        let _ = (record.tool(), record.stop_type(), record.data.tree());
+        if let Ok(theirs) = serde_json::from_str(record.text) {
+            compare(record.json, &theirs);
+        }
+        Ok(())
+    });
+    if let Ok(report) = replay(&inputs, &mut (), &guards(), &[(6, Period::Month)]) {
+        serde_json::to_string(&report).unwrap();
+    }
+    if let Ok(text) = std::str::from_utf8(bytes)
+        && let Ok(theirs) = serde_json::from_str(text)
+        && let Ok(ours) = Raw::parse(&mended(text))
+    {
+        compare(ours, &theirs);
+    }
+});
