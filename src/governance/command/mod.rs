@@ -102,7 +102,9 @@ fn short_flags<'a>(program: &Program, cluster: &'a str) -> Option<(&'a str, bool
     match cluster.char_indices().find(|&(_, flag)| !program.switches.contains(flag)) {
         None => Some(("", false)),
         Some((at, flag)) => {
-            program.valued.contains(flag).then(|| (&cluster[at..=at], at + 1 == cluster.len()))
+            let is_last = at + 1 == cluster.len();
+            (program.valued.contains(flag) && (is_last || program.joins_values))
+                .then(|| (&cluster[at..=at], is_last))
         }
     }
 }
@@ -124,6 +126,10 @@ fn git(words: &[String]) -> Option<Inspection> {
     let program = named(GIT, name)?;
     // Some values are optional to git, which would then read the next word as a flag.
     let mut parsed = parse(program, rest).filter(|parsed| !parsed.has_dashed_value)?;
+    // `blame` moves a word from after `--` to before it.
+    if parsed.operands.iter().any(|operand| operand.starts_with('-')) {
+        return None;
+    }
     if name == "diff" {
         // For the same reason a value may be read as a path, and `diff` accepts those of any directory.
         parsed.paths.extend(owned(parsed.flags.iter().copied().filter(|word| !word.starts_with('-'))));

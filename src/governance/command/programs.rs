@@ -22,6 +22,8 @@ pub struct Program {
     pub switches: &'static str,
     /// Short flags whose value is not a file.
     pub valued: &'static str,
+    /// Whether such a value may be joined to its flag. `tree` would read it as more flags.
+    pub joins_values: bool,
     /// Long flags. `name=` needs a value, and `name?` may have one after an equals sign.
     pub long: &'static [&'static str],
     pub operands: Operands,
@@ -35,7 +37,7 @@ const fn reader(
     valued: &'static str,
     long: &'static [&'static str],
 ) -> Program {
-    Program { names, switches, valued, long, operands: Operands::Paths, forced: &[] }
+    Program { names, switches, valued, joins_values: true, long, operands: Operands::Paths, forced: &[] }
 }
 
 const MATCHING: &str = "after-context= before-context= context= count files-with-matches files-without-match \
@@ -67,7 +69,7 @@ pub const PROGRAMS: &[Program] = &[
     reader("stat", "", "c", &["format= printf="]),
     reader("file", "bi", "", &["brief mime mime-encoding mime-type"]),
     reader("readlink realpath", "efm", "", &[]),
-    reader("tree", "adFfhips", "ILP", &["dirsfirst noreport prune"]),
+    Program { joins_values: false, ..reader("tree", "adFfhips", "ILP", &["dirsfirst noreport prune"]) },
     Program { operands: Operands::AtMost(0), ..reader("pwd", "LP", "", &[]) },
     Program {
         operands: Operands::AtMost(1),

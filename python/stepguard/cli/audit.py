@@ -1,0 +1,41 @@
+"""`stepguard audit verify FILE`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from stepguard.governance.audit import verify_audit_log
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    summary = "check a log's hash chain; exit 0 if it is sound, or 1 naming the first bad record"
+    actions = parser.add_subparsers(dest="action", required=True)
+    verify = actions.add_parser("verify", help=summary, description=summary)
+    verify.add_argument("file", help="the audit log")
+    verify.add_argument("--head", metavar="HASH", help="a head hash saved earlier, to detect a cut tail")
+    key = verify.add_mutually_exclusive_group()
+    key.add_argument("--key-env", metavar="NAME", help="the environment variable that holds the log's key")
+    key.add_argument("--key-file", metavar="FILE", help="a file whose exact bytes are the log's key")
+
+
+def run(args: argparse.Namespace) -> int:
+    report = verify_audit_log(args.file, key=_key(args), head=args.head)
+    if not report:
+        print(f"FAILED: {report.problem}")
+        return 1
+    print(f"OK: {report.records} record{'s' * (report.records != 1)}, head {report.head}")
+    if report.torn_lines:
+        print(f"Torn lines, which a writer never finished: {report.torn_lines}")
+    return 0
+
+
+def _key(args: argparse.Namespace) -> bytes | str | None:
+    if args.key_file is not None:
+        return Path(args.key_file).read_bytes()
+    if args.key_env is None:
+        return None
+    if args.key_env not in os.environ:
+        raise ValueError("the variable that --key-env names is not set; give its name, not its value")
+    return os.environ[args.key_env]

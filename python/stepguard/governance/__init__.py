@@ -1,0 +1,26 @@
+"""Declared permissions, approval, an audit log and a confined workspace for an agent's tools.
+
+Whatever cannot be shown to be allowed is refused with `ToolDenied`. This is not an OS sandbox.
+"""
+
+from stepguard.errors import ToolDenied
+from stepguard.governance.approval import ApprovalPolicy, ApprovalRequest
+from stepguard.governance.audit import AuditLog, AuditReport, verify_audit_log
+from stepguard.governance.registry import ToolRegistry
+from stepguard.governance.shell import Shell, classify_command
+from stepguard.governance.terminal import terminal_approver
+from stepguard.governance.workspace import Workspace
+
+__all__ = [
+    "ApprovalPolicy",
+    "ApprovalRequest",
+    "AuditLog",
+    "AuditReport",
+    "Shell",
+    "ToolDenied",
+    "ToolRegistry",
+    "Workspace",
+    "classify_command",
+    "terminal_approver",
+    "verify_audit_log",
+]

@@ -1,0 +1,205 @@
+"""Which calls may run, and how a person is asked about the rest."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import json
+import threading
+import typing
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from stepguard.governance import _settings
+from stepguard.governance.arguments import canonical, freeze
+from stepguard.governance.tool import Permission, is_async
+
+Mode = Literal["read-only", "workspace-write", "prompt", "allow"]
+Approver = Callable[["ApprovalRequest"], bool | Awaitable[bool]]
+
+_GRANTED: dict[Mode, tuple[Permission, ...]] = {
+    "read-only": ("read",),
+    "prompt": ("read",),
+    "workspace-write": ("read", "write"),
+    "allow": ("read", "write", "destructive"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ApprovalRequest:
+    """One call that waits for a decision. The answer serves this call and no other.
+
+    `str(request)` shows all of it, with every control or invisible character escaped.
+
+    Attributes:
+        withdrawn: Set once an answer is no longer awaited, so that a prompt can close.
+    """
+
+    tool: str
+    permission: Permission
+    _frozen: str = field(repr=False)
+    withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """A copy of the exact arguments, not redacted. Changing it changes nothing."""
+        return dict(json.loads(self._frozen))
+
+    def __str__(self) -> str:
+        # ASCII alone: letters of other scripts can pass for others, or reorder the line.
+        members = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in self.args.items()]
+        return "\n".join([f"{json.dumps(self.tool)} ({self.permission})", *members])
+
+
+class Decision(NamedTuple):
+    approved: bool
+    reason: str
+
+
+@dataclass(frozen=True, init=False)
+class ApprovalPolicy:
+    """Which permissions need no approval, and who is asked about the others.
+
+    Args:
+        mode: `read-only` allows reads and denies the rest. `prompt` allows reads and asks about the rest.
+            `workspace-write` allows reads and writes, and asks about destructive calls. `allow` never asks.
+        preauthorized: Calls that never need asking: a tool's name, or a `(name, exact arguments)` pair.
+        approver: A sync or async function of an `ApprovalRequest`. Only `True` approves.
+        timeout_seconds: How long an answer may take before the call is denied.
+    """
+
+    mode: Mode
+    preauthorized: frozenset[str | tuple[str, str]]
+    approver: Approver | None
+    timeout_seconds: float
+
+    def __init__(
+        self,
+        mode: Mode = "prompt",
+        *,
+        preauthorized: Iterable[str | tuple[str, Mapping[str, Any] | str]] = (),
+        approver: Approver | None = None,
+        timeout_seconds: float = 300.0,
+    ) -> None:
+        if mode not in _GRANTED:
+            raise ValueError(f"mode must be one of {typing.get_args(Mode)}, not {mode!r}")
+        if approver is not None and not callable(approver):
+            raise TypeError(f"approver must be a function, not {approver!r}")
+        if isinstance(preauthorized, str | Mapping):
+            raise TypeError("preauthorized must be a list of tool names and (name, arguments) pairs")
+        entries = frozenset(map(_preauthorization, preauthorized))
+        if entries and mode == "read-only":
+            raise ValueError("read-only mode makes no exceptions; use mode='prompt' without an approver")
+        timeout = _settings.seconds("timeout_seconds", timeout_seconds)
+        self.__dict__.update(mode=mode, preauthorized=entries, approver=approver, timeout_seconds=timeout)
+
+    def _decide(self, request: ApprovalRequest, defaults: Mapping[str, Any]) -> Decision | None:
+        """`None` if the approver must be asked."""
+        if request.permission in _GRANTED[self.mode]:
+            return Decision(True, f"{self.mode} mode allows it")
+        if self.mode == "read-only":
+            return Decision(False, "the policy's mode is read-only")
+        exact = canonical({**defaults, **request.args})
+        if request.tool in self.preauthorized or any(
+            entry[0] == request.tool and canonical({**defaults, **json.loads(entry[1])}) == exact
+            for entry in self.preauthorized
+            if isinstance(entry, tuple)
+        ):
+            return Decision(True, "it is preauthorized")
+        return (
+            None
+            if self.approver is not None
+            else Decision(False, "it needs approval, and the policy has no approver")
+        )
+
+
+def _preauthorization(entry: object) -> str | tuple[str, str]:
+    match entry:
+        case str():
+            return entry
+        case (str() as name, Mapping() | str() as args):
+            try:
+                return name, canonical(json.loads(freeze(args)))
+            except ValueError as problem:
+                raise ValueError(f"the preauthorized arguments of {name} are invalid: {problem}") from None
+    raise TypeError(f"a preauthorization is a tool's name or a (name, arguments) pair, not {entry!r}")
+
+
+def ask(approver: Approver, request: ApprovalRequest, seconds: float) -> Decision:
+    answer = _in_thread(approver, request, seconds)
+    try:
+        wait([answer], seconds)
+        return answer.result() if answer.done() else _too_late(seconds)
+    finally:
+        request.withdrawn.set()
+
+
+async def ask_async(approver: Approver, request: ApprovalRequest, seconds: float) -> Decision:
+    import asyncio
+
+    answer: asyncio.Future[Decision]
+    if is_async(approver):
+        answer = asyncio.ensure_future(_awaited(lambda: approver(request)))
+    else:
+        answer = asyncio.wrap_future(_in_thread(approver, request, seconds))
+    try:
+        await asyncio.wait([answer], timeout=seconds)
+        return answer.result() if answer.done() and not answer.cancelled() else _too_late(seconds)
+    finally:
+        request.withdrawn.set()
+        answer.cancel()
+
+
+def _in_thread(approver: Approver, request: ApprovalRequest, seconds: float) -> Future[Decision]:
+    """A daemon thread, because an approver that never returns must not keep the process alive."""
+    future: Future[Decision] = Future()
+    future.set_running_or_notify_cancel()
+
+    def consult() -> None:
+        try:
+            answer = approver(request)
+            if inspect.isawaitable(answer):
+                import asyncio
+
+                future.set_result(asyncio.run(ask_async(_Pending(answer), request, seconds)))
+            else:
+                future.set_result(_judged(answer))
+        except BaseException as failure:
+            future.set_result(_failed(failure))
+
+    threading.Thread(
+        target=contextvars.copy_context().run, args=[consult], name="stepguard-approver", daemon=True
+    ).start()
+    return future
+
+
+class _Pending(NamedTuple):
+    """An answer that has been asked for already, as an async approver."""
+
+    answer: Awaitable[bool]
+
+    async def __call__(self, request: ApprovalRequest) -> bool:
+        return await self.answer
+
+
+async def _awaited(answer: Callable[[], Any]) -> Decision:
+    try:
+        return _judged(await answer())
+    except Exception as failure:
+        return _failed(failure)
+
+
+def _judged(answer: object) -> Decision:
+    if isinstance(answer, bool):
+        return Decision(answer, "the approver agreed" if answer else "the approver refused")
+    return Decision(False, f"the approver returned {type(answer).__name__}, and only True approves")
+
+
+def _failed(failure: BaseException) -> Decision:
+    return Decision(False, f"the approver failed with {type(failure).__name__}: {failure}")
+
+
+def _too_late(seconds: float) -> Decision:
+    return Decision(False, f"the approver gave no answer within {seconds:g} s")

@@ -1,0 +1,96 @@
+"""A durable, hash-chained record of what an agent did."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepguard._core import AuditChain, verify_audit_chain
+from stepguard.errors import ToolDenied
+from stepguard.governance import _settings
+
+_opened: set[Path] = set()
+
+
+def opened_logs() -> set[Path]:
+    """Where the logs are that this process has opened. No workspace writes to them."""
+    return _opened.copy()
+
+
+class AuditLog:
+    """Append-only JSON Lines, which threads and processes may share. It keeps no file open.
+
+    Args:
+        path: Created with mode 0600 if it is missing, and continued if it is not.
+        key: Makes each hash an HMAC, so that nobody without the key can rewrite the chain.
+        max_data_bytes: A record's data is cut to about this size, which may be 4 MiB at most.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, key: bytes | str | None = None, max_data_bytes: int = 1 << 20
+    ) -> None:
+        self._max_data_bytes = _settings.count("max_data_bytes", max_data_bytes, most=4 << 20)
+        secret = _key_bytes(key)
+        self.path = Path(path).resolve()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._chain = AuditChain(self.path, secret)
+        _opened.add(self.path)
+
+    def append(self, kind: str, data: object = None) -> str:
+        """Redacts `data`, and returns the record's hash once the record is on disk.
+
+        Raises:
+            ToolDenied: It could not be written, so the action that it describes must not go ahead.
+        """
+        if not isinstance(kind, str) or not kind:
+            raise TypeError(f"kind must be a non-empty string, not {kind!r}")
+        try:
+            return self._chain.append(kind, data, self._max_data_bytes)
+        except (OSError, ValueError) as problem:
+            message = f"The audit log cannot be written, so nothing may run: {problem}"
+            raise ToolDenied(message, guard="AuditLog", code="audit_failed") from problem
+
+    @property
+    def head(self) -> str | None:
+        """The last record's hash. Saved elsewhere, it lets verification notice a cut tail."""
+        return self._chain.head()
+
+    def __repr__(self) -> str:
+        return f"AuditLog({str(self.path)!r})"
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """What verification found. It is true if the log is sound.
+
+    Attributes:
+        records: How many records are sound, counted from the first.
+        torn_lines: Lines that a writer left unfinished, and so never acknowledged.
+        head: The hash of the last sound record.
+        problem: Names the first bad record, and says what is wrong with it.
+    """
+
+    records: int
+    torn_lines: int
+    head: str | None
+    problem: str | None
+
+    def __bool__(self) -> bool:
+        return self.problem is None
+
+
+def verify_audit_log(
+    path: str | os.PathLike[str], *, key: bytes | str | None = None, head: str | None = None
+) -> AuditReport:
+    """Checks the whole chain in constant memory, and that it holds the record whose hash is `head`."""
+    if head is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{64}\s*", head):
+        raise ValueError(f"a head hash is 64 hexadecimal digits, not {head[:80]!r}")
+    return AuditReport(*verify_audit_chain(path, _key_bytes(key), bytes.fromhex(head) if head else None))
+
+
+def _key_bytes(key: bytes | str | None) -> bytes | None:
+    if key is not None and not key:
+        raise ValueError("the audit key is empty; give a secret, or no key at all")
+    return key.encode(errors="surrogateescape") if isinstance(key, str) else key

@@ -1,0 +1,224 @@
+"""The stages of one governed call. Each may block, so the async form runs them in a thread."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
+
+from stepguard._deadline import cancelled_at_deadline
+from stepguard.errors import GuardError, ToolDenied
+from stepguard.governance.approval import ApprovalPolicy, ApprovalRequest, Decision
+from stepguard.governance.arguments import freeze
+from stepguard.governance.audit import AuditLog
+from stepguard.governance.steps import Step
+from stepguard.governance.tool import PERMISSIONS, Tool
+from stepguard.run import entered, offload
+
+_logger = logging.getLogger("stepguard")
+_MAX_OWED_RECORDS = 1000
+
+
+class Journal:
+    """A registry's use of its audit log."""
+
+    def __init__(self, log: AuditLog | None) -> None:
+        self.log = log
+        self._owed: deque[tuple[str, dict[str, Any]]] = deque()
+
+    def require(self, kind: str, data: dict[str, Any]) -> None:
+        """Writes what is owed and then this record, or raises."""
+        if self.log is None:
+            return
+        with suppress(IndexError):
+            while owed := self._owed.popleft():
+                try:
+                    self.log.append(*owed)
+                except BaseException:
+                    self._owed.appendleft(owed)
+                    raise
+        self.log.append(kind, data)
+
+    def report(self, kind: str, data: dict[str, Any]) -> None:
+        """Writes what has already happened. A failure cannot undo it, so it holds up the next call."""
+        try:
+            self.require(kind, data)
+        except ToolDenied as failure:
+            _logger.error("a %s record is not yet in the audit log: %s", kind, failure)
+            # Refusals can go on for ever; results cannot, since no new call runs meanwhile.
+            if kind == "tool_result" or len(self._owed) < _MAX_OWED_RECORDS:
+                self._owed.append((kind, data))
+
+
+class Call:
+    """`admit`, then `authorize`, then `perform` or `perform_async`."""
+
+    def __init__(
+        self, name: str, tool: Tool | None, policy: ApprovalPolicy, journal: Journal, step: Step | None
+    ) -> None:
+        self._name, self._tool, self._policy, self._journal, self._step = name, tool, policy, journal, step
+        self._label = {"call": os.urandom(8).hex(), "tool": name}
+        self._args: Any = None
+        self._started = 0.0
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the stages wait for a disk or a store."""
+        return self._journal.log is not None or (self._step is not None and self._step.run._has_store())
+
+    @property
+    def seconds_to_answer(self) -> float:
+        left = None if self._step is None else self._step.run.remaining_seconds
+        return (
+            self._policy.timeout_seconds if left is None else max(min(left, self._policy.timeout_seconds), 0)
+        )
+
+    def admit(self, args: object) -> Decision | None:
+        """Validates, checks the guards and applies the policy. `None` if the approver must be asked."""
+        with self._refusals():
+            tool = self._validated(args)
+            if self._step is not None:
+                self._step.run.check(self._name, self._args)
+            try:
+                declared = tool.permission
+                permission = (
+                    declared({**tool.defaults, **json.loads(self._frozen)})
+                    if callable(declared)
+                    else declared
+                )
+                if permission not in PERMISSIONS:
+                    raise ValueError(f"{permission!r} is not one of {PERMISSIONS}")
+            except Exception as failure:
+                raise self._denied("unknown_permission", f"its permission is unknown: {failure}") from failure
+            self.request = ApprovalRequest(self._name, permission, self._frozen)
+            return self._policy._decide(self.request, tool.defaults)
+
+    def authorize(self, decision: Decision, asked: bool) -> None:
+        """Returns only if the call may run, and is in the audit log."""
+        details: dict[str, Any] = {
+            **self._label,
+            "permission": self.request.permission,
+            "reason": decision.reason,
+        }
+        details["args"] = self.request.args  # Not the copy that custom guards have had in their hands.
+        with self._refusals():
+            if asked:
+                self._journal.require("approval", {**details, "approved": decision.approved})
+            if asked and self._step is not None:
+                self._step.run._gate()  # The run may have stopped while a person was thinking.
+            if not decision.approved:
+                raise self._denied(
+                    "not_approved", f"it is a {self.request.permission} call and {decision.reason}"
+                )
+            self._journal.require("tool_call", details)
+
+    def abandon(self) -> None:
+        """Records that the caller stopped waiting for the approver."""
+        reason = "the call was interrupted before an answer"
+        self._journal.report(
+            "approval", {**self._label, "reason": reason, "approved": False, "args": self._args}
+        )
+
+    def _running(self) -> AbstractContextManager[object]:
+        self._started = time.monotonic()
+        if self._step is None:
+            return nullcontext()
+        self._step.begin()
+        return entered(self._step.run)
+
+    def perform(self) -> Any:
+        """Calls a function that is not async, and concludes."""
+        try:
+            with self._running():
+                result = self._invoke()
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError(f"tool {self._name} returned a coroutine; define it with async def")
+        except BaseException as failure:
+            self._conclude(None, failure)
+            raise
+        self._conclude(result, None)
+        return result
+
+    async def perform_async(self) -> Any:
+        """Awaits an async function, until the run's deadline at most, and concludes."""
+        import asyncio
+
+        try:
+            with self._running():
+                work = self._invoke()
+                result = await (work if self._step is None else cancelled_at_deadline(self._step.run, work))
+        except (Exception, asyncio.CancelledError) as failure:
+            await offload(self.blocks, self._conclude, None, failure)
+            raise
+        await offload(self.blocks, self._conclude, result, None)
+        return result
+
+    def _conclude(self, result: object, failure: BaseException | None) -> None:
+        """Audits the outcome and records the step. A guard's stop never hides a failure."""
+        error = None if failure is None else f"{type(failure).__name__}: {failure}"
+        outcome = {"result": result} if failure is None else {"error": error}
+        milliseconds = round((time.monotonic() - self._started) * 1e3, 3)
+        self._journal.report("tool_result", {**self._label, "duration_ms": milliseconds, **outcome})
+        if isinstance(failure, GuardError) and not isinstance(failure, ToolDenied):
+            self._report_stop(failure)
+        stop = self._record(result if failure is None else error, failure is not None)
+        if stop is not None and failure is None:
+            raise stop
+
+    def _validated(self, args: object) -> Tool:
+        problem = None
+        try:
+            self._frozen = freeze(args)
+            self._args = json.loads(self._frozen)
+            if self._tool is not None:
+                function, keywords = self._tool.function, self._tool.keywords(self._frozen)
+                self._invoke: Callable[[], Any] = lambda: function(**keywords)
+        except Exception as failure:  # A model's own validators may raise anything.
+            self._args, problem = args if self._args is None else self._args, failure
+        if self._tool is not None and problem is None:
+            return self._tool
+        # Once the run has stopped, that is the answer, or an agent could go on with bad calls for ever.
+        if self._step is not None:
+            self._step.run.check(self._name, self._args)
+        if self._tool is None:
+            raise self._denied("unknown_tool", "no such tool is registered")
+        raise self._denied("invalid_arguments", f"its arguments are invalid: {problem}") from problem
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        """Audits why a call does not run. A denial is a failed step, so that guards see one that repeats."""
+        try:
+            yield
+        except GuardError as refusal:
+            if not isinstance(refusal, ToolDenied) or (self._step and refusal is self._step.run.stopped):
+                self._report_stop(refusal)
+                raise
+            reason = str(refusal)
+            self._journal.report(
+                "tool_denied", {**self._label, "code": refusal.code, "reason": reason, "args": self._args}
+            )
+            self._record(reason, True)
+            raise
+
+    def _record(self, result: object, failed: bool) -> GuardError | None:
+        try:
+            if self._step is not None:
+                self._step.record(self._args, result, failed)
+        except GuardError as stop:
+            self._report_stop(stop)
+            return stop
+        return None
+
+    def _report_stop(self, stop: GuardError) -> None:
+        details = {"guard": stop.guard, "code": stop.code, "message": str(stop), "args": self._args}
+        self._journal.report("guard_stop", {**self._label, **details})
+
+    def _denied(self, code: str, why: str) -> ToolDenied:
+        return ToolDenied(f"{self._name[:128]!r} was denied: {why}.", guard="ToolRegistry", code=code)

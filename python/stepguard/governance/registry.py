@@ -1,0 +1,160 @@
+"""The one path by which an agent's tools are called."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from stepguard.governance.approval import ApprovalPolicy, ask, ask_async
+from stepguard.governance.audit import AuditLog
+from stepguard.governance.call import Call, Journal
+from stepguard.governance.steps import Step
+from stepguard.governance.tool import Declaration, Tool
+from stepguard.run import current_run, offload
+from stepguard.tracing import Tracer
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class ToolRegistry:
+    """Tools with declared permissions, called under a policy, an audit log and guards.
+
+    A call answers to the current run. Outside any run, `guards` or `tracer` gives each thread or task
+    an implicit one.
+
+    Args:
+        policy: By default only reads are allowed.
+        audit: Gets every call, approval decision, denial and guard stop.
+        guards: The guards for calls outside any run.
+        tracer: Its guards and sinks serve calls outside any run.
+    """
+
+    def __init__(
+        self,
+        policy: ApprovalPolicy | None = None,
+        *,
+        audit: AuditLog | None = None,
+        guards: Iterable[object] | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        if policy is not None and not isinstance(policy, ApprovalPolicy):
+            raise TypeError(f"policy must be an ApprovalPolicy, not {policy!r}")
+        if audit is not None and not isinstance(audit, AuditLog):
+            raise TypeError(f"audit must be an AuditLog, not {audit!r}")
+        if guards is not None and tracer is not None:
+            raise ValueError("give guards or a tracer, not both; a tracer takes guards of its own")
+        self._policy = policy or ApprovalPolicy("read-only")
+        self._journal = Journal(audit)
+        self._tracer = tracer if guards is None else Tracer(guards=guards)
+        self._tools: dict[str, Tool] = {}
+
+    def register(
+        self,
+        function: Callable[..., Any],
+        *,
+        permission: Declaration,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        """Adds a sync or async function as a tool. Its annotations say which arguments are valid.
+
+        Args:
+            permission: `read`, `write` or `destructive`, or a function from the arguments to one of them.
+            name: By default the function's.
+            description: By default its docstring.
+        """
+        tool = Tool(function, permission, name, description)
+        if self._tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"a tool named {tool.name} is already registered; pass another name=")
+
+    def tool(
+        self, *, permission: Declaration, name: str | None = None, description: str | None = None
+    ) -> Callable[[_Function], _Function]:
+        """`register` as a decorator. The name is bound to the governed tool, not to the bare function."""
+
+        def decorate(function: _Function) -> Any:
+            self.register(function, permission=permission, name=name, description=description)
+            return self._governed(self._tools[function.__name__ if name is None else name], False)
+
+        return decorate
+
+    def call(self, name: str, args: Mapping[str, Any] | str | None = None) -> Any:
+        """Validates, checks guards, applies the policy, audits, runs, audits and records the step.
+
+        Args:
+            args: A mapping, or a JSON object as text.
+
+        Raises:
+            ToolDenied: The call may not run. The run goes on, so the model can be told and try otherwise.
+            GuardError: A guard has stopped the run.
+        """
+        call, tool = self._prepare(name)
+        if tool is not None and tool.is_async:
+            raise TypeError(f"tool {name} is async; use `await registry.acall(...)`")
+        decision = call.admit(args)
+        asked = decision is None
+        if decision is None:
+            assert self._policy.approver is not None
+            try:
+                decision = ask(self._policy.approver, call.request, call.seconds_to_answer)
+            except BaseException:
+                call.abandon()
+                raise
+        call.authorize(decision, asked)
+        return call.perform()
+
+    async def acall(self, name: str, args: Mapping[str, Any] | str | None = None) -> Any:
+        """`call` for asyncio. The audit log, and any tool or approver that is not async, run in threads."""
+        import asyncio
+
+        call, tool = self._prepare(name)
+        blocks = call.blocks
+        decision = await offload(blocks, call.admit, args)
+        asked = decision is None
+        if decision is None:
+            assert self._policy.approver is not None
+            try:
+                decision = await ask_async(self._policy.approver, call.request, call.seconds_to_answer)
+            except asyncio.CancelledError:
+                await offload(blocks, call.abandon)
+                raise
+        await offload(blocks, call.authorize, decision, asked)
+        if tool is not None and tool.is_async:
+            return await call.perform_async()
+        # A thread cannot be cancelled, so it audits its own outcome.
+        return await asyncio.to_thread(call.perform)
+
+    def callables(self, *, asynchronous: bool = False) -> list[Callable[..., Any]]:
+        """Each tool as a plain function, with its name, signature and docstring, for any framework.
+
+        An async tool's function is async. With `asynchronous`, all are.
+        """
+        return [self._governed(tool, asynchronous) for tool in self._tools.values()]
+
+    def schemas(self) -> list[dict[str, Any]]:
+        """Each tool's `name`, `description` and `parameters`, which is a JSON Schema."""
+        return [
+            {
+                "name": name,
+                "description": tool.description,
+                "parameters": copy.deepcopy(tool.parameters.schema),
+            }
+            for name, tool in self._tools.items()
+        ]
+
+    def _prepare(self, name: object) -> tuple[Call, Tool | None]:
+        tool = self._tools.get(name) if isinstance(name, str) else None
+        label = tool.name if tool is not None else str(name)[:128].encode(errors="replace").decode()
+        run = current_run() if self._tracer is None else self._tracer._run()
+        step = None if run is None else Step(run, self._tracer, label)
+        return Call(label, tool, self._policy, self._journal, step), tool
+
+    def _governed(self, tool: Tool, asynchronous: bool) -> Callable[..., Any]:
+        def governed(*positional: Any, **keywords: Any) -> Any:
+            return self.call(tool.name, tool.by_name(positional, keywords))
+
+        async def governed_async(*positional: Any, **keywords: Any) -> Any:
+            return await self.acall(tool.name, tool.by_name(positional, keywords))
+
+        return tool.dress(governed_async if asynchronous or tool.is_async else governed)

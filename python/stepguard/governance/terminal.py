@@ -1,0 +1,77 @@
+"""An approver that asks at the terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+from stepguard.governance.approval import ApprovalRequest
+
+_POLL_SECONDS = 0.05
+_one_at_a_time = threading.Lock()
+
+
+def terminal_approver(request: ApprovalRequest) -> bool:
+    """Shows the call on the controlling terminal, and approves it if `y` or `yes` is typed.
+
+    Piped input is never an answer, and neither is anything typed before the question appeared.
+    """
+    while not _one_at_a_time.acquire(timeout=_POLL_SECONDS):
+        if request.withdrawn.is_set():
+            return False
+    try:
+        shown = str(request)
+        # The size gives away arguments that were padded to scroll their beginning off the screen.
+        question = (
+            f"\nThe agent wants to call {shown}\nAllow this call ({len(shown)} characters) once? [y/N] "
+        )
+        return not request.withdrawn.is_set() and _answer(question, request.withdrawn).strip().lower() in (
+            "y",
+            "yes",
+        )
+    finally:
+        _one_at_a_time.release()
+
+
+if sys.platform == "win32":  # pragma: no cover
+    import msvcrt
+
+    def _answer(question: str, withdrawn: threading.Event) -> str:
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+        with open("CONOUT$", "w", encoding="ascii") as console:
+            print(question, end="", file=console, flush=True)
+            typed = ""
+            while not withdrawn.wait(_POLL_SECONDS):
+                while msvcrt.kbhit():
+                    if (key := msvcrt.getwche()) in "\r\n":
+                        print(file=console)
+                        return typed
+                    typed = typed[:-1] if key == "\b" else typed + key
+            print("(withdrawn)", file=console)
+        return ""
+
+else:
+    import selectors
+    import termios
+
+    def _answer(question: str, withdrawn: threading.Event) -> str:
+        # Polled, not read outright: a read that outlived its question would take the next one's answer.
+        # It is `select` because macOS cannot poll a terminal in any other way.
+        with open(os.open("/dev/tty", os.O_RDWR), "wb") as terminal, selectors.SelectSelector() as selector:
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            terminal.write(question.encode())
+            terminal.flush()
+            selector.register(terminal, selectors.EVENT_READ)
+            while not withdrawn.is_set():
+                if selector.select(_POLL_SECONDS):
+                    return os.read(terminal.fileno(), 1024).decode(errors="replace")
+            terminal.write(b"(withdrawn)\n")
+        return ""
+
+    def _forget_lock() -> None:
+        global _one_at_a_time
+        _one_at_a_time = threading.Lock()
+
+    os.register_at_fork(after_in_child=_forget_lock)

@@ -1,0 +1,83 @@
+"""File tools that cannot leave one directory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepguard._core import ConfinedDirectory
+from stepguard.governance import _settings
+from stepguard.governance.audit import opened_logs
+
+if TYPE_CHECKING:
+    from stepguard.governance.registry import ToolRegistry
+
+
+class Workspace:
+    """A directory, and tools to read, write, list and search it.
+
+    Absolute paths, and paths that leave it by `..` or by a symbolic link, raise `ToolDenied`. So does a
+    write to anything of git's or to an audit log.
+
+    Args:
+        root: An existing directory.
+        protect: More files and directories that may not be written, relative to the root or absolute.
+        max_output_bytes: What one read, listing or search returns is cut here, with a notice.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        *,
+        protect: Iterable[str | os.PathLike[str]] = (),
+        max_output_bytes: int = 1 << 16,
+    ) -> None:
+        if isinstance(protect, str):
+            raise TypeError("protect must be a list of paths")
+        self.root = Path(root).resolve()
+        self._directory = ConfinedDirectory(self.root)
+        self._protected = {(self.root / path).resolve() for path in protect}
+        self._max_output_bytes = _settings.count("max_output_bytes", max_output_bytes)
+
+    def resolve(self, path: str | os.PathLike[str]) -> Path:
+        """Where a relative path leads. It need not exist.
+
+        The answer is true when it is given. Only this class's own tools also hold against a link that
+        is swapped in before the file is opened.
+        """
+        return self.root / self._directory.resolve(path)
+
+    def read_file(self, path: str, start_line: int = 1, max_lines: int | None = None) -> str:
+        """Read a text file, or some of its lines. The path is relative to the workspace root."""
+        skipped = _settings.count("start_line", start_line) - 1
+        lines = 1 << 40 if max_lines is None else _settings.count("max_lines", max_lines)
+        return self._directory.read(path, skipped, lines, self._max_output_bytes)
+
+    def write_file(self, path: str, content: str) -> str:
+        """Create or replace a text file, and its directories. The path is relative to the workspace root."""
+        data = content.encode()
+        self._directory.write(path, data, self._protected_places())
+        return f"Wrote {len(data)} bytes to {path}"
+
+    def list_files(self, path: str = ".") -> list[str]:
+        """List a directory of the workspace. The names of directories end in a slash."""
+        return list(self._directory.list(path, self._max_output_bytes))
+
+    def search_files(self, pattern: str, path: str = ".") -> list[str]:
+        """Find lines that match a regular expression, in a file or under a directory, as path:line:text."""
+        return list(self._directory.search(pattern, path, self._max_output_bytes))
+
+    def register(self, registry: ToolRegistry) -> None:
+        """Adds `read_file`, `list_files` and `search_files` as reads, and `write_file` as a write."""
+        for reader in (self.read_file, self.list_files, self.search_files):
+            registry.register(reader, permission="read")
+        registry.register(self.write_file, permission="write")
+
+    def _protected_places(self) -> list[Path]:
+        places = self._protected | opened_logs()
+        return [place.relative_to(self.root) for place in places if place.is_relative_to(self.root)]
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.root)!r})"
