@@ -40,7 +40,7 @@ Launch = Callable[[Sequence[str], dict[str, str], bool], Outcome]
 
 
 def inspect_repository(arguments: Sequence[str], root: Path, launch: Launch) -> Outcome:
-    """`launch(arguments, environment, is_query)` runs git in `root`. A query's output has no warnings in it."""
+    """`launch(arguments, environment, is_query)` runs git in `root`. A query's output omits stderr."""
     # Without a search, git finds neither a repository above the root nor one forged from ordinary files.
     if not (root / ".git").exists():
         raise _denied("the workspace root is not the top of a git repository")
