@@ -7,7 +7,7 @@ use super::{Damages, Outcome, Place, ReadError};
 use crate::money::Money;
 
 /// The newest format that is understood.
-pub const TRACE_VERSION: u64 = 1;
+pub const TRACE_VERSION: u64 = crate::trace::record::VERSION as u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
