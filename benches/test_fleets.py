@@ -55,7 +55,9 @@ def test_the_hundred_thousandth_charge(figure, tmp_path):
     charging(old, 100_000)()
     rounds = [[microseconds(charging(guard, 1000), 1000) for guard in (new, old)] for _ in range(7)]
     first, later = map(statistics.median, zip(*rounds, strict=True))
-    figure("A charge through SQLite, new and after 100,000", f"{first:.0f} µs, {later:.0f} µs", target="equal")
+    figure(
+        "A charge through SQLite, new and after 100,000", f"{first:.0f} µs, {later:.0f} µs", target="equal"
+    )
     assert old.state.calls_used == 107_000
 
 
@@ -78,7 +80,11 @@ def test_sqlite_does_not_grow_with_holds(figure, tmp_path):
 
 
 def test_redis_round_trips_and_growth(figure, server):
-    guard, client, calls = BudgetGuard(max_cost_usd=10**6, store=server.url, key="bench"), server.client, HOLDS // 5
+    guard, client, calls = (
+        BudgetGuard(max_cost_usd=10**6, store=server.url, key="bench"),
+        server.client,
+        HOLDS // 5,
+    )
 
     def size():
         return sum(map(client.memory_usage, client.keys()))
@@ -130,4 +136,6 @@ else:
 @pytest.mark.skipif(sys.platform == "win32", reason="no resource module")
 def test_ten_thousand_concurrent_async_runs(figure):
     peak = int(subprocess.run([sys.executable, "-c", BATCH], stdout=subprocess.PIPE, check=True).stdout)
-    figure("Peak memory of 10,000 async runs, all at their tenth step", peak / 1e6, "MB", target="under 300 MB")
+    figure(
+        "Peak memory of 10,000 async runs, all at their tenth step", peak / 1e6, "MB", target="under 300 MB"
+    )

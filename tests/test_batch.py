@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
 import itertools
+import signal
+import subprocess
 import sys
 import threading
 import weakref
@@ -148,7 +150,7 @@ def test_a_stopped_caller_starts_nothing(drain):
     with Run([MaxStepsGuard(1)]) as run:
         with pytest.raises(GuardError):
             run.step("tool")
-        batch, outcomes = drain(GuardedReActAgent(finish), "a b c".split())
+        batch, outcomes = drain(GuardedReActAgent(finish), ["a", "b", "c"])
     assert (outcomes, list(batch.never_ran), batch.stopped.guard) == ([], ["a", "b", "c"], "MaxStepsGuard")
 
 
@@ -268,6 +270,34 @@ def test_ctrl_c_does_not_wait_for_a_step_that_hangs(where):
     for thread in batch_threads():
         thread.join()
     assert [result.error.code for result in stops] == ["cancelled"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT to send")
+@pytest.mark.parametrize("busy", ["pass", "time.sleep(1000)"])
+def test_ctrl_c_ends_the_program_though_the_batch_is_never_closed(busy):
+    program = f"""
+import signal, time
+from stepguard import GuardedReActAgent, StepOutput
+
+def act(task, state):
+    time.sleep(task)
+    return StepOutput("work", "", is_done=True)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+batch = GuardedReActAgent(act).run_many([1000, 0])
+for outcome in batch:
+    print(flush=True)
+    {busy}
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        try:
+            child.stdout.readline()
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
+        finally:
+            child.kill()
 
 
 @pytest.mark.parametrize("how", ["close", "cancel", "break"])

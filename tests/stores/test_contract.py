@@ -316,3 +316,20 @@ def test_forks_while_another_thread_is_charging(store):
         finally:
             running = False
     assert ledger.totals() == (charges.result(), 8 if store.url else 0, 0, 0, 0, 9)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_takes_no_writers_name_from_its_parent(shared):
+    ledgers = [shared.ledger() for _ in range(400)][:200]
+    if (child := os.fork()) == 0:
+        try:
+            for ledger in ledgers * 2:
+                ledger.charge((1, 0, 0))
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    ledgers += [shared.ledger() for _ in range(200)]
+    for ledger in ledgers:
+        ledger.charge((1, 0, 0))
+    assert ledgers[0].totals()[0] == 800

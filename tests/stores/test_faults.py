@@ -94,19 +94,28 @@ def test_a_settle_during_an_outage_arrives_even_if_the_guard_is_gone(server):
 
 
 @pytest.mark.parametrize("returns", [True, False])
-def test_a_backlog_is_delivered_or_reported_at_exit(tmp_path, returns):
+@pytest.mark.parametrize(
+    "start",
+    ["main()", pytest.param("multiprocessing.get_context('fork').Process(target=main).start()", marks=posix)],
+)
+def test_a_backlog_is_delivered_or_reported_at_exit(tmp_path, returns, start):
     url = f"sqlite:///{tmp_path / 'b.db'}?timeout=0.05"
     program = f"""
-import sqlite3
+import multiprocessing, sqlite3
 from stepguard.stores import ledger, open_ledger
 ledger.FIRST_RESEND_SECONDS = 1000
-budget = open_ledger({url!r}, key="k")
-hold, _ = budget.hold((0, 0, 9), (None, None, None))
-other = sqlite3.connect({str(tmp_path / "b.db")!r})
-other.execute("BEGIN IMMEDIATE")
-budget.settle(hold, (0, 0, 4))
-if {returns}:
-    other.rollback()
+
+def main():
+    global other
+    budget = open_ledger({url!r}, key="k")
+    hold, _ = budget.hold((0, 0, 9), (None, None, None))
+    other = sqlite3.connect({str(tmp_path / "b.db")!r})
+    other.execute("BEGIN IMMEDIATE")
+    budget.settle(hold, (0, 0, 4))
+    if {returns}:
+        other.rollback()
+
+{start}
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert ("not recorded" not in done.stderr) == returns

@@ -133,6 +133,11 @@ class Job:
         self.progress.counts[outcome.status] += 1
         return outcome
 
+    def cancel(self) -> None:
+        """Stops the tasks under way at their next step, even those that no cancellation reaches."""
+        with suppress(GuardError):
+            self.run._stop(GuardError("The batch was closed before this task was done.", code="cancelled"))
+
     def conclude(self) -> None:
         if self.source_error is not None:
             raise self.source_error

@@ -71,6 +71,7 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
         if job.pull is not None and not job.pull.done():
             running.add(job.pull)
             job.pull = None
+        job.cancel()
         for future in running:
             future.cancel()
         await asyncio.gather(*running, return_exceptions=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 import queue
+import sys
+import threading
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from stepguard.batch.job import Job, TaskResult
@@ -36,27 +35,60 @@ def _work(job: Job, index: int, task: T) -> TaskResult[T] | None:
     return outcome
 
 
+class _Pool:
+    """Daemon threads. Those of `concurrent.futures` are joined at exit, so they would go on spending after
+    a Ctrl-C that never reached the batch."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._threads: list[threading.Thread] = []
+        self._waiting: queue.SimpleQueue[tuple[int, Any] | None] = queue.SimpleQueue()
+        self.finished: queue.SimpleQueue[TaskResult[Any] | BaseException | None] = queue.SimpleQueue()
+        self.running = 0
+
+    def start(self, taken: tuple[int, Any]) -> None:
+        self._waiting.put(taken)
+        self.running += 1
+        if self.running > len(self._threads):
+            thread = threading.Thread(target=self._serve, name="stepguard-batch", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def _serve(self) -> None:
+        while taken := self._waiting.get():
+            try:
+                self.finished.put(self._job.context.copy().run(_work, self._job, *taken))
+            except BaseException as interrupt:
+                self.finished.put(interrupt)
+        self._waiting.put(None)
+
+    def close(self, wait: bool) -> None:
+        self._waiting.put(None)
+        # The collector may close an abandoned batch in any thread, one of its own too.
+        if wait and not sys.is_finalizing() and threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                thread.join()
+
+
 def _results(job: Job) -> Generator[TaskResult[Any], None, None]:
-    finished: queue.SimpleQueue[Future[TaskResult[Any] | None]] = queue.SimpleQueue()
-    pool = ThreadPoolExecutor(job.concurrency, thread_name_prefix="stepguard-batch")
-    running = 0
+    pool = _Pool(job)
     try:
         while True:
-            while job.has_room(running) and (taken := job.take(job.source.__next__)):
-                work = partial(_work, job, *taken)
-                pool.submit(job.context.copy().run, work).add_done_callback(finished.put)
-                running += 1
-                if not finished.empty():  # A slow source must not hold up results.
+            while job.has_room(pool.running) and (taken := job.take(job.source.__next__)):
+                pool.start(taken)
+                if not pool.finished.empty():  # A slow source must not hold up results.
                     break
-            if not running:
+            if not pool.running:
                 break
-            if finished.empty():
+            if pool.finished.empty():
                 job.progress.draw()
             try:
-                outcome = finished.get(timeout=WAIT_SECONDS).result()
+                outcome = pool.finished.get(timeout=WAIT_SECONDS)
             except queue.Empty:
                 continue
-            running -= 1
+            pool.running -= 1
+            if isinstance(outcome, BaseException):
+                raise outcome
             if outcome is not None:
                 yield job.deliver(outcome)
         job.conclude()
@@ -64,12 +96,10 @@ def _results(job: Job) -> Generator[TaskResult[Any], None, None]:
         job.waits_on_close = False
         raise
     finally:
-        if running or not job.waits_on_close:
-            # A thread cannot be cancelled, but a run stops at its next step when its parent does.
-            with suppress(GuardError):
-                job.run._stop(GuardError("The batch was closed before this task was done.", code="cancelled"))
+        if pool.running:
+            job.cancel()
         job.progress.finish()
-        pool.shutdown(wait=job.waits_on_close)
+        pool.close(job.waits_on_close)
 
 
 class Batch(Generic[T]):

@@ -63,7 +63,5 @@ def _table(budget: BudgetStatus) -> str:
         rows.append([label, *("-" if value is None else show(value) for value in values)])
     lines = [title, table(["", *_COLUMNS], rows)]
     if budget.lost_data:
-        lines.append(
-            "The store has lost data, so more may have been spent. Calls are refused until a reset."
-        )
+        lines.append("The store has lost data, so more may have been spent. Calls are refused until a reset.")
     return "\n".join(lines)

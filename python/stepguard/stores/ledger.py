@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import os
+import sys
 import threading
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from stepguard.errors import StoreError
@@ -99,8 +101,7 @@ class Ledger(ForkAware):
             return self._sync()
 
     def hold(self, amount: Amount, limits: Limits) -> tuple[str | None, Totals]:
-        if TURN.depth:
-            raise StoreError("A finalizer or signal handler cannot reserve while its thread uses a store.")
+        TURN.refuse_nesting()
         room = bounded(limits)
         with TURN:
             with BOOKS:
@@ -156,6 +157,7 @@ class Ledger(ForkAware):
             return reply.used + reply.held
 
     def reset(self) -> None:
+        TURN.refuse_nesting()
         with TURN:
             try:
                 self._send("reset")
@@ -260,6 +262,7 @@ class Ledger(ForkAware):
             if self in _resending or not self._outbox.entries:
                 return
             _resending.add(self)
+        _flush_when_worker_exits(os.getpid())
         try:
             threading.Thread(target=self._resend, name="stepguard-store", daemon=True).start()
         except RuntimeError:  # No thread can start, as at exit. The next call takes the backlog along.
@@ -286,6 +289,16 @@ class Ledger(ForkAware):
                 _resending.discard(self)
 
 
+@cache
+def _flush_when_worker_exits(pid: int) -> None:
+    """Once in each process. A forked `multiprocessing` worker runs its finalizers, but not `atexit`."""
+    workers = sys.modules.get("multiprocessing")
+    if workers and workers.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _flush_at_exit, exitpriority=0)
+
+
 @atexit.register
 def _flush_at_exit() -> None:
     """Tries each store until it fails once, so that one timeout bounds the wait for it."""
@@ -294,6 +307,7 @@ def _flush_at_exit() -> None:
         store = ledger._link.address.name
         if store not in failed and ledger._outbox.entries:
             ledger._flush()
+        _resending.discard(ledger)
         if ledger._outbox.entries:
             failed.add(store)
         if ledger._outbox.spent != ZERO:

@@ -5,32 +5,20 @@ from __future__ import annotations
 import itertools
 import os
 
-from stepguard.stores.process import ForkAware
+from stepguard.stores import process
 from stepguard.stores.protocol import ZERO, Amount, Entry, minus, plus
 
 # Bounds the time for which one exchange keeps a store busy.
 MAX_BATCH = 256
 
 
-class _Writers(ForkAware):
-    """Names are used again, or a worker that unpickles a guard per task would leave a record per task."""
-
-    def __init__(self) -> None:
-        self.free: list[str] = []
-        # One sequence for the process, so that a name's numbers keep rising from one user to the next.
-        self.numbers = itertools.count(1)
-        self.watch_forks()
-
-    def after_fork_in_child(self) -> None:
-        self.free = []
-
-
-_writers = _Writers()
+# One sequence for the process, so that a name's numbers keep rising from one outbox to the next.
+_numbers = itertools.count(1)
 
 
 class Outbox:
     def __init__(self) -> None:
-        self._home = _writers.free
+        self._home = process.free_writers
         self.writer = self._home.pop() if self._home else os.urandom(12).hex()
         self.entries: list[Entry] = []
         # The sums over `entries`.
@@ -41,7 +29,7 @@ class Outbox:
         self._home.append(self.writer)
 
     def new_id(self) -> str:
-        return f"{self.writer}.{next(_writers.numbers)}"
+        return f"{self.writer}.{next(_numbers)}"
 
     def add(self, spent: Amount, hold_id: str = "", held: Amount = ZERO, due_us: int = 0) -> None:
         self.spent = plus(self.spent, spent)
@@ -52,7 +40,7 @@ class Outbox:
         if last and not hold_id and not last.hold_id and last.number > self._sent:
             self.entries[-1] = last._replace(spent=plus(last.spent, spent))
         else:
-            self.entries.append(Entry(next(_writers.numbers), spent, hold_id, held, due_us))
+            self.entries.append(Entry(next(_numbers), spent, hold_id, held, due_us))
 
     def batch(self) -> list[Entry]:
         """The oldest entries. Threads may send the same ones at once, since each counts only once."""

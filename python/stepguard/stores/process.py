@@ -15,6 +15,9 @@ log = logging.getLogger("stepguard.stores")
 # Guards all bookkeeping in memory. It is never held during I/O, and is taken after any file's lock.
 BOOKS = threading.RLock()
 
+# Writers' names are used again, or a worker that unpickles a guard per task would leave a record per task.
+free_writers: list[str] = []
+
 
 class Turn(threading.local):
     """Marks a thread as being inside a store call.
@@ -29,6 +32,13 @@ class Turn(threading.local):
 
     def __enter__(self) -> None:
         self.depth += 1
+
+    def refuse_nesting(self) -> None:
+        """For calls that need an answer, and so cannot be postponed."""
+        if self.depth:
+            raise StoreError(
+                "A finalizer or signal handler cannot use a store while its thread is using one."
+            )
 
     def __exit__(self, *exception: object) -> None:
         self.depth -= 1
@@ -80,13 +90,16 @@ def _before_fork() -> None:
 
 
 def _after_fork(in_child: bool) -> None:
+    if in_child:
+        # First, and a new list: outboxes that are dropped from now on return the parent's names to the old.
+        global free_writers
+        free_writers = []
+        TURN.postponed.clear()
     BOOKS.release()
     while _paused:
         member = _paused.pop()
         (member.after_fork_in_child if in_child else member.after_fork_in_parent)()
     _forking.release()
-    if in_child:
-        TURN.postponed.clear()
     TURN.__exit__()
 
 

@@ -18,6 +18,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol
 
 from stepguard.errors import StoreError
@@ -142,6 +143,8 @@ def pack(amount: Amount) -> str:
     return f"{amount[0]} {amount[1]} {amount[2]}"
 
 
+# Limits and holds mostly repeat from one exchange to the next.
+@lru_cache(maxsize=64)
 def unpack(text: str) -> Amount:
     tokens, calls, cost = map(int, text.split(" "))
     if not 0 <= tokens | calls | cost <= MOST:

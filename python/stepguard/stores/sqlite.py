@@ -29,6 +29,9 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"stpg", "big")
 SMALLEST_DATABASE_BYTES = 512
+# A commit checksums and writes each page that it touched, so small pages are faster. The log keeps the
+# size that SQLite gives it by default.
+PAGE_BYTES, LOG_BYTES = 1024, 4_096_000
 # SQLite's own wait backs off to 100 ms, which starves whoever has waited longest, and ignores Ctrl-C.
 BUSY_SLICE_SECONDS = 0.02
 
@@ -149,7 +152,9 @@ class SqliteBackend(ForkAware):
         status = os.stat(self._path)
         if 0 < status.st_size < SMALLEST_DATABASE_BYTES:  # SQLite would overwrite a file of one byte.
             raise unreadable(self._name, "the file is not a database")
-        db = sqlite3.connect(self._path, BUSY_SLICE_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self._path, timeout=BUSY_SLICE_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             self._prepare(db, create)
         except BaseException:
@@ -160,6 +165,7 @@ class SqliteBackend(ForkAware):
 
     def _prepare(self, db: sqlite3.Connection, create: bool) -> None:
         if create and _is_empty(db):
+            db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
             db.execute("BEGIN IMMEDIATE")
             if _is_empty(db):
                 for statement in SCHEMA.split(";"):
@@ -175,6 +181,7 @@ class SqliteBackend(ForkAware):
         db.execute("PRAGMA journal_mode = WAL")
         # Commits survive a crash of the process. Syncing each against a power cut costs a disk flush.
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}")
 
     def _check_version(self, db: sqlite3.Connection) -> None:
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:

@@ -148,11 +148,15 @@ class _Budget:
             )
         if not self.wrote:
             return
+        self.writes += 1
+        record = self.entry, self.writes, self.now_us, self.id, self.request.writer
         if self.is_new_writer:
             idle = self.id, self.now_us - WRITER_LIFE_US
             db.execute("DELETE FROM writers WHERE budget = ? AND seen_us < ?", idle)
-        self.writes += 1
-        db.execute(
-            "INSERT OR REPLACE INTO writers VALUES (?, ?, ?, ?, ?)",
-            (self.id, self.request.writer, self.entry, self.writes, self.now_us),
-        )
+            db.execute(
+                "INSERT INTO writers (entry, writes, seen_us, budget, id) VALUES (?, ?, ?, ?, ?)", record
+            )
+        else:
+            db.execute(
+                "UPDATE writers SET entry = ?, writes = ?, seen_us = ? WHERE budget = ? AND id = ?", record
+            )

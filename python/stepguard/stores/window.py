@@ -26,6 +26,7 @@ class Window:
 
     def take(self, limit: int) -> str | int:
         """Counts a call and gives its id, or gives the nanoseconds until one would be admitted."""
+        TURN.refuse_nesting()
         link, call_id = self._link, os.urandom(12).hex()
         with TURN:
             if link.fail_open and isinstance(wait_ns := self._own.take(limit, call_id), int):
@@ -56,5 +57,6 @@ class Window:
             raise StoreError(f"{outage} The rate limit may not have been reset.") from None
 
     def _forget(self, call_id: str | None) -> None:
+        TURN.refuse_nesting()
         with TURN:
             self._link.call(lambda: self._link.backend.forget(self._key, call_id), eager=call_id is None)
