@@ -1,0 +1,1 @@
+"""How each provider's APIs word their requests, replies and streams."""

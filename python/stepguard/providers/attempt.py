@@ -1,0 +1,231 @@
+"""One attempt at a request of a patched SDK. Each API's subclass reads its requests and replies."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from stepguard._core import Usage, current_run
+from stepguard.errors import GuardError
+from stepguard.providers import handover, steps
+from stepguard.providers.call import ModelCall
+from stepguard.providers.estimate import history_tokens, prompt_tokens, remember_history
+from stepguard.providers.steps import ToolCall, ToolResult
+from stepguard.run import offload
+
+if TYPE_CHECKING:
+    from stepguard.providers.patching import Terms
+
+Json = dict[str, Any]
+
+# What reading a body of an unforeseen shape raises. It must cost the caller neither the call nor the reply.
+ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_MOST_TOKENS = 10**9
+
+_log = logging.getLogger("stepguard")
+
+
+class Attempt(ModelCall):
+    """Meters one HTTP request. A retry is another attempt, with a hold and a span of its own."""
+
+    #: A stream's last event has come.
+    ended = False
+    _host: ModelCall | None = None
+    _stopped = False
+    _usage_is_final = False
+    _history_key: object = None
+    _reply_id: object = None
+    _tool_calls: Sequence[ToolCall] = ()
+
+    def __init__(self, terms: Terms, model: object, body: Json, base_url: str, stream: bool) -> None:
+        self.model = model = model if isinstance(model, str) else None
+        self.provider = terms.provider
+        self._terms = terms
+        self._tracer = terms.tracer
+        self._also = terms.also
+        self._may_lower = terms.may_lower
+        self.run = terms.tracer._run()
+        self._body = body
+        self._base_url = base_url
+        self._stream = stream
+        self._input_tokens = prompt_tokens(body, model)
+
+    def _read_request(self, body: Json) -> None:
+        """Sets what the worst case depends on, other than the size of the body."""
+        self._asked_output = 0
+
+    def _tool_results(self, body: Json) -> Sequence[ToolResult]:
+        """The results that follow the model's last turn."""
+        return ()
+
+    def _capped(self, body: Json, cap: int) -> Json:
+        """The top-level fields that limit the output to `cap`."""
+        raise NotImplementedError
+
+    def _read_reply(self, reply: Json) -> None:
+        """Notes the tool calls, and whether the reply was cut short."""
+
+    def _read_event(self, event: Json) -> bool:
+        """Takes one event of a stream. False hides it from the caller."""
+        return True
+
+    def changes(self) -> Json | None:
+        """The top-level fields to replace before sending."""
+        return None if self.output_cap is None else self._capped(self._body, self.output_cap)
+
+    def begin(self) -> None:
+        """Records the tool results that the request brings, and reserves its worst case."""
+        if results := self._prepare():
+            self._record(results)
+        if self._host is not None:
+            self._take_over(self._host)
+        self._reserve()
+
+    async def abegin(self) -> None:
+        if results := self._prepare():
+            await offload(self._has_store(), self._record, results)
+        if self._host is not None:
+            await offload(self._has_store(), self._take_over, self._host)
+        await self._areserve()
+
+    def failed(self, error: BaseException) -> None:
+        """Ends an attempt that has no reply. Raises the stop if the run's deadline is what ended it."""
+        if self._usage_is_final:
+            self._charge_reply(None)
+        self.fail(error)
+        if isinstance(error, Exception) and not isinstance(error, GuardError):
+            self._check_deadline()
+
+    def received(self, content: bytes | str) -> Any:
+        """Charges a whole reply, and returns it as parsed."""
+        reply = None
+        try:
+            reply = json.loads(content)
+            self._usage = Usage.parse(reply)
+            self._served_model = reply.get("model")
+            self._read_reply(reply)
+        except ODD_SHAPE:
+            _log.debug("could not read all of a reply from %s", self.provider, exc_info=True)
+        self._finish(reply)
+        return reply
+
+    def streamed(self, event: Any) -> bool:
+        """Takes one event of a stream, and says whether the caller is to see it. Raises a guard's stop."""
+        if self._hold is None:
+            return True
+        try:
+            self._check_deadline()
+            return self._read_event(event)
+        except ODD_SHAPE:
+            _log.debug("could not read an event from %s", self.provider, exc_info=True)
+            return True
+
+    def stream_closed(self) -> None:
+        """Charges a stream, whether it ran to its end or was left."""
+        if self._hold is None:
+            return
+        if self._usage_is_final or self.ended:
+            if not self._usage_is_final and self._usage is not None:
+                self._charge_unreported(None)
+            self._finish(None)
+        else:
+            self._expect_results()
+            self._charge_unfinished(None)
+
+    def stream_exhausted(self) -> None:
+        """Not every API has a last event, so a stream that has said why it stopped ends with its bytes."""
+        self.ended = self.ended or self._stopped
+        self.stream_closed()
+
+    def abandon(self) -> None:
+        self.stream_closed()
+
+    def raise_if_cut_short(self, reply: Callable[[], object] | None = None) -> None:
+        """Raises if our cap cut the reply short. A stream's reply is its text."""
+        if self._cut_short and self.output_cap is not None:
+            self._stop_cut_short(reply() if reply else "".join(self._prose if self._pieces else ()))
+
+    def _prepare(self) -> Sequence[ToolResult]:
+        if handover.in_use and self._api != "embeddings":
+            current = current_run()
+            self._host = host = handover.find(current, self.run, self.model)
+            if host is not None and (host.run is current or host.run not in handover.lineage(current)):
+                self.run, self._parent = host.run, host._parent
+        try:
+            self._read_request(self._body)
+            return self._tool_results(self._body)
+        except ODD_SHAPE:
+            _log.debug("could not read all of a request to %s", self.provider, exc_info=True)
+            return ()
+
+    def _record(self, results: Sequence[ToolResult]) -> None:
+        span = self._enclosing_span()
+        steps.record(self.run, results, span or self._terms.tracer._span("llm.results"))
+
+    def _take_over(self, host: ModelCall) -> None:
+        if (hold := host.__dict__.pop("_hold", None)) is None:
+            return
+        hold.release()
+        self._span = host._span
+        if self._also is None or self._also is host._also:
+            self._calls = 0
+        else:
+            # The patch's own budgets and rate limits have yet to count the call.
+            self.run._prepay(True)
+
+    def _add_history(self, key: object) -> None:
+        """Allows for input that the provider keeps under `key`."""
+        if key:
+            self._input_tokens += history_tokens(key, self.run)
+
+    def _report(self, usage: object, tier: object = None, searches: int = 0) -> None:
+        """Takes a stream's usage so far. It is final once the stream has said why it stopped."""
+        if (parsed := Usage.parse(usage, self._usage, tier, searches)) is not None:
+            self._usage, self._usage_is_final = parsed, self._stopped
+
+    def _finish(self, reply: object) -> None:
+        if (usage := self._usage) is not None and (self._reply_id or self._history_key):
+            remember_history(self._reply_id, usage.tokens)
+            remember_history(self._history_key, usage.tokens)
+        if self._tool_calls:
+            self._expect_results()
+        self._charge_reply(reply)
+
+    def _expect_results(self) -> None:
+        if self._tool_calls:
+            steps.expect(self.run, self._tool_calls)
+
+    @cached_property
+    def _streamed_calls(self) -> StreamedCalls:
+        return StreamedCalls()
+
+
+class StreamedCalls:
+    """Tool calls whose arguments come in pieces, by their position in the reply."""
+
+    def __init__(self) -> None:
+        self._calls: dict[object, tuple[str, str, object, list[str]]] = {}
+
+    def start(self, index: object, key: str, tool: str, args: object = None) -> None:
+        self._calls[index] = key, tool, args, []
+
+    def extend(self, index: object, piece: str) -> None:
+        if index in self._calls:
+            self._calls[index][3].append(piece)
+
+    def whole(self) -> list[ToolCall]:
+        return [ToolCall(key, tool, "".join(rest) or args) for key, tool, args, rest in self._calls.values()]
+
+
+def count(value: Any) -> int | None:
+    """A request's number, or None for anything else, such as an SDK's mark for an omitted field."""
+    if value is None:
+        return None
+    try:
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return min(number, _MOST_TOKENS) if number >= 0 else None

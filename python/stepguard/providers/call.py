@@ -1,0 +1,369 @@
+"""One model request's way through a run's budgets: reserve, send, settle."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import threading
+from typing import TYPE_CHECKING, Any
+
+from stepguard._core import CostCeilingGuard, Model, Run, Usage, current_run, prompt_size
+from stepguard.errors import BudgetExceeded, GuardError
+from stepguard.providers import handover
+from stepguard.providers.estimate import prompt_tokens
+from stepguard.providers.failures import cost_nothing
+from stepguard.run import admitted, admitted_async, offload
+from stepguard.tracing import current_span
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from stepguard._core import Admission, Hold
+    from stepguard.tracing import TraceContext, Tracer
+
+# A reply that had to be shorter than this is refused instead.
+LEAST_OUTPUT_TOKENS = 256
+# The most output of a model whose price does not say.
+ASSUMED_OUTPUT_TOKENS = 32_768
+
+
+class ModelCall:
+    """One model request, reserved before it is sent and then settled, failed or abandoned.
+
+    Only the first ending counts. If a patched SDK sends the request while this is open, the patch takes
+    the call over, since it can lower the output cap and sees each retry; the ending then does nothing.
+
+    Args:
+        model: The model's name, for its price.
+        prompt: Messages, tools and whatever else is sent, in any shape.
+        provider: A hint for the price, and the name of the span.
+        run: The run that pays. By default the span's, the tracer's or the current one.
+        tracer: Records the call, and adds its budgets and rate limits.
+        span: The parent of the call's span.
+        max_output_tokens: The request's own output cap.
+        stream: Whether the reply is streamed, so that leaving it stops the model.
+    """
+
+    #: Set by `reserve` if the budget pays for less output than the request allows.
+    output_cap: int | None = None
+
+    # Defaults live on the class, as most calls never set them and a patched call is counted in microseconds.
+    _also: Run | None = None
+    _tracer: Tracer | None = None
+    _parent: TraceContext | None = None
+    _span: TraceContext | None = None
+    _hold: Hold | None = None
+    _usage: Usage | None = None
+    _api = "chat"
+    _base_url = ""
+    _stream = False
+    _offered = False
+    _may_lower = True
+    _calls = 1
+    _choices = 1
+    _asked_output: int | None = None
+    _least_output = LEAST_OUTPUT_TOKENS
+    _tier: object = None
+    _searches = 0
+    _writes_cache = True
+    _audio = False
+    _served_model: object = None
+    _cut_short = False
+    _pieces: list[str] | None = None
+
+    def __init__(
+        self,
+        model: str | None,
+        prompt: object = None,
+        *,
+        provider: str | None = None,
+        run: Run | None = None,
+        tracer: Tracer | None = None,
+        span: TraceContext | None = None,
+        max_output_tokens: int | None = None,
+        stream: bool = False,
+    ) -> None:
+        self.model = model
+        self.provider = provider
+        self.run: Run = (
+            run or (span.run if span else tracer._run() if tracer else current_run()) or Run._implicit(())
+        )
+        self._tracer, self._parent = tracer, span
+        self._also = tracer._also if tracer else None
+        self._input_tokens = prompt_tokens(prompt, model)
+        self._asked_output = max_output_tokens
+        self._stream = stream
+
+    def reserve(self) -> Self:
+        """Waits until the worst case is set aside. Raises the stop if the call may not be sent."""
+        self._reserve()
+        return self._offer()
+
+    async def areserve(self) -> Self:
+        await self._areserve()
+        return self._offer()
+
+    def feed(self, text: str) -> None:
+        """Takes a piece of the streamed reply. Raises if it is chanting or the deadline has passed."""
+        if self._hold is None:
+            return
+        try:
+            self._see(text)
+            self._check_deadline()
+        except GuardError as stop:
+            self._charge_unfinished(stop)
+            raise
+
+    def settle(
+        self, usage: object = None, *, model: str | None = None, cut_short: bool = False, reply: object = None
+    ) -> None:
+        """Charges `usage`, or an estimate if it is missing or malformed.
+
+        Raises:
+            BudgetExceeded: With `reply`, if that was `cut_short` by `output_cap`.
+        """
+        self._withdraw()
+        if self._hold is not None:
+            self._usage, self._served_model, self._cut_short = Usage.parse(usage), model, cut_short
+            self._charge_reply(reply)
+            if cut_short and self.output_cap is not None:
+                self._stop_cut_short(reply)
+
+    def fail(self, error: BaseException) -> None:
+        """Releases the hold if `error` shows that nothing was spent, and otherwise charges an estimate."""
+        self._withdraw()
+        if self._hold is None:
+            return
+        if self._pieces is None and self._usage is None and cost_nothing(error):
+            self._close(None, 0.0, False, error)
+        else:
+            self._charge_unfinished(error)
+
+    def abandon(self) -> None:
+        """Charges an estimate for a reply that nobody will finish reading."""
+        self._withdraw()
+        self._charge_unfinished(None)
+
+    async def asettle(self, usage: object = None, **details: Any) -> None:
+        await offload(self._has_store(), self.settle, usage, **details)
+
+    async def afail(self, error: BaseException) -> None:
+        await offload(self._has_store(), self.fail, error)
+
+    async def aabandon(self) -> None:
+        await offload(self._has_store(), self.abandon)
+
+    def __enter__(self) -> Self:
+        return self.reserve()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            self.settle()
+        else:
+            self.fail(error)
+
+    async def __aenter__(self) -> Self:
+        return await self.areserve()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await offload(self._has_store(), self.__exit__, kind, error, traceback)
+
+    def __del__(self) -> None:
+        if self._hold is None:
+            return
+        # At exit no thread can start, and the hold then charges itself in full.
+        with contextlib.suppress(Exception):
+            if self._hold._has_store:
+                # The collector may have interrupted this thread in the middle of the store's own work.
+                threading.Thread(target=self.abandon, name="stepguard-settle").start()
+            else:
+                self.abandon()
+
+    def _has_store(self) -> bool:
+        return self.run._has_store(self._also)
+
+    def _offer(self) -> Self:
+        self._offered = True
+        handover.offer(self)
+        return self
+
+    def _withdraw(self) -> None:
+        if self._offered:
+            self._offered = False
+            handover.withdraw(self)
+
+    def _reserve(self) -> None:
+        try:
+            hold = admitted(self._admission())
+        except BudgetExceeded as refusal:
+            if refusal.code != "own_hold":
+                raise
+            # A stream that was dropped unread is in a reference cycle, and keeps its hold until collected.
+            gc.collect()
+            hold = admitted(self._admission())
+        self._open(hold)
+
+    async def _areserve(self) -> None:
+        try:
+            hold = await admitted_async(self._admission())
+        except BudgetExceeded as refusal:
+            if refusal.code != "own_hold":
+                raise
+            gc.collect()
+            # The event loop closes a dropped stream's generators, one on each of its turns.
+            await asyncio.sleep(0.01)
+            hold = await admitted_async(self._admission())
+        self._open(hold)
+
+    def _admission(self) -> Admission:
+        run, tokens, output = self.run, self._input_tokens, self._asked_output
+        price = self._price = Model.find(self.model or "", self.provider, self._base_url)
+        if price is not None:
+            quote = price.quote(tokens, self._tier, self._searches, self._writes_cache, self._audio)
+        else:
+            if run._has_cost_cap(self._also):
+                Model.require(self.model or "", self.provider, self._base_url)
+            quote = 0.0, 0.0
+        if output is None:
+            output = (price and price.max_output_tokens) or ASSUMED_OUTPUT_TOKENS
+        least = self._least_output if self._may_lower and self._least_output < output else output
+        self._quote = quote
+        self._most_output = output * self._choices
+        return run._admit(
+            tokens=tokens,
+            cost_usd=quote[0],
+            calls=self._calls,
+            output_tokens=self._most_output,
+            least_output_tokens=least * self._choices,
+            usd_per_output_token=quote[1],
+            also=self._also,
+        )
+
+    def _open(self, hold: Hold) -> None:
+        self._hold = hold
+        if hold.output_tokens < self._most_output:
+            self.output_cap = hold.output_tokens // self._choices
+        if self._span is None:
+            name = f"llm.{self.provider or 'call'}"
+            data: dict[str, object] = {"model": self.model, "api": self._api}
+            if self.output_cap is not None:
+                data["output_cap"] = self.output_cap
+            if (parent := self._enclosing_span()) is not None:
+                self._span = parent.span(name, data)._start()
+            elif self._tracer is not None:
+                self._span = self._tracer._span(name, data)._start()
+
+    def _enclosing_span(self) -> TraceContext | None:
+        """The call belongs in its run's trace, whichever tracer writes that."""
+        span = self._parent or current_span()
+        return span if span is not None and (span.run is self.run or span is self._parent) else None
+
+    def _see(self, text: str, prose: bool = True) -> None:
+        """Notes streamed output. Only prose can chant: a tool's arguments may be data of any kind."""
+        if self._pieces is None:
+            self._pieces, self._prose = [], list[str]()
+            guards = self.run._stream_guards()
+            self._stream_guards = [(owner, guard.for_run()) for owner, guard in guards]
+        self._pieces.append(text)
+        if not prose:
+            return
+        self._prose.append(text)
+        for owner, guard in self._stream_guards:
+            try:
+                guard.feed(text)
+            except GuardError as stop:
+                guard.reset()
+                owner._stop(stop)
+
+    def _check_deadline(self) -> None:
+        remaining = self.run.remaining_seconds
+        if remaining is not None and remaining <= 0:
+            self.run._gate()
+
+    def _charge_reply(self, reply: object) -> None:
+        """Charges a reply that came to its end."""
+        if (usage := self._usage) is None:
+            self._charge_unreported(reply)
+        else:
+            self._close(usage, self._cost(usage), False, None)
+
+    def _charge_unreported(self, reply: object) -> None:
+        output_tokens = None
+        # Reasoning is billed unseen, so under a cap only the whole hold is safe.
+        if not (self._cut_short or self.run._has_cost_cap(self._also)):
+            with contextlib.suppress(ValueError):
+                output_tokens = prompt_size(self._pieces or reply)[0]
+        self._charge_estimate(output_tokens, None)
+
+    def _charge_unfinished(self, error: BaseException | None) -> None:
+        if self._cut_short or not (self._stream or self._pieces):
+            self._charge_estimate(None, error)
+        else:
+            self._charge_estimate(prompt_size("".join(self._pieces or ()))[0], error)
+
+    def _charge_estimate(self, output_tokens: int | None, error: BaseException | None) -> None:
+        """Charges the input and this much output, or all that was held. Usage reported so far is kept."""
+        if (hold := self._hold) is None:
+            return
+        output = hold.output_tokens if output_tokens is None else min(output_tokens, hold.output_tokens)
+        input_usd, usd_per_token = self._quote
+        if (known := self._usage) is None:
+            usage = Usage(self._input_tokens, output)
+            cost = min(input_usd + output * usd_per_token, hold.cost_usd)
+        else:
+            usage = Usage(known.input_tokens, max(output, known.output_tokens))
+            cost = (self._cost(known) or 0.0) + (usage.output_tokens - known.output_tokens) * usd_per_token
+        self._close(usage, cost if self._price else self._cost(usage), True, error)
+
+    def _cost(self, usage: Usage) -> float | None:
+        served, price = self._served_model, self._price
+        # The request's name keeps its price if the reply only adds a date or drops a prefix, such as a
+        # region. A router, a fallback or a deployment names another model altogether.
+        asked = self.model or ""
+        if isinstance(served, str) and not (price and (served.startswith(asked + "-20") or served in asked)):
+            other = Model.find(served, self.provider, self._base_url)
+            if other is not None:
+                self.model = served
+                return other.cost(usage)
+        return price.cost(usage) if price else usage.cost(self.model, self.provider, self._base_url)
+
+    def _close(
+        self, usage: Usage | None, cost: float | None, estimated: bool, error: BaseException | None
+    ) -> None:
+        # One atomic step, as a stream can be closed from another thread while it ends.
+        hold = self.__dict__.pop("_hold", None)
+        if hold is None:
+            return
+        if usage is None:
+            hold.release()
+        else:
+            hold.settle(cost or 0.0, tokens=usage.tokens)
+        if (span := self._span) is not None:
+            span._set_usage(
+                self.model or "", provider=self.provider, usage=usage, cost_usd=cost, estimated=estimated
+            )
+            span._end(error)
+
+    def _stop_cut_short(self, reply: object) -> None:
+        guard = self._tightest_guard()
+        stop = BudgetExceeded(
+            f"{guard}: the budget paid for only {self.output_cap:,} output tokens, and the reply was cut "
+            "short there; it is in this error's `reply`. Raise max_cost_usd or max_tokens to get all of it",
+            guard=guard,
+            code="reply_cut_short",
+            limit=self.output_cap,
+            observed=self.output_cap,
+        )
+        stop.reply = reply
+        self.run._stop(stop)
+        # An observing run has only noted it, but the budget that lowered the cap is enforced.
+        raise stop
+
+    def _tightest_guard(self) -> str:
+        left = self.run._cost_left(self._also)
+        for run in handover.lineage(self.run):
+            ceilings = (guard.max_cost_usd for guard in run.guards if isinstance(guard, CostCeilingGuard))
+            if left is not None and any(ceiling - run.cost_used <= left + 1e-6 for ceiling in ceilings):
+                return "CostCeilingGuard"
+        return "BudgetGuard"

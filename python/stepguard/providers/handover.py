@@ -1,0 +1,63 @@
+"""Lets a patch find the call that a framework adapter has opened for the same request."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+from weakref import ReferenceType, WeakKeyDictionary, ref
+
+from stepguard._core import Run
+
+if TYPE_CHECKING:
+    from stepguard.providers.call import ModelCall
+
+# Weakly, so that a call which its adapter loses is collected, and so charged.
+_in_context: ContextVar[ReferenceType[ModelCall] | None] = ContextVar("stepguard_model_call", default=None)
+# Some frameworks run their hooks in a task of their own, whose context the request never sees.
+_in_run: WeakKeyDictionary[Run, list[ReferenceType[ModelCall]]] = WeakKeyDictionary()
+in_use = False
+
+
+def offer(call: ModelCall) -> None:
+    global in_use
+    in_use = True
+    reference = ref(call)
+    _in_context.set(reference)
+    offers = _in_run.setdefault(call.run, [])
+    offers.append(reference)
+
+
+def withdraw(call: ModelCall) -> None:
+    with contextlib.suppress(KeyError, ValueError):
+        _in_run[call.run].remove(ref(call))
+
+
+def find(current: Run | None, run: Run, model: str | None) -> ModelCall | None:
+    """The adapter's call that a request of `model` belongs to. `current` is the run that is open, if any."""
+    reference = _in_context.get()
+    call = reference and reference()
+    if call and call._offered and (current is None or _related(current, call.run)):
+        return call
+    for owner in lineage(run):
+        for reference in tuple(_in_run.get(owner, ())):
+            call = reference()
+            if call and call._hold and _same_model(call.model or "", model or ""):
+                return call
+    return None
+
+
+def lineage(run: Run | None) -> Iterator[Run]:
+    while run is not None:
+        yield run
+        run = run.parent
+
+
+def _related(one: Run, other: Run) -> bool:
+    return one in lineage(other) or other in lineage(one)
+
+
+def _same_model(one: str, other: str) -> bool:
+    """Frameworks add prefixes, as in `openai/gpt-4o`, and some do not know the name at all."""
+    return one.endswith(other) or other.endswith(one)

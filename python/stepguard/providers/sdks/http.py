@@ -1,0 +1,65 @@
+"""What the patches share about httpx's responses, addresses and timeouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from stepguard.providers.attempt import Attempt
+from stepguard.providers.failures import StatusError
+from stepguard.providers.streams import atap, tap
+from stepguard.run import offload
+
+# httpx takes a timeout of zero to mean a socket that never blocks.
+_SHORTEST_TIMEOUT = 0.001
+
+_addresses: dict[int, tuple[object, str]] = {}
+
+
+def address(url: object) -> str:
+    """`str(url)`, which httpx is slow to build. The entry keeps the object, and so its id, alive."""
+    entry = _addresses.get(id(url))
+    if entry is None:
+        if len(_addresses) >= 256:
+            _addresses.clear()
+        entry = _addresses[id(url)] = url, str(url)
+    return entry[1]
+
+
+def within(timeout: Any, seconds: float) -> Any:
+    """A timeout in any of httpx's forms, with no part longer than `seconds`."""
+    seconds = max(seconds, _SHORTEST_TIMEOUT)
+    if isinstance(timeout, dict):
+        return {phase: within(limit, seconds) for phase, limit in timeout.items()}
+    if hasattr(timeout, "as_dict"):
+        return type(timeout)(**within(timeout.as_dict(), seconds))
+    return min(timeout, seconds) if isinstance(timeout, int | float) else seconds
+
+
+def options_timeout(client: Any, options: Any) -> Any:
+    """The timeout of a request of OpenAI's or Anthropic's SDK."""
+    return client.timeout if type(options.timeout).__name__ == "NotGiven" else options.timeout
+
+
+def receive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:
+    """Ends `attempt` with `response`, or when its stream ends. `as_reply` makes the SDK's object of a body."""
+    if response.status_code >= 300:
+        attempt.fail(StatusError(response.status_code))
+    elif attempt._stream:
+        tap(response, attempt)
+    else:
+        # The provider has billed for the whole body by now, whether or not the caller will read it.
+        reply = attempt.received(response.read())
+        if attempt.output_cap is not None:
+            attempt.raise_if_cut_short(lambda: as_reply(reply))
+
+
+async def areceive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:
+    if response.status_code >= 300:
+        await attempt.afail(StatusError(response.status_code))
+    elif attempt._stream:
+        atap(response, attempt)
+    else:
+        reply = await offload(attempt._has_store(), attempt.received, await response.aread())
+        if attempt.output_cap is not None:
+            attempt.raise_if_cut_short(lambda: as_reply(reply))

@@ -1,0 +1,193 @@
+"""Streams: read to the end, left, broken, cut short, and chanting."""
+
+import asyncio
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+from stepguard import BudgetExceeded, GuardError, LoopDetected, Run, StreamGuard
+from stepguard.providers.streams import _Events
+from tests.support.model_clients import Chat, Messages
+from tests.support.model_server import Reply
+
+STORY = " ".join(f"word{number}" for number in range(200))
+
+
+def test_a_stream_is_charged_its_last_usage(api, server, meter):
+    metered = meter(api)
+    server.script(Reply(text=STORY, input_tokens=700, output_tokens=900))
+    assert api.stream() == STORY
+    assert metered.spent == approx(float(server.bill))
+    assert metered.budget.state.tokens_used == 1600
+    assert not metered.calls[0].get("estimated")
+
+
+def test_a_usage_chunk_is_seen_only_by_a_caller_who_asked_for_it(connect, server, meter):
+    api = connect(Chat)
+    plain = [chunk.choices for chunk in api.call(stream=True)]
+    meter(api)
+    assert [chunk.choices for chunk in api.call(stream=True, stream_options={"include_obfuscation": False})] == plain
+    assert server.requests[1].body["stream_options"] == {"include_obfuscation": False, "include_usage": True}
+    *_, last = api.call(stream=True, stream_options={"include_usage": True})
+    assert last.usage.completion_tokens == 4
+
+
+def test_an_abandoned_stream_is_charged_its_input_and_the_output_seen(api, server, meter):
+    metered = meter(api)
+    server.script(Reply(text=STORY, hang=True, after_events=60))
+    assert len(api.stream(leave_after=50).split()) == 50
+    gc.collect()
+    api.wait(asyncio.sleep(0.02)) if api.is_async else None
+    (call,) = metered.calls
+    assert call["estimated"]
+    assert 50 <= call["usage"]["output_tokens"] < 200
+    assert call["usage"]["input_tokens"] >= server.requests[0].input_tokens
+    assert metered.spent == approx(call["cost_usd"])
+
+
+@pytest.mark.parametrize("kind", [Chat, Messages])
+def test_closing_a_stream_charges_it_at_once(api, server, meter):
+    metered = meter(api)
+    stream = api.call(stream=True)
+    assert metered.budget.state.cost_held > 0
+    api.wait(stream.close())
+    assert metered.spent > 0
+    assert metered.calls[0]["estimated"]
+
+
+def test_a_stream_dropped_unread_does_not_block_the_next_call(api, server, meter):
+    metered = meter(api, 1000 * api.price_out)
+
+    async def drop_then_call():
+        await api.api.call(stream=True)
+        await api.api.call()
+
+    gc.disable()
+    try:
+        if api.is_async:
+            api.wait(drop_then_call())
+        else:
+            api.call(stream=True)
+            api.call()
+    finally:
+        gc.enable()
+    assert 0 < metered.spent < 100 * api.price_out
+
+
+def test_a_call_never_waits_for_its_callers_own_stream(connect, kind, meter):
+    api = connect(kind)
+    meter(api, 1000 * kind.price_out)
+    stream = iter(api.call(stream=True))
+    next(stream)
+    with pytest.raises(BudgetExceeded, match="finish that stream"):
+        api.call()
+    list(stream)
+    assert api.text(api.call())
+
+
+def test_a_broken_stream_is_charged_and_its_error_unchanged(api, server, meter):
+    server.default = Reply(text=STORY, drop=True, after_events=30)
+    with pytest.raises(Exception) as plain:  # noqa: B017, PT011
+        api.stream()
+    metered = meter(api)
+    with pytest.raises(plain.type):
+        api.stream()
+    assert not issubclass(plain.type, GuardError)
+    assert metered.spent > 20 * api.price_out
+    assert metered.calls[0]["estimated"] and metered.calls[0]["error"]
+
+
+def test_a_stream_cut_short_by_the_budget_raises_after_its_text(api, server, meter):
+    metered = meter(api, 1000 * api.price_out)
+    server.script(Reply(text=STORY, output_tokens=5000))
+    pieces = []
+    with pytest.raises(BudgetExceeded, match="cut short") as stop:
+        api.stream(into=pieces)
+    assert stop.value.reply == "".join(pieces) == STORY
+    assert metered.spent == approx(float(server.bill))
+
+
+def test_a_stream_that_ends_in_another_task_charges_the_run_that_began_it(connect, kind, server, meter):
+    api = connect(kind, is_async=True)
+    meter(api)
+
+    async def begin():
+        async with Run([]) as run:
+            stream = aiter(await api.api.call(stream=True))
+            await anext(stream)
+            return run, stream
+
+    async def finish(stream):
+        async with Run([]) as run:
+            return run, [event async for event in stream]
+
+    first, stream = api.wait(begin())
+    second, _ = api.wait(finish(stream))
+    assert (first.cost_used, second.cost_used) == (approx(float(server.bill)), 0)
+
+
+def test_a_stream_that_ends_in_a_pool_charges_the_run_that_began_it(connect, kind, server, meter):
+    api = connect(kind)
+    meter(api)
+    with Run([]) as run, ThreadPoolExecutor(1) as pool:
+        stream = iter(api.call(stream=True))
+        next(stream)
+        pool.submit(list, stream).result()
+    assert run.cost_used == approx(float(server.bill))
+
+
+def test_a_chanting_stream_is_stopped(api, server, meter):
+    metered = meter(api, 5, StreamGuard())
+    server.script(Reply(text="I will now check the file once again. " * 400))
+    pieces = []
+    with metered.tracer.trace("agent") as root:
+        with pytest.raises(LoopDetected):
+            api.stream(into=pieces)
+        assert isinstance(root.run.stopped, LoopDetected)
+    assert 0 < len(pieces) < 400
+    assert 0 < metered.spent < float(server.bill)
+
+
+def test_streams_do_not_add_up_to_a_chant(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api, 5, StreamGuard())
+    server.default = Reply(text="I will now check the file once again. " * 4)
+    with metered.tracer.trace("agent") as root:
+        for _ in range(8):
+            api.stream()
+    assert root.run.stopped is None
+
+
+def test_a_chant_is_only_noted_by_an_observing_run(connect, server, meter):
+    api = connect(Chat)
+    meter(api)
+    server.script(Reply(text="I will now check the file once again. " * 40))
+    with Run([StreamGuard()], mode="observe") as run:
+        assert len(api.stream().split()) == 320
+    assert isinstance(run.would_stop, LoopDetected)
+
+
+@given(st.sampled_from([b"\n", b"\r\n", b"\r"]), st.lists(st.integers(1, 9), min_size=1))
+def test_events_are_found_however_the_bytes_are_cut(newline, sizes):
+    class Listener:
+        def __init__(self):
+            self.seen = []
+
+        def streamed(self, event):
+            self.seen.append(event)
+            return event != "hide"
+
+    shown = [b': ping\n\nevent: a\ndata: {"a":\ndata: "\xc3\xa9"}\n\n', b"data: {torn\n\n", b"data:2"]
+    whole = (shown[0] + b'data: "hide"\n\n' + b"".join(shown[1:])).replace(b"\n", newline)
+    listener, out, start = Listener(), [], 0
+    events = _Events(listener)
+    for size in [*sizes, len(whole)]:
+        out += events.feed(whole[start : start + size])
+        start += size
+    out += events.feed(None)
+    assert listener.seen == [{"a": "é"}, "hide", 2]
+    assert b"".join(out) == b"".join(shown).replace(b"\n", newline)
