@@ -86,17 +86,6 @@ patch_anthropic_async, unpatch_anthropic_async = patch_anthropic, unpatch_anthro
 patch_gemini_async, unpatch_gemini_async = patch_gemini, unpatch_gemini
 
 
-def patch_installed(tracer: Tracer, budget_guard: BudgetGuard | None = None) -> list[str]:
-    """Patches every installed SDK and returns their names. If one cannot be patched, none is."""
-    installed = [patch for patch in _PATCHES if patch.is_installed()]
-    for patch in installed:
-        if problem := patch.status().problem:
-            raise RuntimeError(problem)
-    for patch in installed:
-        patch.hold(tracer, budget_guard, True)
-    return [patch.name for patch in installed]
-
-
 def unpatch_all(tracer: Tracer | None = None) -> None:
     for patch in _PATCHES:
         patch.let_go(tracer)

@@ -1,0 +1,124 @@
+"""The metering class as a framework adapter uses it, alone and above a patch."""
+
+import asyncio
+import contextvars
+import gc
+
+import pytest
+from pytest import approx
+
+from stepguard import BudgetExceeded, BudgetGuard, LoopDetected, Run, StreamGuard, Tracer
+from stepguard.providers.call import ModelCall
+from stepguard.providers.failures import StatusError
+from stepguard.testing import CapturingSink
+from tests.support.model_clients import Chat
+from tests.support.model_server import Reply
+
+USAGE = {"input_tokens": 1000, "output_tokens": 100}
+COST = 0.0035
+
+
+@pytest.fixture(params=["memory", "store"])
+def budget(request, tmp_path):
+    store = {"store": tmp_path / "budget.db", "key": "team"} if request.param == "store" else {}
+    return BudgetGuard(max_cost_usd=0.05, **store)
+
+
+def test_only_the_first_ending_counts(budget):
+    sink = CapturingSink()
+    with Tracer(sink, guards=[budget]).trace("agent") as root:
+        call = ModelCall("gpt-4o", ["Hello"], provider="openai", span=root, max_output_tokens=500).reserve()
+        assert budget.state.cost_held > 0.005
+        call.settle(USAGE)
+        call.settle(USAGE)
+        call.fail(TimeoutError())
+        call.feed("late")
+        call.abandon()
+    assert (budget.state.cost_used, budget.state.cost_held) == (approx(COST), 0)
+    assert [(event["name"], event["cost_usd"]) for event in sink.events if "model" in event] == [("llm.openai", approx(COST))]
+
+
+@pytest.mark.parametrize(("error", "least", "most"), [(StatusError(429), 0, 0), (TimeoutError(), 0.005, 0.006)])
+def test_a_block_that_fails_is_released_or_charged_in_full(budget, error, least, most):
+    with Run([budget]), pytest.raises(type(error)), ModelCall("gpt-4o", max_output_tokens=500):
+        raise error
+    assert least <= budget.state.cost_used <= most
+
+
+def test_the_async_forms_charge_alike(budget):
+    async def work():
+        async with Run([budget]):
+            async with ModelCall("gpt-4o") as call:
+                await call.asettle(USAGE)
+            await (await ModelCall("gpt-4o").areserve()).afail(StatusError(400))
+            await (await ModelCall("gpt-4o", stream=True).areserve()).aabandon()
+            async with ModelCall("gpt-4o", max_output_tokens=1000):
+                pass
+
+    asyncio.run(work())
+    assert budget.state.cost_used == approx(COST + 0.01, abs=1e-4)
+    assert budget.state.calls_used == 4
+
+
+def test_a_lost_call_is_charged_when_it_is_collected():
+    budget = BudgetGuard(max_cost_usd=1)
+    with Run([budget]):
+        ModelCall("gpt-4o", max_output_tokens=500).reserve()
+    gc.collect()
+    assert (budget.state.cost_used, budget.state.cost_held) == (approx(0.005, abs=1e-4), 0)
+
+
+def test_a_reply_cut_at_the_lowered_cap_raises(budget):
+    with Run([budget]), pytest.raises(BudgetExceeded) as stop, ModelCall("gpt-4o") as call:
+        call.settle(USAGE, cut_short=True, reply="Once upon")
+    assert 4900 < call.output_cap < 5000
+    assert stop.value.reply == "Once upon"
+
+
+def test_fed_text_reaches_the_stream_guard(budget):
+    with Run([budget, StreamGuard()]), pytest.raises(LoopDetected):
+        call = ModelCall("gpt-4o", stream=True).reserve()
+        for _ in range(100):
+            call.feed("I will now check the file once again. ")
+    assert 0 < budget.state.cost_used < 0.01
+
+
+def test_a_call_that_nobody_guards_goes_through():
+    with ModelCall(None) as call:
+        assert call.output_cap is None
+
+
+@pytest.mark.parametrize("same_context", [True, False])
+def test_a_call_seen_by_an_adapter_and_a_patch_counts_once(api, server, meter, same_context):
+    metered = meter(api, 1000 * api.price_out)
+    with metered.tracer.trace("agent") as root:
+        call = ModelCall(f"any/{api.model}", ["Hello"], span=root)
+        call.reserve() if same_context else contextvars.copy_context().run(call.reserve)
+        api.call()
+        call.settle(USAGE)
+    assert metered.spent == approx(float(server.bill))
+    assert (metered.budget.state.calls_used, root.run.calls_used, len(metered.calls)) == (1, 1, 1)
+    assert server.requests[0].output_cap > 900
+
+
+def test_the_adapters_run_pays_for_every_attempt_though_it_is_not_current(connect, server, meter):
+    api, own = connect(Chat, retries=1), BudgetGuard(max_calls=10)
+    metered = meter(api)
+    server.script(Reply(status=500))
+    with ModelCall("gpt-4o", run=Run([own])):
+        api.call()
+    assert own.state.cost_used == metered.spent == approx(float(server.bill))
+    assert own.state.calls_used == metered.budget.state.calls_used == 2
+
+
+def test_a_patch_takes_over_no_call_of_another_model_or_kind(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api)
+    with metered.tracer.trace("agent") as root:
+        elsewhere = contextvars.copy_context().run(ModelCall("claude-haiku-4-5", span=root).reserve)
+        api.call()
+        with ModelCall("gpt-4o", span=root) as here:
+            api.client.embeddings.create(model="text-embedding-3-small", input="a")
+            here.settle(USAGE)
+        elsewhere.settle(USAGE)
+    assert metered.spent == approx(float(server.bill) + COST + 0.0015)
