@@ -42,40 +42,97 @@ def lines(response):
 
 
 SYNC = {
-    "chat.parse": (Chat, lambda c: c.chat.completions.parse(**CHAT, response_format=City).choices[0].message.parsed),
-    "chat.stream": (Chat, lambda c: inside(c.chat.completions.stream(**CHAT), lambda s: s.get_final_completion())),
+    "chat.parse": (
+        Chat,
+        lambda c: c.chat.completions.parse(**CHAT, response_format=City).choices[0].message.parsed,
+    ),
+    "chat.stream": (
+        Chat,
+        lambda c: inside(c.chat.completions.stream(**CHAT), lambda s: s.get_final_completion()),
+    ),
     "chat.raw": (Chat, lambda c: c.chat.completions.with_raw_response.create(**CHAT).parse().choices),
-    "chat.raw_stream": (Chat, lambda c: list(c.chat.completions.with_raw_response.create(**CHAT, stream=True).parse())),
+    "chat.raw_stream": (
+        Chat,
+        lambda c: list(c.chat.completions.with_raw_response.create(**CHAT, stream=True).parse()),
+    ),
     "chat.body": (Chat, lambda c: inside(c.chat.completions.with_streaming_response.create(**CHAT), lines)),
     "chat.unread": (Chat, lambda c: inside(c.chat.completions.with_streaming_response.create(**CHAT), bool)),
-    "chat.lines": (Chat, lambda c: inside(c.chat.completions.with_streaming_response.create(**CHAT, stream=True), lines)),
+    "chat.lines": (
+        Chat,
+        lambda c: inside(c.chat.completions.with_streaming_response.create(**CHAT, stream=True), lines),
+    ),
     "chat.copied": (Chat, lambda c: c.with_options(timeout=5).chat.completions.create(**CHAT)),
     "chat.post": (Chat, lambda c: c.post("/chat/completions", body=CHAT, cast_to=object)),
     "completions": (Chat, lambda c: c.completions.create(model="gpt-4o", prompt=["a", "b"]).choices),
-    "completions.stream": (Chat, lambda c: list(c.completions.create(model="gpt-4o", prompt="a", stream=True))),
+    "completions.stream": (
+        Chat,
+        lambda c: list(c.completions.create(model="gpt-4o", prompt="a", stream=True)),
+    ),
     "responses.parse": (Chat, lambda c: c.responses.parse(**RESPONSE, text_format=City).output_parsed),
-    "responses.stream": (Chat, lambda c: inside(c.responses.stream(**RESPONSE), lambda s: s.get_final_response())),
-    "embeddings": (Chat, lambda c: c.embeddings.create(model="text-embedding-3-small", input=["a " * 500]).data),
+    "responses.stream": (
+        Chat,
+        lambda c: inside(c.responses.stream(**RESPONSE), lambda s: s.get_final_response()),
+    ),
+    "embeddings": (
+        Chat,
+        lambda c: c.embeddings.create(model="text-embedding-3-small", input=["a " * 500]).data,
+    ),
     "messages.parse": (Messages, lambda c: c.messages.parse(**MESSAGE, output_format=City).parsed_output),
-    "messages.stream": (Messages, lambda c: inside(c.messages.stream(**MESSAGE), lambda s: list(s.text_stream))),
+    "messages.stream": (
+        Messages,
+        lambda c: inside(c.messages.stream(**MESSAGE), lambda s: list(s.text_stream)),
+    ),
     "messages.beta": (Messages, lambda c: c.beta.messages.create(**MESSAGE)),
     "messages.raw": (Messages, lambda c: c.messages.with_raw_response.create(**MESSAGE).parse()),
-    "messages.body": (Messages, lambda c: inside(c.messages.with_streaming_response.create(**MESSAGE), lines)),
-    "messages.lines": (Messages, lambda c: inside(c.messages.with_streaming_response.create(**MESSAGE, stream=True), lines)),
-    "messages.generator": (Messages, lambda c: c.messages.create(**MESSAGE | {"messages": iter(ASK["messages"])})),
+    "messages.body": (
+        Messages,
+        lambda c: inside(c.messages.with_streaming_response.create(**MESSAGE), lines),
+    ),
+    "messages.lines": (
+        Messages,
+        lambda c: inside(c.messages.with_streaming_response.create(**MESSAGE, stream=True), lines),
+    ),
+    "messages.generator": (
+        Messages,
+        lambda c: c.messages.create(**MESSAGE | {"messages": iter(ASK["messages"])}),
+    ),
     "gemini.chat": (Generate, lambda c: c.chats.create(model=CONTENT["model"]).send_message("Hi").text),
-    "gemini.chat_stream": (Generate, lambda c: list(c.chats.create(model=CONTENT["model"]).send_message_stream("Hi"))),
-    "gemini.raw": (Generate, lambda c: c.interactions.with_raw_response.create(model=CONTENT["model"], input="Hi").parse()),
+    "gemini.chat_stream": (
+        Generate,
+        lambda c: list(c.chats.create(model=CONTENT["model"]).send_message_stream("Hi")),
+    ),
+    "gemini.raw": (
+        Generate,
+        lambda c: c.interactions.with_raw_response.create(model=CONTENT["model"], input="Hi").parse(),
+    ),
 }
 ASYNC = {
     "chat.parse": (Chat, lambda c: c.chat.completions.parse(**CHAT, response_format=City)),
-    "chat.stream": (Chat, lambda c: ainside(c.chat.completions.stream(**CHAT), lambda s: s.get_final_completion())),
+    "chat.stream": (
+        Chat,
+        lambda c: ainside(c.chat.completions.stream(**CHAT), lambda s: s.get_final_completion()),
+    ),
     "chat.raw": (Chat, lambda c: c.chat.completions.with_raw_response.create(**CHAT)),
-    "chat.body": (Chat, lambda c: ainside(c.chat.completions.with_streaming_response.create(**CHAT), lambda r: r.parse())),
-    "chat.bytes": (Chat, lambda c: ainside(c.chat.completions.with_streaming_response.create(**CHAT, stream=True), lambda r: alist(r.iter_bytes(7)))),
-    "responses.stream": (Chat, lambda c: ainside(c.responses.stream(**RESPONSE), lambda s: s.get_final_response())),
+    "chat.body": (
+        Chat,
+        lambda c: ainside(c.chat.completions.with_streaming_response.create(**CHAT), lambda r: r.parse()),
+    ),
+    "chat.bytes": (
+        Chat,
+        lambda c: ainside(
+            c.chat.completions.with_streaming_response.create(**CHAT, stream=True),
+            lambda r: alist(r.iter_bytes(7)),
+        ),
+    ),
+    "responses.stream": (
+        Chat,
+        lambda c: ainside(c.responses.stream(**RESPONSE), lambda s: s.get_final_response()),
+    ),
     "embeddings": (Chat, lambda c: c.embeddings.create(model="text-embedding-3-small", input="a " * 500)),
-    "messages.stream": (Messages, lambda c: ainside(c.messages.stream(**MESSAGE), lambda s: s.get_final_message())),
+    "messages.stream": (
+        Messages,
+        lambda c: ainside(c.messages.stream(**MESSAGE), lambda s: s.get_final_message()),
+    ),
     "messages.raw": (Messages, lambda c: c.messages.with_raw_response.create(**MESSAGE)),
 }
 ENTRY_POINTS = [
@@ -152,7 +209,9 @@ def test_each_request_that_a_middleware_sends_is_metered(server, meter):
 def test_gemini_embeddings_report_no_usage_and_are_estimated(connect, server, meter):
     api = connect(Generate)
     metered = meter(api)
-    assert api.client.models.embed_content(model="gemini-embedding-001", contents="some words " * 300).embeddings
+    assert api.client.models.embed_content(
+        model="gemini-embedding-001", contents="some words " * 300
+    ).embeddings
     assert float(server.bill) <= metered.spent < 2 * float(server.bill)
     assert metered.calls[0]["estimated"]
 
@@ -175,21 +234,113 @@ def searched(times):
 @pytest.mark.parametrize(
     ("kind", "model", "usage", "extra", "dollars"),
     [
-        (Chat, "gpt-4o-2024-08-06", {"prompt_tokens": 10000, "completion_tokens": 500, "prompt_tokens_details": {"cached_tokens": 8000}}, {}, 0.02),
-        (Chat, "gpt-5.4", {"prompt_tokens": 2000, "completion_tokens": 3000}, {"service_tier": "flex"}, 0.025),
-        (Chat, "anthropic/claude-sonnet-4.5", {"prompt_tokens": 11000, "completion_tokens": 500, "cost": 0.123}, {}, 0.123),
-        (Responses, "gpt-5-2025-08-07", {"input_tokens": 2000, "output_tokens": 3000, "output_tokens_details": {"reasoning_tokens": 2500}}, {}, 0.0325),
-        (Responses, "gpt-5.4", {"input_tokens": 2000, "output_tokens": 3000}, {"service_tier": "priority"}, 0.10),
+        (
+            Chat,
+            "gpt-4o-2024-08-06",
+            {
+                "prompt_tokens": 10000,
+                "completion_tokens": 500,
+                "prompt_tokens_details": {"cached_tokens": 8000},
+            },
+            {},
+            0.02,
+        ),
+        (
+            Chat,
+            "gpt-5.4",
+            {"prompt_tokens": 2000, "completion_tokens": 3000},
+            {"service_tier": "flex"},
+            0.025,
+        ),
+        (
+            Chat,
+            "anthropic/claude-sonnet-4.5",
+            {"prompt_tokens": 11000, "completion_tokens": 500, "cost": 0.123},
+            {},
+            0.123,
+        ),
+        (
+            Responses,
+            "gpt-5-2025-08-07",
+            {
+                "input_tokens": 2000,
+                "output_tokens": 3000,
+                "output_tokens_details": {"reasoning_tokens": 2500},
+            },
+            {},
+            0.0325,
+        ),
+        (
+            Responses,
+            "gpt-5.4",
+            {"input_tokens": 2000, "output_tokens": 3000},
+            {"service_tier": "priority"},
+            0.10,
+        ),
         (Responses, "gpt-5.4", {"input_tokens": 272001, "output_tokens": 1000}, {}, 1.382505),
-        (Messages, "claude-sonnet-4-5-20250929", {"input_tokens": 100, "cache_read_input_tokens": 20000, "cache_creation_input_tokens": 3000, "cache_creation": {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}, "output_tokens": 400}, {}, 0.02805),
-        (Messages, "claude-opus-5-5", {"input_tokens": 5000, "output_tokens": 2000, "server_tool_use": {"web_search_requests": 3}}, {}, 0.09),
-        (Messages, "us.anthropic.claude-sonnet-4-5-20250929-v1:0", {"input_tokens": 1000, "cache_read_input_tokens": 10000, "output_tokens": 500}, {"model": "claude-sonnet-4-5-20250929"}, 0.01485),
-        (Generate, "gemini-2.5-flash", {"promptTokenCount": 10000, "cachedContentTokenCount": 6000, "candidatesTokenCount": 500, "thoughtsTokenCount": 1500}, {}, 0.00638),
-        (Generate, "models/gemini-3.1-pro-preview", {"promptTokenCount": 250000, "candidatesTokenCount": 1000}, {}, 1.018),
-        (Interactions, "gemini-2.5-flash", {"total_input_tokens": 10000, "total_cached_tokens": 6000, "total_output_tokens": 500, "total_thought_tokens": 1500}, {}, 0.00638),
+        (
+            Messages,
+            "claude-sonnet-4-5-20250929",
+            {
+                "input_tokens": 100,
+                "cache_read_input_tokens": 20000,
+                "cache_creation_input_tokens": 3000,
+                "cache_creation": {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000},
+                "output_tokens": 400,
+            },
+            {},
+            0.02805,
+        ),
+        (
+            Messages,
+            "claude-opus-5-5",
+            {"input_tokens": 5000, "output_tokens": 2000, "server_tool_use": {"web_search_requests": 3}},
+            {},
+            0.09,
+        ),
+        (
+            Messages,
+            "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+            {"input_tokens": 1000, "cache_read_input_tokens": 10000, "output_tokens": 500},
+            {"model": "claude-sonnet-4-5-20250929"},
+            0.01485,
+        ),
+        (
+            Generate,
+            "gemini-2.5-flash",
+            {
+                "promptTokenCount": 10000,
+                "cachedContentTokenCount": 6000,
+                "candidatesTokenCount": 500,
+                "thoughtsTokenCount": 1500,
+            },
+            {},
+            0.00638,
+        ),
+        (
+            Generate,
+            "models/gemini-3.1-pro-preview",
+            {"promptTokenCount": 250000, "candidatesTokenCount": 1000},
+            {},
+            1.018,
+        ),
+        (
+            Interactions,
+            "gemini-2.5-flash",
+            {
+                "total_input_tokens": 10000,
+                "total_cached_tokens": 6000,
+                "total_output_tokens": 500,
+                "total_thought_tokens": 1500,
+            },
+            {},
+            0.00638,
+        ),
     ],
 )
-def test_each_kind_of_usage_is_priced_once(connect, server, meter, kind, model, usage, extra, dollars, stream):
+def test_each_kind_of_usage_is_priced_once(
+    connect, server, meter, kind, model, usage, extra, dollars, stream
+):
     api = connect(kind)
     metered = meter(api)
     server.script(Reply(usage=usage, extra=extra))
@@ -209,12 +360,16 @@ def test_searches_that_only_the_reply_shows_are_counted(connect, server, meter):
     assert [call["usage"]["web_searches"] for call in metered.calls] == [2, 3, 1]
 
 
-@pytest.mark.parametrize("junk", [None, 7, "text", [None], [{"message": 3, "type": None}], {"a": 1}], ids=json.dumps)
+@pytest.mark.parametrize(
+    "junk", [None, 7, "text", [None], [{"message": 3, "type": None}], {"a": 1}], ids=json.dumps
+)
 def test_a_reply_of_an_odd_shape_is_charged_and_returned(connect, server, meter, junk):
     chat, messages = connect(Chat), connect(Messages)
     metered = meter(chat)
     messages.patch(metered.tracer)
-    server.default = Reply(extra={"choices": junk, "output": junk, "content": junk, "id": junk, "model": junk})
+    server.default = Reply(
+        extra={"choices": junk, "output": junk, "content": junk, "id": junk, "model": junk}
+    )
     assert chat.client.chat.completions.with_raw_response.create(**CHAT).status_code == 200
     assert chat.client.responses.with_raw_response.create(**RESPONSE).status_code == 200
     assert messages.client.messages.with_raw_response.create(**MESSAGE).status_code == 200
@@ -224,7 +379,9 @@ def test_a_reply_of_an_odd_shape_is_charged_and_returned(connect, server, meter,
 def test_a_request_of_an_odd_shape_is_left_for_the_provider_to_judge(connect, server, meter):
     api = connect(Chat)
     metered = meter(api)
-    api.client.chat.completions.create(model="gpt-4o", messages=["bare text", "\ud800".encode(errors="replace").decode()])
+    api.client.chat.completions.create(
+        model="gpt-4o", messages=["bare text", "\ud800".encode(errors="replace").decode()]
+    )
     with pytest.raises(TypeError):
         api.call(extra_body={"user": object()})
     assert metered.spent == approx(float(server.bill))
@@ -234,8 +391,16 @@ def test_a_request_of_an_odd_shape_is_left_for_the_provider_to_judge(connect, se
     ("kind", "paid", "free"),
     [
         (Chat, lambda c: c.images.generate(prompt="A cat"), lambda c: c.models.list()),
-        (Messages, lambda c: c.messages.batches.create(requests=[]), lambda c: c.messages.count_tokens(model="m", **ASK)),
-        (Generate, lambda c: c.caches.create(model=CONTENT["model"]), lambda c: c.models.count_tokens(**CONTENT)),
+        (
+            Messages,
+            lambda c: c.messages.batches.create(requests=[]),
+            lambda c: c.messages.count_tokens(model="m", **ASK),
+        ),
+        (
+            Generate,
+            lambda c: c.caches.create(model=CONTENT["model"]),
+            lambda c: c.models.count_tokens(**CONTENT),
+        ),
     ],
 )
 def test_a_paid_call_that_cannot_be_metered_warns_once_and_obeys_a_stop(connect, meter, kind, paid, free):

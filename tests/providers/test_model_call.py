@@ -20,7 +20,7 @@ COST = 0.0035
 
 @pytest.fixture(params=["memory", "store"])
 def budget(request, tmp_path):
-    store = {"store": tmp_path / "budget.db", "key": "team"} if request.param == "store" else {}
+    store = {"store": f"sqlite:///{tmp_path}/budget.db", "key": "team"} if request.param == "store" else {}
     return BudgetGuard(max_cost_usd=0.05, **store)
 
 
@@ -35,10 +35,14 @@ def test_only_the_first_ending_counts(budget):
         call.feed("late")
         call.abandon()
     assert (budget.state.cost_used, budget.state.cost_held) == (approx(COST), 0)
-    assert [(event["name"], event["cost_usd"]) for event in sink.events if "model" in event] == [("llm.openai", approx(COST))]
+    assert [(event["name"], event["cost_usd"]) for event in sink.events if "model" in event] == [
+        ("llm.openai", approx(COST))
+    ]
 
 
-@pytest.mark.parametrize(("error", "least", "most"), [(StatusError(429), 0, 0), (TimeoutError(), 0.005, 0.006)])
+@pytest.mark.parametrize(
+    ("error", "least", "most"), [(StatusError(429), 0, 0), (TimeoutError(), 0.005, 0.006)]
+)
 def test_a_block_that_fails_is_released_or_charged_in_full(budget, error, least, most):
     with Run([budget]), pytest.raises(type(error)), ModelCall("gpt-4o", max_output_tokens=500):
         raise error
@@ -92,7 +96,7 @@ def test_a_call_that_nobody_guards_goes_through():
 def test_a_call_seen_by_an_adapter_and_a_patch_counts_once(api, server, meter, same_context):
     metered = meter(api, 1000 * api.price_out)
     with metered.tracer.trace("agent") as root:
-        call = ModelCall(f"any/{api.model}", ["Hello"], span=root)
+        call = ModelCall(f"{api.sdk}/{api.model}", ["Hello"], span=root)
         call.reserve() if same_context else contextvars.copy_context().run(call.reserve)
         api.call()
         call.settle(USAGE)

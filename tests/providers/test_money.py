@@ -28,7 +28,11 @@ def test_a_call_is_charged_what_it_was_billed(api, server, meter):
     assert metered.spent == approx(float(server.bill)) == root.run.cost_used
     assert (metered.budget.state.tokens_used, metered.budget.state.calls_used) == (1540, 1)
     (call,) = metered.calls
-    assert (call["parent_id"], call["model"], call["cost_usd"]) == (root.span_id, api.model, approx(metered.spent))
+    assert (call["parent_id"], call["model"], call["cost_usd"]) == (
+        root.span_id,
+        api.model,
+        approx(metered.spent),
+    )
     assert call["usage"]["total_tokens"] == 1540
     assert not call.get("estimated")
 
@@ -66,7 +70,9 @@ def test_a_call_that_never_connects_costs_nothing(connect, kind, is_async, meter
 
 
 @pytest.mark.parametrize("mishap", [{"hang": True}, {"drop": True}, {"status": 504}], ids=str)
-def test_an_attempt_of_unknown_outcome_is_charged_in_full_though_retried(connect, kind, is_async, server, meter, mishap):
+def test_an_attempt_of_unknown_outcome_is_charged_in_full_though_retried(
+    connect, kind, is_async, server, meter, mishap
+):
     api = connect(kind, is_async=is_async, retries=1, timeout=0.5 if "hang" in mishap else 30)
     if kind.sdk == "gemini" and "drop" in mishap:
         server.script(Reply(output_tokens=1000, **mishap))
@@ -214,7 +220,9 @@ def test_sub_agents_charge_every_ancestor_and_the_patching_tracer_once(api, serv
     with Run([]):
         api.call()
     one = float(server.bill) / 2
-    assert [outer.state.cost_used, inner.state.cost_used, parent.cost_used, child.cost_used] == approx([one] * 4)
+    assert [outer.state.cost_used, inner.state.cost_used, parent.cost_used, child.cost_used] == approx(
+        [one] * 4
+    )
     assert metered.spent == approx(2 * one)
 
 
@@ -269,7 +277,9 @@ def bad_usages(count):
 def test_missing_or_malformed_usage_is_a_marked_estimate(connect, kind, server, meter, usage, stream):
     api = connect(kind)
     if usage and kind.sdk == "gemini":
-        usage = {name: count for name, count in usage.items() if name in ("promptTokenCount", "total_input_tokens")}
+        usage = {
+            name: count for name, count in usage.items() if name in ("promptTokenCount", "total_input_tokens")
+        }
         usage = {name: min(count, 2**60) for name, count in usage.items()}
     metered = meter(api)
     server.script(Reply(text="Still here", usage=usage, output_tokens=1000))
@@ -310,7 +320,7 @@ def test_observing_never_alters_a_request(api, server):
 
 
 def test_a_budget_in_a_store_is_charged(api, server, tmp_path):
-    budget = BudgetGuard(max_cost_usd=5, store=tmp_path / "budget.db", key="team")
+    budget = BudgetGuard(max_cost_usd=5, store=f"sqlite:///{tmp_path}/budget.db", key="team")
     api.patch(Tracer(guards=[budget]))
     api.call()
     api.stream()

@@ -4,7 +4,15 @@ import asyncio
 
 import pytest
 
-from stepguard import LoopDetected, LoopGuard, RetryGuard, RetryLimitExceeded, Tracer, default_guards, trace_tool
+from stepguard import (
+    LoopDetected,
+    LoopGuard,
+    RetryGuard,
+    RetryLimitExceeded,
+    Tracer,
+    default_guards,
+    trace_tool,
+)
 from stepguard.providers import steps
 from tests.support.model_clients import Chat, Generate, Messages
 from tests.support.model_server import Reply
@@ -19,7 +27,9 @@ def converse(api, server, turns, stream=False, run_tool=lambda tool, args: None)
         send(history)
         for tool, args, _ in turn:
             run_tool(tool, args)
-        history = api.turn(history, [(f"call_{len(server.requests)}_{n}", *call) for n, call in enumerate(turn)])
+        history = api.turn(
+            history, [(f"call_{len(server.requests)}_{n}", *call) for n, call in enumerate(turn)]
+        )
     send(history)
     return history
 
@@ -36,7 +46,9 @@ def test_each_result_is_one_step_however_often_the_history_repeats_it(api, serve
         ("tool.search", {"q": "b"}),
         ("tool.read", {"page": 1}),
     ]
-    assert [result in str(step["result"]) for result, step in zip("ABC", metered.sink.steps, strict=True)] == [True] * 3
+    assert [
+        result in str(step["result"]) for result, step in zip("ABC", metered.sink.steps, strict=True)
+    ] == [True] * 3
 
 
 def test_a_loop_is_stopped_before_the_next_request(api, server, meter):
@@ -89,7 +101,9 @@ def test_a_retried_request_makes_its_steps_once(connect, kind, server, meter):
     api = connect(kind, retries=1)
     metered = meter(api)
     with metered.tracer.trace("agent") as root:
-        converse(api, server, [[("search", {"q": "a"}, "A")]], run_tool=lambda *_: server.script(Reply(status=429)))
+        converse(
+            api, server, [[("search", {"q": "a"}, "A")]], run_tool=lambda *_: server.script(Reply(status=429))
+        )
     assert (len(server.requests), root.run.steps_taken) == (3, 1)
 
 
@@ -142,7 +156,9 @@ def test_of_many_agents_on_one_tracer_only_those_that_loop_are_stopped(connect, 
         return await asyncio.gather(*(agent(2 if n % 10 else 15) for n in range(50)), return_exceptions=True)
 
     outcomes = api.wait(crowd())
-    assert [type(outcome) for outcome in outcomes] == [type(None) if n % 10 else LoopDetected for n in range(50)]
+    assert [type(outcome) for outcome in outcomes] == [
+        type(None) if n % 10 else LoopDetected for n in range(50)
+    ]
 
 
 def test_calls_that_are_never_answered_do_not_pile_up():

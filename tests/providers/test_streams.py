@@ -30,7 +30,9 @@ def test_a_usage_chunk_is_seen_only_by_a_caller_who_asked_for_it(connect, server
     api = connect(Chat)
     plain = [chunk.choices for chunk in api.call(stream=True)]
     meter(api)
-    assert [chunk.choices for chunk in api.call(stream=True, stream_options={"include_obfuscation": False})] == plain
+    assert [
+        chunk.choices for chunk in api.call(stream=True, stream_options={"include_obfuscation": False})
+    ] == plain
     assert server.requests[1].body["stream_options"] == {"include_obfuscation": False, "include_usage": True}
     *_, last = api.call(stream=True, stream_options={"include_usage": True})
     assert last.usage.completion_tokens == 4

@@ -71,7 +71,9 @@ def test_extra_body_decides_the_model(connect, server, meter, kind, dear):
     assert metered.spent == pytest.approx(float(server.bill))
 
 
-@pytest.mark.parametrize(("model", "field"), [("gpt-5", "max_completion_tokens"), ("deepseek-chat", "max_tokens")])
+@pytest.mark.parametrize(
+    ("model", "field"), [("gpt-5", "max_completion_tokens"), ("deepseek-chat", "max_tokens")]
+)
 def test_a_cap_is_added_under_the_name_that_the_model_knows(connect, server, meter, model, field):
     api = connect(Chat)
     meter(api, 0.005)
@@ -96,7 +98,9 @@ def test_the_cap_is_never_lowered_into_the_thinking_budget(connect, server, mete
         (Messages, lambda id: {"extra_body": {"thread": {"type": "continue", "previous_message_id": id}}}),
     ],
 )
-def test_history_on_the_providers_side_is_sized_from_the_reply_that_it_continues(connect, server, held, kind, link):
+def test_history_on_the_providers_side_is_sized_from_the_reply_that_it_continues(
+    connect, server, held, kind, link
+):
     api = connect(kind)
     held(api, reply=Reply(input_tokens=90_000))
     assert server.requests[0].input_tokens < held(api, **link("reply_1")) < 91_000
@@ -105,7 +109,8 @@ def test_history_on_the_providers_side_is_sized_from_the_reply_that_it_continues
 
 
 @pytest.mark.parametrize(
-    ("kind", "option"), [(Responses, {"conversation": "conv_1"}), (Generate, {"cached_content": "cachedContents/1"})]
+    ("kind", "option"),
+    [(Responses, {"conversation": "conv_1"}), (Generate, {"cached_content": "cachedContents/1"})],
 )
 def test_a_named_history_is_sized_from_its_last_use(connect, held, kind, option):
     api = connect(kind)
@@ -132,7 +137,10 @@ def test_the_memory_of_histories_is_bounded():
         (Chat, {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PICTURE}"}}),
         (Chat, {"type": "image_url", "image_url": {"url": "https://example.com/cat.png"}}),
         (Responses, {"type": "input_image", "file_id": "file_1"}),
-        (Messages, {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PICTURE}}),
+        (
+            Messages,
+            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PICTURE}},
+        ),
         (Generate, {"inline_data": {"mime_type": "image/png", "data": PICTURE.encode()}}),
     ],
 )

@@ -72,7 +72,9 @@ class Responses(Chat):
             {"type": "function_call", "call_id": id, "name": name, "arguments": json.dumps(args)}
             for id, name, args, _ in calls
         ]
-        results = [{"type": "function_call_output", "call_id": id, "output": result} for id, *_, result in calls]
+        results = [
+            {"type": "function_call_output", "call_id": id, "output": result} for id, *_, result in calls
+        ]
         return [*history, *asked, *results]
 
 
@@ -86,7 +88,9 @@ class Messages(Api):
         return kind(base_url=url, api_key="test", max_retries=retries, timeout=timeout, **options)
 
     def send(self, history, cap, stream, options):
-        return self.client.messages.create(messages=history, max_tokens=cap or 64_000, stream=stream, **options)
+        return self.client.messages.create(
+            messages=history, max_tokens=cap or 64_000, stream=stream, **options
+        )
 
     def text(self, reply):
         return reply.content[0].text
@@ -133,7 +137,8 @@ class Generate(Api):
     def turn(self, history, calls):
         asked = [{"function_call": {"name": name, "args": args}} for _, name, args, _ in calls]
         results = [
-            {"function_response": {"name": name, "response": {"result": result}}} for _, name, _, result in calls
+            {"function_response": {"name": name, "response": {"result": result}}}
+            for _, name, _, result in calls
         ]
         return [*history, {"role": "model", "parts": asked}, {"role": "user", "parts": results}]
 
@@ -156,7 +161,10 @@ class Interactions(Generate):
         return getattr(event.delta, "text", None) if event.event_type == "step.delta" else None
 
     def turn(self, history, calls):
-        asked = [{"type": "function_call", "id": id, "name": name, "arguments": args} for id, name, args, _ in calls]
+        asked = [
+            {"type": "function_call", "id": id, "name": name, "arguments": args}
+            for id, name, args, _ in calls
+        ]
         results = [{"type": "function_result", "call_id": id, "result": result} for id, *_, result in calls]
         return [*history, *asked, *results]
 

@@ -308,7 +308,7 @@ class ModelCall:
             return
         output = hold.output_tokens if output_tokens is None else min(output_tokens, hold.output_tokens)
         input_usd, usd_per_token = self._quote
-        if (known := self._usage) is None:
+        if (known := self._usage) is None or not known.input_tokens:
             usage = Usage(self._input_tokens, output)
             cost = min(input_usd + output * usd_per_token, hold.cost_usd)
         else:

@@ -80,7 +80,8 @@ class Patch:
             )
         if not self.is_installed():
             raise ImportError(
-                f"patch_{self.name} needs the {self.package} package: pip install {self.package}", name=self.module
+                f"patch_{self.name} needs the {self.package} package: pip install {self.package}",
+                name=self.module,
             )
         with _lock:
             # Every point is found before any is wrapped, so that an SDK is never half metered.
@@ -155,7 +156,10 @@ class Patch:
                 parameters = inspect.signature(vars(owner)[point.name]).parameters
             except (ImportError, AttributeError, KeyError, TypeError) as error:
                 raise self._moved(f"has no {place}") from error
-            if missing := [name for name in point.parameters if name not in parameters]:
+            # Another library's wrapper may take anything, and say nothing of what it wraps.
+            kinds = {parameter.kind for parameter in parameters.values()}
+            missing = [name for name in point.parameters if name not in parameters]
+            if missing and inspect.Parameter.VAR_KEYWORD not in kinds:
                 raise self._moved(f"has no parameter {missing[0]!r} in {place}")
             found.append((owner, point))
         return found

@@ -46,7 +46,9 @@ class Messages(Attempt):
                     break
             elif not isinstance(message["content"], str):
                 results[:0] = [
-                    ToolResult(str(block["tool_use_id"]), block.get("content", ""), bool(block.get("is_error")))
+                    ToolResult(
+                        str(block["tool_use_id"]), block.get("content", ""), bool(block.get("is_error"))
+                    )
                     for block in message["content"]
                     if block["type"] == "tool_result"
                 ]
@@ -76,7 +78,9 @@ class Messages(Attempt):
         elif kind == "content_block_start":
             block = event["content_block"]
             if block["type"] == "tool_use":
-                self._streamed_calls.start(event["index"], str(block["id"]), block["name"], block.get("input"))
+                self._streamed_calls.start(
+                    event["index"], str(block["id"]), block["name"], block.get("input")
+                )
         elif kind == "message_start":
             message = event["message"]
             self._reply_id, self._served_model = message.get("id"), message.get("model")

@@ -43,7 +43,9 @@ class Generate(_Gemini):
         for content in reversed(body["contents"]):
             if content.get("role") == "model":
                 break
-            answers[:0] = [part["functionResponse"] for part in content["parts"] if "functionResponse" in part]
+            answers[:0] = [
+                part["functionResponse"] for part in content["parts"] if "functionResponse" in part
+            ]
         return [
             ToolResult(key, answer.get("response"), bool((answer.get("response") or {}).get("error")))
             for key, answer in _keyed(answers)
@@ -124,11 +126,15 @@ class Interactions(_Gemini):
     def _tool_results(self, body: Json) -> Sequence[ToolResult]:
         results = []
         given = body.get("input")
-        for step in reversed(given if isinstance(given, list) else [given] if isinstance(given, dict) else ()):
+        for step in reversed(
+            given if isinstance(given, list) else [given] if isinstance(given, dict) else ()
+        ):
             if step.get("type") == "model_output":
                 break
             if step.get("type") == "function_result":
-                results.append(ToolResult(str(step["call_id"]), step.get("result"), bool(step.get("is_error"))))
+                results.append(
+                    ToolResult(str(step["call_id"]), step.get("result"), bool(step.get("is_error")))
+                )
         results.reverse()
         return results
 
@@ -156,7 +162,9 @@ class Interactions(_Gemini):
         elif kind == "step.start":
             step = event["step"]
             if step["type"] == "function_call":
-                self._streamed_calls.start(event["index"], str(step["id"]), step["name"], step.get("arguments"))
+                self._streamed_calls.start(
+                    event["index"], str(step["id"]), step["name"], step.get("arguments")
+                )
         elif kind == "interaction.completed":
             self.ended = self._stopped = True
             self._report(event["interaction"])

@@ -130,7 +130,9 @@ class _Sender:
     def _attempt(self, request: Any) -> Attempt:
         body = json.loads(request.content)
         model = str(body.get("model") or body.get("agent")).removeprefix("models/")
-        return apis.Interactions(self._terms, model, body, _origin(str(request.url)), bool(body.get("stream")))
+        return apis.Interactions(
+            self._terms, model, body, _origin(str(request.url)), bool(body.get("stream"))
+        )
 
     def _adjusted(self, request: Any, attempt: Attempt) -> Any:
         if changes := attempt.changes():

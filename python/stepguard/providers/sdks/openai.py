@@ -8,7 +8,7 @@ before a parser can raise over it.
 from __future__ import annotations
 
 import sys
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import Any
 
 from stepguard.providers.apis import openai as apis
@@ -37,6 +37,7 @@ _UNMETERED = "/audio", "/images", "/videos", "/batches", "/threads", "/fine_tuni
 class _Request:
     """One call of `request`, through all its attempts."""
 
+    client: Any = None
     response: Any = None
 
     def __init__(self, terms: Terms, api: type[Attempt], client: Any, options: Any, stream: bool) -> None:
@@ -52,6 +53,11 @@ class _Request:
         options.extra_json = self._extra
         self.attempt = type(self.attempt)(*self._recipe)
         return self.attempt
+
+    def forget(self, token: Token[_Request | None]) -> None:
+        _current.reset(token)
+        # An event loop copies the context for a connection, which would keep all this alive with it.
+        self.__dict__.clear()
 
     def adjust(self, options: Any) -> None:
         attempt = self.attempt
@@ -99,7 +105,7 @@ def _request(original: Method) -> Method:
             call.attempt.failed(error)
             raise
         finally:
-            _current.reset(token)
+            call.forget(token)
         return result
 
     return request
@@ -126,7 +132,7 @@ def _async_request(original: Method) -> Method:
             await offload(call.attempt._has_store(), call.attempt.failed, error)
             raise
         finally:
-            _current.reset(token)
+            call.forget(token)
         return result
 
     return request
