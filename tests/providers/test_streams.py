@@ -93,7 +93,7 @@ def test_a_call_never_waits_for_its_callers_own_stream(connect, kind, meter):
 
 def test_a_broken_stream_is_charged_and_its_error_unchanged(api, server, meter):
     server.default = Reply(text=STORY, drop=True, after_events=30)
-    with pytest.raises(Exception) as plain:  # noqa: B017, PT011
+    with pytest.raises(Exception) as plain:
         api.stream()
     metered = meter(api)
     with pytest.raises(plain.type):

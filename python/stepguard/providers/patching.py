@@ -76,7 +76,8 @@ class Patch:
             raise TypeError(f"patch_{self.name} takes a Tracer, not {type(tracer).__name__}")
         if not isinstance(budget, BudgetGuard | None):
             raise TypeError(
-                f"budget_guard must be a BudgetGuard, not {type(budget).__name__}; give other guards to the Tracer"
+                f"budget_guard must be a BudgetGuard, not {type(budget).__name__}; "
+                "give other guards to the Tracer"
             )
         if not self.is_installed():
             raise ImportError(

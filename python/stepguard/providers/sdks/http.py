@@ -42,7 +42,7 @@ def options_timeout(client: Any, options: Any) -> Any:
 
 
 def receive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:
-    """Ends `attempt` with `response`, or when its stream ends. `as_reply` makes the SDK's object of a body."""
+    """Ends `attempt` with `response`, or when its stream ends. `as_reply` gives a body the SDK's type."""
     if response.status_code >= 300:
         attempt.fail(StatusError(response.status_code))
     elif attempt._stream:
