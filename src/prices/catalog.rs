@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat_with;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -12,7 +13,7 @@ use crate::sync::lock;
 
 /// Longer names are unknown. The longest real ones, Bedrock's ARNs, are under 200 bytes.
 const LONGEST_NAME: usize = 512;
-const CACHED_LOOKUPS: usize = 1024;
+const CACHE_SLOTS: usize = 2048;
 const REMEMBERED_MISSES: usize = 1024;
 
 /// By name and provider.
@@ -24,47 +25,78 @@ static REVISION: AtomicU64 = AtomicU64::new(0);
 static MISSES: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 struct Lookup {
+    hash: u64,
     name: String,
     provider: Option<String>,
     url: Option<String>,
     found: Option<Arc<Model>>,
 }
 
+/// Lookups made under one revision, in a table with linear probing that is emptied when half full.
+struct Cache {
+    revision: u64,
+    len: usize,
+    slots: Vec<Option<Box<Lookup>>>,
+}
+
 thread_local! {
-    /// A revision, and the lookups made under it, by hash. One for each thread, so that a hit takes no lock.
-    static CACHE: RefCell<(u64, BTreeMap<u64, Lookup>)> = const { RefCell::new((0, BTreeMap::new())) };
+    /// One for each thread, so that a hit takes no lock.
+    static CACHE: RefCell<Cache> = const { RefCell::new(Cache { revision: 0, len: 0, slots: Vec::new() }) };
+}
+
+impl Cache {
+    #[inline]
+    fn get(&mut self, name: &str, provider: Option<&str>, url: Option<&str>) -> Option<&Arc<Model>> {
+        let revision = REVISION.load(Ordering::Acquire);
+        if self.revision != revision || self.len >= self.slots.len() / 2 {
+            *self = Cache { revision, len: 0, slots: repeat_with(|| None).take(CACHE_SLOTS).collect() };
+        }
+        let length = |part: Option<&str>| part.map_or(0, str::len) as u64;
+        let hash = hash::bytes(name.as_bytes()).wrapping_add(length(provider) + 64 * length(url));
+        let mut slot = hash as usize % CACHE_SLOTS;
+        while self.slots[slot].as_ref().is_some_and(|held| {
+            held.hash != hash
+                || held.name != name
+                || held.provider.as_deref() != provider
+                || held.url.as_deref() != url
+        }) {
+            slot = (slot + 1) % CACHE_SLOTS;
+        }
+        let lookup = self.slots[slot].get_or_insert_with(|| {
+            self.len += 1;
+            let found = search(name, provider, url);
+            let (provider, url) = (provider.map(Into::into), url.map(Into::into));
+            Box::new(Lookup { hash, name: name.into(), provider, url, found })
+        });
+        lookup.found.as_ref()
+    }
 }
 
 /// A `url` that a known provider serves decides the provider. Behind any other, the empty one included,
 /// there may be a gateway to many, so `provider` is then only the first place to look.
 pub fn find(name: &str, provider: Option<&str>, url: Option<&str>) -> Option<Arc<Model>> {
+    with_model(name, provider, url, Arc::clone)
+}
+
+/// [`find`] and then [`Model::plain_cost`], without counting a reference.
+#[inline]
+pub fn plain_cost(name: &str, provider: Option<&str>, input_tokens: u64, output_tokens: u64) -> Option<f64> {
+    with_model(name, provider, None, |model| model.plain_cost(input_tokens, output_tokens))
+}
+
+/// `read` must not look a model up.
+#[inline]
+fn with_model<T>(
+    name: &str,
+    provider: Option<&str>,
+    url: Option<&str>,
+    read: impl Fn(&Arc<Model>) -> T,
+) -> Option<T> {
     if name.len() > LONGEST_NAME {
         return None;
     }
-    let digest = |part: Option<&str>| part.map_or(0, |text| hash::bytes(text.as_bytes()));
-    let key = hash::pair(digest(Some(name)), hash::pair(digest(provider), digest(url)));
-    let revision = REVISION.load(Ordering::Acquire);
-    let cached = CACHE.try_with(|cache| {
-        let (cached_at, lookups) = &mut *cache.borrow_mut();
-        if *cached_at != revision || lookups.len() > CACHED_LOOKUPS {
-            *cached_at = revision;
-            lookups.clear();
-        }
-        match lookups.get(&key) {
-            Some(hit)
-                if hit.name == name && hit.provider.as_deref() == provider && hit.url.as_deref() == url =>
-            {
-                hit.found.clone()
-            }
-            _ => {
-                let found = search(name, provider, url);
-                let (provider, url) = (provider.map(Into::into), url.map(Into::into));
-                lookups.insert(key, Lookup { name: name.into(), provider, url, found: found.clone() });
-                found
-            }
-        }
-    });
-    cached.unwrap_or_else(|_| search(name, provider, url))
+    let cached = CACHE.try_with(|cache| cache.borrow_mut().get(name, provider, url).map(&read));
+    cached.unwrap_or_else(|_| search(name, provider, url).as_ref().map(&read))
 }
 
 #[cold]

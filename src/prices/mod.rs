@@ -7,7 +7,7 @@ mod parse;
 mod snapshot;
 mod usage;
 
-pub use catalog::{find, first_miss, forget, register};
+pub use catalog::{find, first_miss, forget, plain_cost, register};
 pub use model::{Model, Quote, Request};
 pub use snapshot::about;
 pub use usage::{Counts, Tier, Totals, Usage};

@@ -75,6 +75,9 @@ pub struct Model {
     pub max_output_tokens: Option<u64>,
     /// The last one that applies holds the standard prices.
     periods: Vec<Sheet>,
+    /// That period, if no later one is to come. It spares most calls a look at the clock.
+    #[serde(skip)]
+    lasting: Option<usize>,
     /// For each unit, the first one of the call's tier that applies replaces the standard price.
     #[serde(default)]
     variants: Vec<Sheet>,
@@ -120,7 +123,7 @@ impl<'a> Tariff<'a> {
         }
     }
 
-    /// The prices of `unit` that calls of up to `input_tokens` can meet; the last is that of the largest.
+    /// The prices of `unit` that calls of up to `input_tokens` can meet.
     #[inline]
     fn reached(&mut self, unit: Unit, input_tokens: u64) -> impl Iterator<Item = f64> + use<'a> {
         self.steps(unit)
@@ -136,7 +139,25 @@ impl Model {
         if model.periods.is_empty() {
             return Err("it has no prices".into());
         }
-        Ok(Model { id: id.into(), provider: provider.map(Into::into), ..model })
+        let last = model.periods.len() - 1;
+        let lasting = match model.periods[last].when {
+            None => Some(last),
+            Some(When::Since(start)) if start <= now() => Some(last),
+            Some(_) => None,
+        };
+        Ok(Model { id: id.into(), provider: provider.map(Into::into), lasting, ..model })
+    }
+
+    /// [`Model::cost`] of [`Usage::plain`] now, without a visit to the other units.
+    #[inline]
+    pub fn plain_cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+        let rates = &self.tariff(Tier::Standard, None).standard.0;
+        let charge = |unit: Unit, count| charge(unit, count, &rates[unit as usize], input_tokens);
+        dollars(
+            charge(Unit::Input, input_tokens)
+                + charge(Unit::Output, output_tokens)
+                + charge(Unit::Request, 1),
+        )
     }
 
     /// Dollars for a call made `at` that Unix time, or now.
@@ -151,8 +172,7 @@ impl Model {
                 extra.model.as_ref().and_then(|name| super::find(name, self.provider.as_deref(), Some("")));
             micros += other.as_deref().unwrap_or(self).micro_dollars(&extra.counts, usage.tier, at);
         }
-        // Twelve decimals, so that 0.0135 comes out as 0.0135 and not as its neighbour.
-        (micros * 1e6).round() / 1e12
+        dollars(micros)
     }
 
     /// The most that `request` can cost. A provider may serve any tier as standard, so both are priced.
@@ -183,7 +203,10 @@ impl Model {
 
     #[inline]
     fn tariff(&self, tier: Tier, mut at: Option<i64>) -> Tariff<'_> {
-        let period = self.periods.iter().rfind(|sheet| sheet.applies(&mut at)).unwrap_or(&self.periods[0]);
+        let period = match self.lasting {
+            Some(lasting) if at.is_none() => &self.periods[lasting],
+            _ => self.periods.iter().rfind(|sheet| sheet.applies(&mut at)).unwrap_or(&self.periods[0]),
+        };
         let variants = if tier == Tier::Standard { &[][..] } else { &self.variants };
         Tariff { standard: &period.rates, variants, tier, at }
     }
@@ -191,12 +214,27 @@ impl Model {
     #[inline]
     fn micro_dollars(&self, counts: &Counts, tier: Tier, at: Option<i64>) -> f64 {
         let (mut tariff, input_tokens) = (self.tariff(tier, at), counts.sum(&Unit::INPUTS));
-        let mut charge = |unit, count: u64| match count {
-            0 => 0.0,
-            _ => count as f64 * tariff.reached(unit, input_tokens).last().unwrap_or(0.0),
-        };
-        let tokens: f64 =
-            Unit::INPUTS.iter().chain(&Unit::OUTPUTS).map(|&unit| charge(unit, counts[unit])).sum();
-        tokens + 1e3 * (charge(Unit::WebSearch, counts[Unit::WebSearch]) + charge(Unit::Request, 1))
+        let units = Unit::INPUTS.into_iter().chain(Unit::OUTPUTS).chain([Unit::WebSearch]);
+        let used = units.map(|unit| (unit, counts[unit])).filter(|&(_, count)| count > 0);
+        used.chain([(Unit::Request, 1)])
+            .map(|(unit, count)| charge(unit, count, tariff.steps(unit), input_tokens))
+            .sum()
     }
+}
+
+/// Millionths of a dollar for `count` of `unit`, in a call with that much input.
+#[inline]
+fn charge(unit: Unit, count: u64, steps: &[(u64, f64)], input_tokens: u64) -> f64 {
+    let price =
+        steps.iter().rfind(|(above, _)| input_tokens.max(1) > *above).map_or(0.0, |&(_, price)| price);
+    count as f64 * price * if matches!(unit, Unit::WebSearch | Unit::Request) { 1e3 } else { 1.0 }
+}
+
+/// To twelve decimals, so that 0.0135 comes out as 0.0135 and not as its neighbour.
+#[inline]
+fn dollars(micros: f64) -> f64 {
+    // `round` is a library call on baseline x86-64. From 2^52 up, floats are whole already.
+    const WHOLE: f64 = (1u64 << 52) as f64;
+    let picos = micros * 1e6;
+    (if picos < WHOLE { (picos + WHOLE) - WHOLE } else { picos }) / 1e12
 }

@@ -77,6 +77,10 @@ def test_every_text_model_costs_the_same(provider):
     }.values():
         if not has_text_prices(model):
             continue
+        for size in (0, 3_000, 600_000):
+            assert estimate_cost(name, size, 700, provider.id) == estimate_cost(
+                name, size, 700, provider.id, at=datetime.now(timezone.utc)
+            )
         contexts = [{}] + [
             variant.when
             for variant in model.price_variants or []

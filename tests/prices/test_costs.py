@@ -197,6 +197,13 @@ def test_the_clock_is_the_default_time():
     assert estimate_cost("o3", 1000, 1000) < estimate_cost("o3", 1000, 1000, at=now.replace(2025, 5, 1))
 
 
+def test_more_names_than_the_cache_holds():
+    for day in range(5000):
+        assert (
+            estimate_cost(f"gpt-4o-mini-{20300000 + day}", 1e6, provider=["openai", "azure"][day % 2]) == 0.15
+        )
+
+
 def test_a_search_is_never_free_for_want_of_a_price():
     assert estimate_cost("gpt-3.5-turbo", web_searches=2) == 0.02
 
@@ -204,9 +211,9 @@ def test_a_search_is_never_free_for_want_of_a_price():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"input_tokens": -1}, ValueError, "input_tokens must be between 0 and"),
-        ({"output_tokens": 2**60}, ValueError, "output_tokens must be between 0 and"),
-        ({"input_tokens": float("nan")}, (TypeError, ValueError), "float|nan"),
+        ({"input_tokens": -1}, ValueError, "input_tokens must be a whole number"),
+        ({"output_tokens": 2**60}, ValueError, "output_tokens must be at most"),
+        ({"input_tokens": float("nan")}, ValueError, "input_tokens"),
         ({"input_tokens": 5, "cache_read_tokens": 6}, ValueError, "input_tokens includes"),
         ({"output_tokens": 5, "reasoning_tokens": 6}, ValueError, "larger than its total"),
         ({"service_tier": "gold"}, ValueError, "flex, priority"),

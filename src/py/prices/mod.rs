@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 pub use self::usage::PyUsage;
-use self::usage::{count, lenient_tier};
+use self::usage::{Given, from_counts, lenient_tier};
 use super::errors::class;
 use super::value::PyValue;
 use crate::prices::{self, Model, Request, Usage};
@@ -25,6 +25,12 @@ fn no_price(name: &str, provider: Option<&str>) -> String {
     )
 }
 
+#[cold]
+fn unknown(py: Python<'_>, name: &str, provider: Option<&str>) -> PyErr {
+    let error = class(py, "UnknownModelError").and_then(|class| class.call1((no_price(name, provider),)));
+    error.map_or_else(|failure| failure, PyErr::from_value)
+}
+
 /// Raises `UnknownModelError` if the model has no known price.
 #[inline]
 pub fn require(
@@ -33,14 +39,8 @@ pub fn require(
     provider: Option<&str>,
     url: Option<&str>,
 ) -> PyResult<Arc<Model>> {
-    match prices::find(name, provider, url) {
-        Some(model) => Ok(model),
-        None => {
-            // With a URL, the provider that the caller names is not necessarily the one that was searched.
-            let message = no_price(name, provider.filter(|_| url.is_none()));
-            Err(PyErr::from_value(class(py, "UnknownModelError")?.call1((message,))?))
-        }
-    }
+    // With a URL, the provider that the caller names is not necessarily the one that was searched.
+    prices::find(name, provider, url).ok_or_else(|| unknown(py, name, provider.filter(|_| url.is_none())))
 }
 
 /// The reported cost, else the model's price, else `None` with one warning for each model.
@@ -90,21 +90,15 @@ impl PyModel {
     #[pyo3(signature = (input_tokens, service_tier=None, web_searches=0, cache_write=true, audio=false))]
     fn quote(
         &self,
-        input_tokens: i64,
+        input_tokens: u64,
         service_tier: Option<&Bound<'_, PyAny>>,
-        web_searches: i64,
+        web_searches: u64,
         cache_write: bool,
         audio: bool,
-    ) -> PyResult<(f64, f64)> {
-        let request = Request {
-            input_tokens: count("input_tokens", input_tokens)?,
-            tier: lenient_tier(service_tier).unwrap_or_default(),
-            web_searches: count("web_searches", web_searches)?,
-            cache_write,
-            audio,
-        };
-        let quote = self.0.quote(&request, None);
-        Ok((quote.fixed_usd, quote.usd_per_output_token))
+    ) -> (f64, f64) {
+        let tier = lenient_tier(service_tier).unwrap_or_default();
+        let quote = self.0.quote(&Request { input_tokens, tier, web_searches, cache_write, audio }, None);
+        (quote.fixed_usd, quote.usd_per_output_token)
     }
 
     #[getter]
@@ -134,44 +128,43 @@ impl PyModel {
 /// `output_tokens` includes `reasoning_tokens`. In place of counts, `usage` takes a provider's reply or its
 /// usage. `at` is the time of the call, for prices that change with the date or the hour.
 #[pyfunction]
-#[pyo3(signature = (
-    model, input_tokens=0, output_tokens=0, provider=None, *, cache_read_tokens=0, cache_write_tokens=0,
-    cache_write_1h_tokens=0, reasoning_tokens=0, web_searches=0, service_tier=None, usage=None, at=None,
-))]
+#[pyo3(
+    signature = (
+        model, input_tokens=0, output_tokens=0, provider=None, *, cache_read_tokens=None, cache_write_tokens=None,
+        cache_write_1h_tokens=None, reasoning_tokens=None, web_searches=None, service_tier=None, usage=None, at=None,
+    ),
+)]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
-fn estimate_cost(
-    py: Python<'_>,
+fn estimate_cost<'py>(
+    py: Python<'py>,
     model: &str,
-    input_tokens: i64,
-    output_tokens: i64,
+    #[pyo3(from_py_with = usage::input_tokens)] input_tokens: u64,
+    #[pyo3(from_py_with = usage::output_tokens)] output_tokens: u64,
     provider: Option<&str>,
-    cache_read_tokens: i64,
-    cache_write_tokens: i64,
-    cache_write_1h_tokens: i64,
-    reasoning_tokens: i64,
-    web_searches: i64,
-    service_tier: Option<&str>,
-    usage: Option<Bound<'_, PyAny>>,
-    at: Option<&Bound<'_, PyAny>>,
+    cache_read_tokens: Given<'_, 'py>,
+    cache_write_tokens: Given<'_, 'py>,
+    cache_write_1h_tokens: Given<'_, 'py>,
+    reasoning_tokens: Given<'_, 'py>,
+    web_searches: Given<'_, 'py>,
+    service_tier: Given<'_, 'py>,
+    usage: Given<'_, 'py>,
+    at: Given<'_, 'py>,
 ) -> PyResult<f64> {
-    let PyUsage(mut used) = PyUsage::new(
-        input_tokens,
-        output_tokens,
-        cache_read_tokens,
-        cache_write_tokens,
-        cache_write_1h_tokens,
-        reasoning_tokens,
-        web_searches,
-        service_tier,
-    )?;
+    let parts =
+        [cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens, web_searches];
+    if parts.iter().chain(&[service_tier, usage, at]).all(Option::is_none) {
+        let cost = prices::plain_cost(model, provider, input_tokens, output_tokens);
+        return cost.ok_or_else(|| unknown(py, model, provider));
+    }
+    let mut used = from_counts(input_tokens, output_tokens, parts, service_tier)?;
     if let Some(usage) = usage {
         if used.tokens() > 0 {
             return Err(PyValueError::new_err("give either usage or token counts, not both"));
         }
         let tier = service_tier.map(|_| used.tier);
-        used = Usage::update(&PyValue(usage), None, tier, used.totals().web_searches).ok_or_else(|| {
-            PyValueError::new_err("usage holds no token counts that can be read; give the counts instead")
-        })?;
+        used = Usage::update(&PyValue(usage.clone()), None, tier, used.totals().web_searches).ok_or_else(
+            || PyValueError::new_err("usage holds no token counts that can be read; give the counts instead"),
+        )?;
     }
     if let Some(reported) = used.reported_cost_usd {
         return Ok(reported);

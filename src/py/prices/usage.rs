@@ -5,15 +5,64 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::prices::{Tier, Totals, Usage};
+use crate::py::numbers;
 use crate::py::value::{PyValue, utf8};
 
+/// An optional argument, which is read only if it is there.
+pub type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
 #[inline]
-pub fn count(name: &str, given: i64) -> PyResult<u64> {
-    #[cold]
-    fn out_of_range(name: &str, given: i64) -> PyErr {
-        PyValueError::new_err(format!("{name} must be between 0 and {}, not {given}", Totals::LIMIT))
+fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    match numbers::count(name, value)? {
+        count @ ..=Totals::LIMIT => Ok(count),
+        count => Err(numbers::impossible(name, "at most 2**48", count)),
     }
-    u64::try_from(given).ok().filter(|&count| count <= Totals::LIMIT).ok_or_else(|| out_of_range(name, given))
+}
+
+/// For `from_py_with`.
+#[inline]
+pub fn input_tokens(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    count("input_tokens", value)
+}
+
+/// For `from_py_with`.
+#[inline]
+pub fn output_tokens(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    count("output_tokens", value)
+}
+
+/// `parts` are in the order of `Usage`'s keywords.
+pub fn from_counts(
+    input: u64,
+    output: u64,
+    parts: [Given<'_, '_>; 5],
+    tier: Given<'_, '_>,
+) -> PyResult<Usage> {
+    let part = |position: usize, name| parts[position].map_or(Ok(0), |value| count(name, value));
+    let totals = Totals {
+        input,
+        output,
+        cache_read: part(0, "cache_read_tokens")?,
+        cache_write: part(1, "cache_write_tokens")?,
+        cache_write_1h: part(2, "cache_write_1h_tokens")?,
+        reasoning: part(3, "reasoning_tokens")?,
+        web_searches: part(4, "web_searches")?,
+        ..Totals::default()
+    };
+    let counts = totals.split().ok_or_else(|| {
+        PyValueError::new_err(
+            "a part is larger than its total: input_tokens includes cache_read_tokens and cache_write_tokens, \
+             which includes cache_write_1h_tokens, and output_tokens includes reasoning_tokens",
+        )
+    })?;
+    match (tier, lenient_tier(tier)) {
+        (Some(name), None) => Err(numbers::impossible(
+            "service_tier",
+            "standard, flex, priority, fast, ultrafast or batch",
+            name.repr()?,
+        )),
+        (_, tier) => Ok(Usage::new(counts, tier.unwrap_or_default())),
+    }
 }
 
 /// A tier from a request or a reply, where it may be anything at all.
@@ -29,47 +78,23 @@ pub struct PyUsage(pub Usage);
 impl PyUsage {
     #[new]
     #[pyo3(signature = (
-        input_tokens=0, output_tokens=0, *, cache_read_tokens=0, cache_write_tokens=0, cache_write_1h_tokens=0,
-        reasoning_tokens=0, web_searches=0, service_tier=None,
+        input_tokens=0, output_tokens=0, *, cache_read_tokens=None, cache_write_tokens=None,
+        cache_write_1h_tokens=None, reasoning_tokens=None, web_searches=None, service_tier=None,
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
-    #[inline]
-    pub fn new(
-        input_tokens: i64,
-        output_tokens: i64,
-        cache_read_tokens: i64,
-        cache_write_tokens: i64,
-        cache_write_1h_tokens: i64,
-        reasoning_tokens: i64,
-        web_searches: i64,
-        service_tier: Option<&str>,
+    fn new<'py>(
+        #[pyo3(from_py_with = self::input_tokens)] input_tokens: u64,
+        #[pyo3(from_py_with = self::output_tokens)] output_tokens: u64,
+        cache_read_tokens: Given<'_, 'py>,
+        cache_write_tokens: Given<'_, 'py>,
+        cache_write_1h_tokens: Given<'_, 'py>,
+        reasoning_tokens: Given<'_, 'py>,
+        web_searches: Given<'_, 'py>,
+        service_tier: Given<'_, 'py>,
     ) -> PyResult<Self> {
-        let totals = Totals {
-            input: count("input_tokens", input_tokens)?,
-            cache_read: count("cache_read_tokens", cache_read_tokens)?,
-            cache_write: count("cache_write_tokens", cache_write_tokens)?,
-            cache_write_1h: count("cache_write_1h_tokens", cache_write_1h_tokens)?,
-            output: count("output_tokens", output_tokens)?,
-            reasoning: count("reasoning_tokens", reasoning_tokens)?,
-            web_searches: count("web_searches", web_searches)?,
-            ..Totals::default()
-        };
-        let counts = totals.split().ok_or_else(|| {
-            PyValueError::new_err(
-                "a part is larger than its total: input_tokens includes cache_read_tokens and \
-                 cache_write_tokens, which includes cache_write_1h_tokens, and output_tokens includes \
-                 reasoning_tokens",
-            )
-        })?;
-        let tier = match service_tier {
-            None => Tier::Standard,
-            Some(name) => Tier::named(name.as_bytes()).ok_or_else(|| {
-                PyValueError::new_err(format!(
-                    "service_tier must be standard, flex, priority, fast, ultrafast or batch, not {name:?}"
-                ))
-            })?,
-        };
-        Ok(Self(Usage::new(counts, tier)))
+        let parts =
+            [cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens, web_searches];
+        from_counts(input_tokens, output_tokens, parts, service_tier).map(Self)
     }
 
     #[staticmethod]
