@@ -1,0 +1,155 @@
+"""`stepguard run`: a Python program, in this process, under the guards that `init` would set up."""
+
+from __future__ import annotations
+
+import _thread
+import argparse
+import atexit
+import contextlib
+import importlib.util
+import os
+import runpy
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from stepguard import bootstrap
+from stepguard.cli._terminal import count, safe
+from stepguard.config import PROFILES
+from stepguard.errors import GuardError
+from stepguard.guards import BudgetGuard
+
+STOPPED = 3
+# How long a program may go on catching stops, with no call getting through, before it is interrupted.
+PATIENCE_SECONDS = 10.0
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.epilog = (
+        f"The exit status is {STOPPED} if a guard stopped the program, and otherwise the program's."
+    )
+    parser.add_argument("--budget", metavar="USD", type=float, help="the most that the program may spend")
+    parser.add_argument("--profile", help=f"the guards to use: {' or '.join(PROFILES)}")
+    parser.add_argument(
+        "--config", metavar="FILE", help="the configuration (default: stepguard.json, if any)"
+    )
+    parser.add_argument("--prices", metavar="FILE", help="prices for models that stepguard does not know")
+    parser.add_argument("--trace-file", metavar="FILE", help="append a trace to this file")
+    parser.add_argument("--service", metavar="NAME", help="the name in the trace's records")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+
+def run(args: argparse.Namespace) -> int:
+    argv = args.program[1:] if args.program[:1] == ["--"] else args.program
+    if not argv:
+        raise ValueError("name the program to run, as in: stepguard run --budget 5 agent.py")
+    if not args.is_module and not os.path.exists(argv[0]):
+        raise ValueError(f"there is no file {argv[0]!r}; name a Python script, or a module after -m")
+    sys.path.insert(0, os.getcwd() if args.is_module else os.path.dirname(os.path.realpath(argv[0])))
+    if args.is_module and importlib.util.find_spec(argv[0].partition(".")[0]) is None:
+        raise ValueError(f"there is no module {argv[0]!r}")
+
+    watch = Watch()
+    setup = bootstrap.Setup(
+        budget_usd=args.budget,
+        profile=args.profile,
+        config=args.config,
+        prices=args.prices,
+        trace_file=args.trace_file,
+        service=args.service,
+        sinks=[watch],
+    )
+    # Threads and exit handlers outlive the script's last line, so the patches are never taken off.
+    bootstrap.impose(setup)
+    sys.argv = argv
+
+    process, status = os.getpid(), 0
+
+    @atexit.register
+    def finish() -> None:
+        if os.getpid() != process:
+            return
+        setup.tracer.flush()
+        print(_summary(watch, setup.budget), file=sys.stderr, flush=True)
+        if watch.stop and status != STOPPED:
+            # The stop came in a thread, after the exit status was given.
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+            os._exit(STOPPED)
+
+    status = _execute(argv[0], args.is_module, watch)
+    if watch.stop:
+        status = STOPPED
+    return status
+
+
+class Watch:
+    """A sink that notices stops, including those that the program or its framework catches."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.stop: str | None = None
+        self.calls = 0
+        self._clock = clock
+        self._refused_since: float | None = None
+
+    def emit(self, event: dict[str, Any]) -> None:
+        data = event["data"]
+        if event["name"] in ("guard.stop", "guard.refusal") and data.get("code") != "rate_limit":
+            self.note(data.get("guard") or data.get("type"), data.get("message"))
+            self._interrupt_if_ignored()
+        elif event.get("model") and not event.get("error"):
+            self.calls += 1
+            self._refused_since = None
+
+    def note(self, guard: object, message: object) -> None:
+        self.stop = self.stop or f"stopped by {guard}: {message}"
+
+    def _interrupt_if_ignored(self) -> None:
+        now = self._clock()
+        if self._refused_since is None:
+            self._refused_since = now
+        elif now - self._refused_since >= PATIENCE_SECONDS:
+            self._refused_since = now
+            # As Ctrl-C does, which passes through `except Exception` and lets the program clean up.
+            _thread.interrupt_main()
+
+
+def _execute(program: str, is_module: bool, watch: Watch) -> int:
+    """Runs the program as Python would, and gives its exit status."""
+    try:
+        if is_module:
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(program, run_name="__main__")
+    except GuardError as stop:
+        watch.note(stop.guard or type(stop).__name__, stop)
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int | None):
+            return leaving.code or 0
+        print(leaving.code, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BaseException as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        return 1
+    return 0
+
+
+def _summary(watch: Watch, budget: BudgetGuard | None) -> str:
+    spending = count(watch.calls, "model call")
+    if budget and budget.max_cost_usd is not None:
+        # The budget's store may be out of reach, which may be the very stop to report.
+        with contextlib.suppress(GuardError):
+            spending += f"; ${budget.state.cost_used:.4f} of ${budget.max_cost_usd:g} spent"
+    if not watch.calls and not watch.stop:
+        spending += (
+            ". Only calls through the openai, anthropic and google-genai SDKs, in this process, are seen"
+        )
+    return "\n".join(f"stepguard: {safe(line)}" for line in (f"{spending}.", watch.stop) if line)

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+import stepguard
+from stepguard._core import forget_prices
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture(autouse=True)
+def _a_clean_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in [name for name in os.environ if name.startswith("STEPGUARD_")]:
+        monkeypatch.delenv(variable)
+    yield
+    stepguard.shutdown()
+    forget_prices()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    pytest.importorskip("openai")
+    with ModelServer() as server:
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        yield server
