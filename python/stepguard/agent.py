@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from stepguard import batch
 from stepguard._core import Lineup, MaxStepsGuard, Run, default_guards
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._step_prices import StepPrices
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from stepguard.tracing import TraceContext, Tracer
 
 __all__ = ["AgentResult", "GuardedReActAgent", "StepOutput"]
+
+T = TypeVar("T")
 
 _LEADING_IDENTIFIER = re.compile(r"\s*(\w+(?:[.-]\w+)*)")
 
@@ -122,15 +125,25 @@ class GuardedReActAgent:
             await pending
         return result
 
-    def run_many(self, tasks: Iterable[Any], **options: Any) -> Iterator[Any]:
-        from stepguard.batch import run_many
+    def run_many(
+        self,
+        tasks: Iterable[T],
+        *,
+        concurrency: int = batch.DEFAULT_CONCURRENCY,
+        progress: bool | None = None,
+    ) -> batch.Batch[T]:
+        """Runs tasks in threads, and gives each one's result as it finishes."""
+        return batch.run_many(self, tasks, concurrency=concurrency, progress=progress)
 
-        return run_many(self, tasks, **options)
-
-    def arun_many(self, tasks: Iterable[Any], **options: Any) -> AsyncIterator[Any]:
-        from stepguard.batch import arun_many
-
-        return arun_many(self, tasks, **options)
+    def arun_many(
+        self,
+        tasks: Iterable[T] | AsyncIterable[T],
+        *,
+        concurrency: int = batch.DEFAULT_CONCURRENCY,
+        progress: bool | None = None,
+    ) -> batch.AsyncBatch[T]:
+        """As `run_many`, with asyncio tasks."""
+        return batch.arun_many(self, tasks, concurrency=concurrency, progress=progress)
 
 
 def _not_awaitable(value: Any, name: str) -> Any:
