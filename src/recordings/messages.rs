@@ -28,7 +28,7 @@ impl Conversation {
         let known = |kind: &str| {
             kind == "reasoning" || ["_call", "_call_output"].iter().any(|end| kind.ends_with(end))
         };
-        !role.is_null() || kind.as_str().is_some_and(|kind| known(&kind))
+        !role.is_null() || kind.as_str().is_some_and(|kind| known(&kind.to_ascii_lowercase()))
     }
 
     pub fn add(&mut self, message: Raw<'_>, audience: &impl Audience) -> Result<(), Flaw> {

@@ -32,6 +32,12 @@ def warn(command: str, result: Mapping[str, Any]) -> None:
         print(f"stepguard {command}: {line}", file=sys.stderr)
 
 
+def nothing_found(result: Mapping[str, Any]) -> ValueError:
+    if lines := damage_lines(result["damaged"]):
+        return ValueError(f"found no run that could be read; the first damage is at {lines[0]}")
+    return ValueError("found no run with a step or a model call; give traces, recorded runs or message lists")
+
+
 def share(tally: Mapping[str, Any], part: str, whole: str) -> str:
     """Such as `0.13% (2/1,532)`."""
     if not tally[whole]:

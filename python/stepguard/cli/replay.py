@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepguard._core import replay_files
-from stepguard.cli._recordings import add_inputs, share, warn
+from stepguard.cli._recordings import add_inputs, nothing_found, share, warn
 from stepguard.cli._terminal import count, percent, safe, table
 from stepguard.config import read_config
 from stepguard.guards import RateLimitGuard, StreamGuard, default_guards
@@ -27,9 +27,7 @@ def run(args: argparse.Namespace) -> int:
     result = json.loads(replay_files(args.files, guards, progress=True))
     warn("replay", result)
     if not result["total"]["runs"]:
-        raise ValueError(
-            "found no run with a step or a model call; give traces, recorded runs or message lists"
-        )
+        raise nothing_found(result)
     skipped = [guard for guard in guards if isinstance(guard, RateLimitGuard | StreamGuard)]
     result = {
         "guards": [repr(guard) for guard in guards if guard not in skipped],
@@ -70,7 +68,7 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
     if unmarked := total["runs"] - total["solved"] - total["unsolved"]:
         yield f"False stops and savings need an outcome, which is missing for {count(unmarked, 'run')}."
     if result["damaged"]["count"]:
-        yield f"{count(result['damaged']['count'], 'damaged line')} could not be used."
+        yield f"{count(result['damaged']['count'], 'damaged line')} could not be read in full."
 
 
 def _is_false(stop: Mapping[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stepguard.cli._recordings import add_inputs, share, warn
+from stepguard.cli._recordings import add_inputs, nothing_found, share, warn
 from stepguard.cli._terminal import count, percent, safe, table
 from stepguard.config import FILE_NAME, Config, read_config
 from stepguard.tuning.curve import svg
@@ -116,7 +116,7 @@ def _require_outcomes(result: Mapping[str, Any]) -> None:
     if solved and unsolved:
         return
     if not solved and not unsolved and not result["without_outcome"]:
-        raise ValueError("found no run with a step; give traces, recorded runs or message lists")
+        raise nothing_found(result)
     raise ValueError(
         "tuning needs solved runs, to count false stops, and unsolved ones, to count savings; found "
         f"{solved:,} solved, {unsolved:,} unsolved and {result['without_outcome']:,} without an outcome. "
