@@ -56,10 +56,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(report) = replay(&inputs, &mut (), &guards(), &[(6, Period::Month)]) {
         serde_json::to_string(&report).unwrap();
     }
-    if let Ok(text) = std::str::from_utf8(bytes)
-        && let Ok(theirs) = serde_json::from_str(text)
-        && let Ok(ours) = Raw::parse(&mended(text))
-    {
-        compare(ours, &theirs);
+    for text in std::str::from_utf8(bytes).into_iter().flat_map(str::lines).map(mended) {
+        let ours = Raw::parse(&text);
+        assert_eq!(ours.is_ok(), jiter::JsonValue::parse(text.as_bytes(), true).is_ok());
+        if let (Ok(ours), Ok(theirs)) = (ours, serde_json::from_str(&text)) {
+            compare(ours, &theirs);
+        }
     }
 });

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue};
 use memchr::memmem::Finder;
 
+use super::skim;
 use crate::value::{Value, View};
 
 /// How deep the parser lets values nest.
@@ -61,16 +62,15 @@ impl<'a> Raw<'a> {
     pub const NULL: Raw<'static> = Raw("null");
 
     pub fn parse(text: &'a str) -> Result<Self, Flaw> {
-        let mut cursor = Cursor::new(text);
-        let raw = cursor.raw()?;
-        cursor.finish()?;
-        Ok(raw)
+        let (raw, rest) = Self::parse_first(text)?;
+        if skim::spaces(rest.as_bytes(), 0) == rest.len() { Ok(raw) } else { Err(flaw_of(text)) }
     }
 
     /// The value that `text` starts with, and the text after it.
     pub fn parse_first(text: &'a str) -> Result<(Self, &'a str), Flaw> {
-        let mut cursor = Cursor::new(text);
-        Ok((cursor.raw()?, &text[cursor.parser.current_index()..]))
+        let start = skim::spaces(text.as_bytes(), 0);
+        let end = end_of(text, start).ok_or_else(|| flaw_of(text))?;
+        Ok((Raw(&text[start..end]), &text[end..]))
     }
 
     /// Whether it is the string `word`, in any letter case.
@@ -113,7 +113,7 @@ impl<'a> Raw<'a> {
     #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
         let inside = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if memchr::memchr(b'\\', inside.as_bytes()).is_none() {
+        if !inside.as_bytes().contains(&b'\\') {
             return Some(inside.into());
         }
         Jiter::new(self.0.as_bytes()).next_str().ok().map(|text| text.to_owned().into())
@@ -141,7 +141,7 @@ impl<'a> Raw<'a> {
     pub fn for_each(self, visit: impl FnMut(&str, Raw<'a>)) {
         if self.is_object() && self.0.len() > 2 {
             // The text has been parsed once already, so this cannot fail.
-            let _ = members(self.0, visit);
+            walk_members(self.0, visit);
         }
     }
 
@@ -171,71 +171,69 @@ impl<'a> Raw<'a> {
 
     /// The items of an array. Anything else has none.
     pub fn items(self) -> impl Iterator<Item = Raw<'a>> {
-        let mut cursor = Cursor::new(self.0);
-        let mut more = self.is_array() && matches!(cursor.parser.next_array(), Ok(Some(_)));
+        let mut next = skim::mark(self.0.as_bytes(), 0, b'[');
         std::iter::from_fn(move || {
-            let item = more.then(|| cursor.raw().ok())??;
-            more = matches!(cursor.parser.array_step(), Ok(Some(_)));
-            Some(item)
+            let start = next?;
+            let end = end_of(self.0, start)?;
+            next = skim::mark(self.0.as_bytes(), end, b',');
+            Some(Raw(&self.0[start..end]))
         })
     }
 
     /// All of it, parsed. [`Node`] shows that to guards.
     pub fn tree(self) -> JsonValue<'a> {
-        Cursor::new(self.0).parser.next_value().unwrap_or(JsonValue::Null)
+        parser(self.0).next_value().unwrap_or(JsonValue::Null)
     }
 }
 
-struct Cursor<'a> {
-    text: &'a str,
-    parser: Jiter<'a>,
+fn parser(text: &str) -> Jiter<'_> {
+    Jiter::new(text.as_bytes()).with_allow_inf_nan()
 }
 
-impl<'a> Cursor<'a> {
-    #[inline]
-    fn new(text: &'a str) -> Self {
-        Self { text, parser: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
-    }
+/// Where the value that starts at `at` ends.
+#[inline(always)]
+fn end_of(text: &str, at: usize) -> Option<usize> {
+    skim::value(text.as_bytes(), at, 0).or_else(|| Some(at + length_of(text.get(at..)?)?))
+}
 
-    #[inline]
-    fn raw(&mut self) -> Result<Raw<'a>, JiterError> {
-        let peek = self.parser.peek()?;
-        let start = self.parser.current_index();
-        match peek {
-            Peek::String => drop(self.parser.known_bytes()?),
-            Peek::Null => self.parser.known_null()?,
-            _ => self.parser.known_skip(peek)?,
-        }
-        Ok(Raw(&self.text[start..self.parser.current_index()]))
-    }
+#[inline(never)]
+fn length_of(text: &str) -> Option<usize> {
+    let mut parser = parser(text);
+    parser.next_skip().ok().map(|()| parser.current_index())
+}
 
-    fn finish(&mut self) -> Result<(), JiterError> {
-        self.parser.finish()
-    }
+/// What the parser has to say of text that is not one sound object.
+#[cold]
+fn flaw_of(text: &str) -> Flaw {
+    let mut parser = parser(text);
+    let flaw = parser.next_skip().and_then(|()| parser.finish()).err();
+    flaw.map_or_else(|| Flaw::new("not a JSON object"), Flaw::from)
 }
 
 /// Parses `text` as one object, and visits its members on the way.
 #[inline]
-pub fn members<'a>(text: &'a str, mut visit: impl FnMut(&str, Raw<'a>)) -> Result<Raw<'a>, Flaw> {
-    let mut cursor = Cursor::new(text);
-    // Where a key lies in the text. The parser would lend it only until its next call.
-    let span = |key: &[u8]| {
-        let start = key.as_ptr().addr() - text.as_ptr().addr();
-        start..start + key.len()
-    };
-    let mut key = cursor.parser.next_object_bytes()?.map(span);
-    while let Some(place) = key {
-        let value = cursor.raw()?;
-        let name = &text[place.clone()];
-        if name.bytes().any(|byte| byte == b'\\') {
-            visit(&Raw(&text[place.start - 1..=place.end]).to_text(), value);
-        } else {
-            visit(name, value);
+pub fn members<'a>(text: &'a str, visit: impl FnMut(&str, Raw<'a>)) -> Result<Raw<'a>, Flaw> {
+    walk_members(text, visit).map(|()| Raw(text.trim_ascii())).ok_or_else(|| flaw_of(text))
+}
+
+#[inline]
+fn walk_members<'a>(text: &'a str, mut visit: impl FnMut(&str, Raw<'a>)) -> Option<()> {
+    let bytes = text.as_bytes();
+    let mut at = skim::mark(bytes, 0, b'{')?;
+    if bytes.get(at) != Some(&b'}') {
+        loop {
+            let (key, key_end) = match skim::string(bytes, at) {
+                Some(end) => (Cow::Borrowed(text.get(at + 1..end - 1)?), end),
+                None => end_of(text, at).and_then(|end| Some((Raw(text.get(at..end)?).as_str()?, end)))?,
+            };
+            let start = skim::mark(bytes, key_end, b':')?;
+            at = end_of(text, start)?;
+            visit(&key, Raw(text.get(start..at)?));
+            let Some(next) = skim::mark(bytes, at, b',') else { break };
+            at = next;
         }
-        key = cursor.parser.next_key_bytes()?.map(span);
     }
-    cursor.finish()?;
-    Ok(Raw(text.trim_ascii()))
+    (skim::mark(bytes, at, b'}')? == bytes.len()).then_some(())
 }
 
 /// Replaces each escape of a lone surrogate, which no Rust string can hold, by a private-use character

@@ -7,6 +7,7 @@ mod lines;
 mod messages;
 mod record;
 mod runs;
+mod skim;
 mod threads;
 
 use std::{fmt, io};
