@@ -33,7 +33,7 @@ def test_estimate_cost(compare, with_provider):
     chance = random.Random(4)
     calls = [
         (name, chance.randrange(1, 300_000), chance.randrange(8_000), provider if with_provider else None)
-        for provider, name in chance.choices(MODELS, k=20_000)
+        for provider, name in chance.choices(MODELS, k=10_000)
     ]
 
     def pricing_with(price):

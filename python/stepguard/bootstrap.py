@@ -26,7 +26,7 @@ __all__ = ["get_budget_guard", "get_tracer", "init", "shutdown"]
 _SETTINGS = ("budget_usd", "service", "trace_file", "profile", "prices")
 _VARIABLES = [name.upper() for name in (*_SETTINGS, "config")]
 # Read by other parts of the project.
-_OTHER_VARIABLES = ("CORPUS",)
+_OTHER_VARIABLES = ("CORPUS", "BENCH_HOLDS")
 _PATCHES = {
     "openai": providers.patch_openai,
     "anthropic": providers.patch_anthropic,
@@ -118,8 +118,8 @@ def init(
         if auto_patch:
             if setup.budget and not any(map(_is_installed, _PATCHES)):
                 warnings.warn(
-                    "stepguard found no SDK to patch (openai, anthropic, google-genai), so the budget sees only "
-                    "costs that are reported to it. If that is intended, pass auto_patch=False.",
+                    "stepguard found no SDK to patch (openai, anthropic, google-genai), so the budget sees "
+                    "only costs that are reported to it. If that is intended, pass auto_patch=False.",
                     stacklevel=2,
                 )
             setup.patch()

@@ -85,7 +85,8 @@ def test_the_other_sdks_are_patched_when_they_are_imported(server):
         assert not {"openai", "anthropic", "google.genai"} & set(sys.modules)
         from anthropic import Anthropic
         from google import genai
-        Anthropic().messages.create(model="claude-haiku-4-5", max_tokens=9, messages=[{"role": "user", "content": "Hi"}])
+        messages = [{"role": "user", "content": "Hi"}]
+        Anthropic().messages.create(model="claude-haiku-4-5", max_tokens=9, messages=messages)
         with genai.Client() as client:
             client.models.generate_content(model="gemini-2.5-flash", contents="Hi")
     """

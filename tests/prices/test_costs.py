@@ -1,6 +1,8 @@
 """Costs, names and quotes."""
 
+import inspect
 import logging
+import pickle
 import warnings
 from datetime import datetime, timedelta, timezone
 
@@ -204,6 +206,30 @@ def test_more_names_than_the_cache_holds():
         )
 
 
+def test_every_way_to_pass_the_arguments_gives_one_answer():
+    assert {
+        estimate_cost("gpt-4o", 1000, 100),
+        estimate_cost("gpt-4o", 1000, 100, None),
+        estimate_cost("gpt-4o", 1000.0, 100, "openai"),
+        estimate_cost("gpt-4o", 1000, output_tokens=100, cache_read_tokens=0),
+        estimate_cost(provider="openai", output_tokens=100, model="gpt-4o", input_tokens=1000),
+        pickle.loads(pickle.dumps(estimate_cost))("gpt-4o", 1000, 100),
+    } == {0.0035}
+    assert estimate_cost("gpt-4o") == 0
+    assert "usage" in inspect.signature(estimate_cost).parameters
+    for args, keywords in [
+        ((), {}),
+        ((None,), {}),
+        (("gpt-4o", "1"), {}),
+        (("gpt-4o", 1, 1, 5), {}),
+        (("gpt-4o", 1, 1, None, 1), {}),
+        (("gpt-4o", 1), {"input_tokens": 1}),
+        (("gpt-4o",), {"tokens": 1}),
+    ]:
+        with pytest.raises(TypeError):
+            estimate_cost(*args, **keywords)
+
+
 def test_a_search_is_never_free_for_want_of_a_price():
     assert estimate_cost("gpt-3.5-turbo", web_searches=2) == 0.02
 
@@ -212,6 +238,7 @@ def test_a_search_is_never_free_for_want_of_a_price():
     ("arguments", "error", "message"),
     [
         ({"input_tokens": -1}, ValueError, "input_tokens must be a whole number"),
+        ({"output_tokens": 2**80}, ValueError, "output_tokens must be at most"),
         ({"output_tokens": 2**60}, ValueError, "output_tokens must be at most"),
         ({"input_tokens": float("nan")}, ValueError, "input_tokens"),
         ({"input_tokens": 5, "cache_read_tokens": 6}, ValueError, "input_tokens includes"),

@@ -23,6 +23,8 @@ from stepguard.guards import BudgetGuard
 STOPPED = 3
 # How long a program may go on catching stops, with no call getting through, before it is interrupted.
 PATIENCE_SECONDS = 10.0
+# Refusals after which the same call is tried again.
+_PASSING = ("rate_limit", "own_hold")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -97,7 +99,7 @@ class Watch:
 
     def emit(self, event: dict[str, Any]) -> None:
         data = event["data"]
-        if event["name"] in ("guard.stop", "guard.refusal") and data.get("code") != "rate_limit":
+        if event["name"] in ("guard.stop", "guard.refusal") and data.get("code") not in _PASSING:
             self.note(data.get("guard") or data.get("type"), data.get("message"))
             self._interrupt_if_ignored()
         elif event.get("model") and not event.get("error"):

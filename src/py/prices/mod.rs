@@ -1,5 +1,6 @@
 //! Bindings for prices.
 
+mod shortcut;
 mod usage;
 
 use std::sync::Arc;
@@ -152,10 +153,6 @@ fn estimate_cost<'py>(
 ) -> PyResult<f64> {
     let parts =
         [cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens, web_searches];
-    if parts.iter().chain(&[service_tier, usage, at]).all(Option::is_none) {
-        let cost = prices::plain_cost(model, provider, input_tokens, output_tokens);
-        return cost.ok_or_else(|| unknown(py, model, provider));
-    }
     let mut used = from_counts(input_tokens, output_tokens, parts, service_tier)?;
     if let Some(usage) = usage {
         if used.tokens() > 0 {
@@ -197,7 +194,7 @@ fn forget_prices() {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyModel>()?;
     module.add_class::<PyUsage>()?;
-    module.add_function(wrap_pyfunction!(estimate_cost, module)?)?;
+    module.add("estimate_cost", shortcut::around(wrap_pyfunction!(estimate_cost, module)?)?)?;
     module.add_function(wrap_pyfunction!(price_snapshot, module)?)?;
     module.add_function(wrap_pyfunction!(add_prices, module)?)?;
     module.add_function(wrap_pyfunction!(forget_prices, module)?)
