@@ -43,7 +43,7 @@ const ISSUED: &str = concat!(
     r"sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|whsec_\w{20,}|AIza[\w-]{30,}|ya29\.[\w.-]{20,}",
     r"|A[KS]IA[A-Z0-9]{16}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}",
     r"|(?:hf|gsk|npm|r8)_[A-Za-z0-9]{30,}|(?:xai|pplx|nvapi|tvly|pypi)-[\w-]{30,}|lsv2_\w{30,}",
-    r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    r"|eyJ[A-Za-z0-9]{8,}\.[\w-]{8,}\.[\w-]*",
 );
 
 /// No secret is found in less than this: `?key=` and one character.

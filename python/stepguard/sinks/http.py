@@ -20,6 +20,7 @@ from stepguard.sinks.base import LineSink, Losses
 __all__ = ["HttpSink"]
 
 _MAX_BATCH_CHARACTERS = 1 << 20
+_OVERFLOW_BULK = 256
 _FIRST_BACKOFF_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30.0
 _MAX_RETRY_AFTER_SECONDS = 3600.0
@@ -75,12 +76,15 @@ class HttpSink(LineSink):
 
     def _after_fork(self) -> None:
         """Starts empty: whatever a parent process has queued is the parent's to send."""
-        self._changed = threading.Condition()
-        self._queue: collections.deque[str] = collections.deque()
-        self._batch: list[str] = []
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._queue: collections.deque[str] = collections.deque(maxlen=self._max_buffer_size)
+        # Records that are in flight, and ones that a full queue has pushed out; neither are counted yet.
+        self._in_flight = self._overflow = 0
         self._worker: threading.Thread | None = None
         # Records are numbered as they come. Those up to `_urgent` are awaited by a flush.
-        self._emitted = self._urgent = self._before_batch = 0
+        self._emitted = self._urgent = 0
+        self._before_batch: int | None = None
         self._not_before = -math.inf
         self._sent = 0
         self._losses.restart()
@@ -93,6 +97,7 @@ class HttpSink(LineSink):
     @property
     def dropped(self) -> int:
         """How many records of this process were given up."""
+        self._count_overflow()
         return self._losses.count
 
     def flush(self, timeout: float = 5.0) -> bool:
@@ -102,8 +107,8 @@ class HttpSink(LineSink):
             self._changed.notify_all()
 
             def done() -> bool:
-                finished = self._before_batch if self._batch else self._emitted - len(self._queue)
-                return finished >= awaited
+                taken = self._emitted - len(self._queue)
+                return (taken if self._before_batch is None else self._before_batch) >= awaited
 
             return self._changed.wait_for(done, min(timeout, threading.TIMEOUT_MAX))
 
@@ -111,31 +116,40 @@ class HttpSink(LineSink):
         """Flushes for at most `timeout` seconds, and counts what is left as dropped."""
         self.flush(timeout)
         with self._changed:
-            left = len(self._queue) + len(self._batch)
+            self._count_overflow()
+            if left := len(self._queue) + self._in_flight:
+                self._losses.count_only(left, "the collector had not accepted them when the sink was closed")
             self._queue.clear()
-            self._batch = []
-            self._worker = None
+            self._in_flight, self._before_batch, self._worker = 0, None, None
             self._changed.notify_all()
-        if left:
-            self._losses.add(left, "the collector had not accepted them when the sink was closed")
         self._losses.report()
 
     def _before_exit(self, seconds_left: float) -> None:
         self.close(seconds_left)
 
     def _write(self, line: str) -> None:
-        with self._changed:
+        with self._lock:
+            waiting = len(self._queue)
             self._queue.append(line)
             self._emitted += 1
-            waiting = len(self._queue)
-            if waiting > self._max_buffer_size:
-                self._queue.popleft()
             if self._worker is None:
                 self._start_worker()
-            elif waiting == self._batch_size:
+            elif waiting + 1 == self._batch_size:
                 self._changed.notify_all()
-        if waiting > self._max_buffer_size:
-            self._losses.add(1, "more than max_buffer_size were waiting for the collector")
+            if waiting < self._max_buffer_size:
+                return
+            # Counted in bulk after the first, so that a dead collector does not slow the agent.
+            self._overflow += 1
+            if self._overflow < _OVERFLOW_BULK and self._losses.count:
+                return
+            self._count_overflow()
+        self._losses.report_if_due()
+
+    def _count_overflow(self) -> None:
+        with self._lock:
+            if self._overflow:
+                self._losses.count_only(self._overflow, "more than max_buffer_size were waiting to be sent")
+                self._overflow = 0
 
     def _start_worker(self) -> None:
         worker = threading.Thread(target=self._work, name="stepguard-http-sink", daemon=True)
@@ -157,8 +171,9 @@ class HttpSink(LineSink):
                     self._losses.count_only(len(batch), failure)
                 else:
                     self._sent += len(batch)
-                self._batch = []
-                self._changed.notify_all()
+                self._in_flight = 0
+                self._count_overflow()
+            # Before `_next_batch` lets a flush return, since the process may end right after.
             self._losses.report_if_due()
 
     def _next_batch(self) -> list[str]:
@@ -168,18 +183,23 @@ class HttpSink(LineSink):
             awaited = self._emitted - len(self._queue) < self._urgent
             return awaited or len(self._queue) >= self._batch_size or self._dismissed()
 
+        batch: list[str] = []
         with self._changed:
-            self._changed.wait_for(ready, self._flush_interval)
+            if not self._dismissed():
+                self._before_batch = None
+                self._changed.notify_all()
+                self._changed.wait_for(ready, self._flush_interval)
             if self._dismissed():
-                return []
-            self._before_batch = self._emitted - len(self._queue)
-            characters = 0
-            while self._queue and len(self._batch) < self._batch_size and characters < _MAX_BATCH_CHARACTERS:
-                self._batch.append(self._queue.popleft())
-                characters += len(self._batch[-1])
-            if not self._batch:
+                return batch
+            before, characters = self._emitted - len(self._queue), 0
+            while self._queue and len(batch) < self._batch_size and characters < _MAX_BATCH_CHARACTERS:
+                batch.append(self._queue.popleft())
+                characters += len(batch[-1])
+            if batch:
+                self._before_batch, self._in_flight = before, len(batch)
+            else:
                 self._worker = None
-            return self._batch.copy()
+        return batch
 
     def _deliver(self, batch: list[str]) -> str | None:
         """Why the batch was given up, or None if it was accepted."""

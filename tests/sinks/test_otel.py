@@ -1,0 +1,135 @@
+"""`OtelTraceSink`, with the real OpenTelemetry SDK."""
+
+import asyncio
+import sys
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import SpanKind, StatusCode
+
+from stepguard import LoopDetected, LoopGuard, OtelTraceSink, Tracer
+from stepguard.sinks import otel
+from stepguard.testing import CapturingSink
+
+
+class Rig:
+    def __init__(self):
+        self.exporter, self.provider, self.records = InMemorySpanExporter(), TracerProvider(), CapturingSink()
+        self.provider.add_span_processor(BatchSpanProcessor(self.exporter))
+        sinks = [OtelTraceSink(self.provider), self.records]
+        self.tracer = Tracer(sinks, session_id="s1", guards=[LoopGuard()], metadata={"env": "test"})
+
+    def spans(self):
+        self.tracer.flush()
+        assert self.tracer.dropped == 0
+        return {span.name: span for span in self.exporter.get_finished_spans()}
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)
+    rig = Rig()
+    yield rig
+    rig.provider.shutdown()
+
+
+def test_spans_follow_the_genai_conventions(rig):
+    with rig.tracer.trace("agent.research") as root:
+        with root.span("tool.search", {"q": "x", "api_key": "k"}) as step:
+            step.result = ["hit"]
+        with root.span("llm.gemini", {"model": "gemini-2.5-flash"}) as call:
+            usage = {"input_tokens": 9, "output_tokens": 2, "cache_read_tokens": 5}
+            call._set_usage("gemini-2.5-flash-001", provider="gemini", usage=usage, cost_usd=0.25)
+        root.cost.add("gpt-4o", 10, 1, provider="openai")
+        root.event("tool.ls")
+        root.span("llm.openai", {"model": "small", "api": "embeddings"})._start()._end()
+    spans = rig.spans()
+    expected = {
+        "invoke_agent research": {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": "research",
+            "gen_ai.conversation.id": "s1",
+            "stepguard.metadata.env": "test",
+            "stepguard.run.steps": 2,
+            "stepguard.trace_id": root.trace_id,
+        },
+        "execute_tool search": {
+            "gen_ai.tool.name": "search",
+            "gen_ai.tool.call.arguments": '{"q": "x", "api_key": "[REDACTED]"}',
+            "gen_ai.tool.call.result": '["hit"]',
+        },
+        "chat gemini-2.5-flash": {
+            "gen_ai.provider.name": "gcp.gemini",
+            "gen_ai.response.model": "gemini-2.5-flash-001",
+            "gen_ai.usage.input_tokens": 9,
+            "gen_ai.usage.cache_read.input_tokens": 5,
+            "stepguard.cost_usd": 0.25,
+        },
+        "chat gpt-4o": {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.output_tokens": 1},
+        "execute_tool ls": {"stepguard.step": 2},
+        "embeddings small": {"gen_ai.operation.name": "embeddings"},
+    }
+    assert set(spans) == set(expected)
+    for name, attributes in expected.items():
+        assert attributes.items() <= spans[name].attributes.items()
+    assert {name.split()[0] for name in spans if spans[name].kind is SpanKind.CLIENT} == {
+        "chat",
+        "embeddings",
+    }
+
+
+def test_parents_and_times_are_true_among_concurrent_runs(rig):
+    async def agent(name):
+        async with rig.tracer.trace(name) as root, root.span(f"plan {name}"):
+            await asyncio.sleep(0)
+
+    async def main():
+        await asyncio.gather(agent("a"), agent("b"))
+
+    asyncio.run(main())
+    spans = rig.spans()
+    for name in "ab":
+        root, plan = spans[f"invoke_agent {name}"], spans[f"plan {name}"]
+        assert (root.parent, plan.parent) == (None, root.context)
+        start, end = rig.records.named(f"plan {name}")
+        assert (plan.start_time / 1e9, plan.end_time / 1e9) == pytest.approx(
+            (start["ts"], end["ts"]), abs=1e-6, rel=0
+        )
+    assert spans["plan a"].context.trace_id != spans["plan b"].context.trace_id
+
+
+def test_a_root_joins_the_applications_span_and_a_late_child_its_parent(rig):
+    with rig.provider.get_tracer("app").start_as_current_span("request"), rig.tracer.trace("run") as root:
+        pass
+    with root.span("late"):
+        root.set_outcome("success")
+    spans = rig.spans()
+    assert spans["invoke_agent run"].parent == spans["request"].context
+    assert spans["late"].parent == spans["run.outcome"].parent == spans["invoke_agent run"].context
+
+
+def test_a_stop_is_an_event_and_an_error(rig):
+    with pytest.raises(LoopDetected), rig.tracer.trace("run", {str(n): n for n in range(200)}) as root:
+        while True:
+            root.event("tool.ls")
+    span = rig.spans()["invoke_agent run"]
+    assert (span.status.status_code, span.attributes["error.type"]) == (StatusCode.ERROR, "LoopDetected")
+    assert [event.name for event in span.events] == ["guard.stop", "guard.blocked"]
+    assert (span.events[0].attributes["stepguard.data.guard"], span.dropped_attributes) == ("LoopGuard", 0)
+
+
+def test_spans_that_never_end_do_not_pile_up(rig, monkeypatch):
+    monkeypatch.setattr(otel, "_MAX_OPEN_SPANS", 2)
+    for name in "abc":
+        rig.tracer.trace(name)._start()
+    assert {name: span.attributes["stepguard.abandoned"] for name, span in rig.spans().items()} == {
+        "invoke_agent a": True
+    }
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry", None)
+    with pytest.raises(ImportError, match=r"stepguard\[otel\]"):
+        OtelTraceSink()
