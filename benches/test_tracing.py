@@ -102,7 +102,9 @@ def test_http_emit_with_a_dead_collector(compare, notes, caplog):
         dead.open.clear()
         to_alive, to_dead = (HttpSink(collector.url, allow_private=True) for collector in (alive, dead))
         name = "`HttpSink.emit` with a dead collector"
-        compare(name, emits(to_dead), emits(to_alive), calls=CALLS, peer_name="live", target=1, rounds=21)
+        compare(
+            name, emits(to_dead), emits(to_alive), calls=CALLS, peer_name="live", target="as fast", rounds=21
+        )
         to_alive.close()
         to_dead.close(0)
     assert to_alive.sent + to_alive.dropped == to_dead.dropped == 21 * CALLS

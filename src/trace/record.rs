@@ -104,11 +104,11 @@ impl Fields {
 
     #[inline]
     pub fn hex<const N: usize>(&mut self, key: &str, bytes: [u8; N]) {
-        let digits =
-            bytes.map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
         let out = self.key(key);
         out.push(b'"');
-        out.extend_from_slice(digits.as_flattened());
+        for word in bytes.as_chunks().0 {
+            out.extend_from_slice(&encode::hex_digits(u32::from_be_bytes(*word)));
+        }
         out.push(b'"');
     }
 

@@ -88,10 +88,23 @@ pub enum Secrecy {
     Secret,
 }
 
+/// The last two letters of each of [`NAME_ENDINGS`], which rule out most names at a glance.
+const LAST_LETTERS: [[u8; 2]; NAME_ENDINGS.len()] = {
+    let (mut letters, mut at) = ([[0; 2]; NAME_ENDINGS.len()], 0);
+    while at < letters.len() {
+        letters[at] = *NAME_ENDINGS[at].as_bytes().last_chunk().unwrap();
+        at += 1;
+    }
+    letters
+};
+
 pub fn secrecy(name: &[u8]) -> Secrecy {
-    let last = name.last().map(u8::to_ascii_lowercase);
-    let matches = |ending: &&str| ending.as_bytes().last().copied() == last && ends_with(name, ending);
-    if !NAME_ENDINGS.iter().any(matches) || CURSOR_ENDINGS.iter().any(matches) {
+    let &[.., before, last] = name else { return Secrecy::Open };
+    let matches = |ending: &&str| ends_with(name, ending);
+    if !LAST_LETTERS.contains(&[before.to_ascii_lowercase(), last.to_ascii_lowercase()])
+        || !NAME_ENDINGS.iter().any(matches)
+        || CURSOR_ENDINGS.iter().any(matches)
+    {
         Secrecy::Open
     } else if ends_with(name, "token") {
         Secrecy::UnlessNumber

@@ -23,7 +23,7 @@ class Post:
 
 
 class Collector:
-    """Answers with the `(status, headers)` pairs in `script`, then with 200; while `open` is clear, not at all."""
+    """Answers from `script`, a list of `(status, headers)`, then with 200. It hangs while `open` is clear."""
 
     def __init__(self, tls=None):
         self.posts, self.script = [], []

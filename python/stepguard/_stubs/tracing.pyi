@@ -128,7 +128,7 @@ class TraceContext:
         cost_usd: float | None = None,
         estimated: bool = False,
     ) -> None:
-        """Spending that has been charged already, for the end's record. `cost_usd=None` is an unknown price."""
+        """Spending that is charged already, for the end's record. `cost_usd=None` is an unknown price."""
     def _add_usage(self, model: str, provider: str | None, usage: Usage, cost_usd: float | None) -> None:
         """Charges and records one model call."""
     def _note_step(

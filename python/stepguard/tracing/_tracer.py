@@ -15,7 +15,7 @@ _VALUE_BYTES = range(256, (1 << 24) + 1)
 
 
 class Tracer:
-    """Opens runs, shows their steps to guards, and tells sinks what happened. Threads and tasks may share one.
+    """Opens runs, shows their steps to guards, and tells sinks what happened. Any thread may use it.
 
     Args:
         sink: An object with `emit(event)`, or a list of them. With None the tracer only guards.
@@ -109,7 +109,7 @@ class Tracer:
         run: Run | None = None,
         parent: TraceContext | None = None,
     ) -> TraceContext:
-        """`trace` for front ends: with more guards or a run as it is, and below a span that is not current."""
+        """`trace` for front ends: with more guards or a run as it is, and below any span."""
         owns = run is None and parent is None
         if run is None:
             more = [guard for guard in guards if not any(guard is own for own in self.guards)]
