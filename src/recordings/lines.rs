@@ -85,7 +85,16 @@ impl<'w> Lines<'w> {
         let unreported = Arc::new(AtomicU64::new(0));
         let mut source = Counted { source, count: unreported.clone() };
         let mut magic = Vec::new();
-        source.by_ref().take(2).read_to_end(&mut magic).map_err(failed)?;
+        // Not `read_exact`, which would sit out Ctrl-C while a terminal is silent.
+        while magic.len() < 2 {
+            let mut byte = [0];
+            match source.read(&mut byte) {
+                Ok(0) => break,
+                Ok(_) => magic.extend(byte),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => watch.signalled()?,
+                Err(error) => return Err(failed(error)),
+            }
+        }
         let packed = magic == [0x1f, 0x8b];
         let source = Cursor::new(magic).chain(source);
         let source: Box<dyn BufRead> = match packed {
@@ -127,7 +136,7 @@ impl<'w> Lines<'w> {
                 Ok(chunk) => chunk,
                 Err(error) => match error.kind() {
                     io::ErrorKind::Interrupted => {
-                        self.report()?;
+                        self.watch.signalled()?;
                         continue;
                     }
                     io::ErrorKind::UnexpectedEof

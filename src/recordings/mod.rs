@@ -54,6 +54,11 @@ impl std::error::Error for ReadError {}
 /// Hears of progress about once a MiB, and may end the read.
 pub trait Watch {
     fn advanced(&mut self, input_bytes: u64) -> Result<(), ReadError>;
+
+    /// A signal has broken into a wait for input.
+    fn signalled(&mut self) -> Result<(), ReadError> {
+        Ok(())
+    }
 }
 
 impl Watch for () {

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import select
@@ -60,7 +61,7 @@ def test_the_text_says_which_where_why_and_what_it_saves(command):
     assert "runs.jsonl:2 (FALSE STOP: it succeeded)\n  stops at step 3 of 4; saves 1 step\n  Loop:" in first
     [row] = [line.split() for line in out.splitlines() if line.startswith("all")]
     assert row == ["all", "8", "54", "5", "50.00%", "(2/4)", "50.00%", "(1/2)", "45.0%", "50.0%"]
-    for sentence in ("5 of 8 runs stopped", "saves 13 steps", "2 more", "missing for 1 run", "1 damaged"):
+    for sentence in ("5 of 8 runs stopped", "saving 13 steps", "2 more", "missing for 1 run", "1 damaged"):
         assert sentence in out
 
 
@@ -169,3 +170,18 @@ def test_long_input_shows_progress_on_a_terminal_and_can_be_interrupted():
     os.close(ours)
     os.close(theirs)
     assert child.returncode == 130
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe and signals")
+@pytest.mark.parametrize("written", [b"", b'{"steps": ['])
+def test_a_wait_for_input_can_be_interrupted(tmp_path, written):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    command = [sys.executable, "-m", "stepguard", "replay", pipe]
+    with subprocess.Popen(command) as child, pipe.open("wb", buffering=0) as writer:
+        writer.write(written)
+        # A signal that comes just before the wait begins does not end it.
+        while child.poll() is None:
+            child.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+    assert child.returncode in (130, -signal.SIGINT)

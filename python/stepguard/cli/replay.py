@@ -62,7 +62,7 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
         sum(stop["saved_tokens"] for stop in stops),
         sum(stop["saved_cost_usd"] for stop in stops),
     )
-    yield f"{total['stopped']:,} of {count(total['runs'], 'run')} stopped before the end, which saves {saved}."
+    yield f"{total['stopped']:,} of {count(total['runs'], 'run')} stopped before the end, saving {saved}."
     if at_end := len(stops) - total["stopped"]:
         yield f"{at_end:,} more stopped where the recording ends anyway."
     if unmarked := total["runs"] - total["solved"] - total["unsolved"]:

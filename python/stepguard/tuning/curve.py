@@ -40,7 +40,7 @@ def _diamond(point: Point) -> str:
 
 
 class _Axes:
-    """False stops are on a square-root scale, which spreads the low rates that matter and still has a zero."""
+    """False stops are on a square-root scale, which spreads the low rates and still has a zero."""
 
     def __init__(self, points: list[Point]) -> None:
         self.most_false = next(tick for tick in TICKS[3:] if tick >= max(x for x, _ in points))

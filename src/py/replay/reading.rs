@@ -33,6 +33,10 @@ impl Watch for Watcher {
         if let Some(bar) = self.bar.as_ref().filter(|_| self.began.elapsed() > QUIET) {
             bar.set_position(self.read_bytes);
         }
+        self.signalled()
+    }
+
+    fn signalled(&mut self) -> Result<(), ReadError> {
         self.signal = Python::attach(|py| py.check_signals()).err();
         if self.signal.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
     }
