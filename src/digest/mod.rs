@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 pub use excerpt::Excerpt;
 
 use crate::hash;
+use crate::text::lexicon::caption_of;
 use crate::value::{Value, View};
 
 /// Past this depth or this many containers and objects, a value may be cyclic or share its parts
@@ -49,7 +50,7 @@ pub fn fingerprint<V: Value>(value: &V) -> u64 {
 }
 
 /// The fingerprint of a value and its text: a string as it is, anything else as its scalars, a line
-/// each. Map entries whose key has a fingerprint in `ignored` are left out, at any depth.
+/// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left out, at any depth.
 #[inline]
 pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
     if let View::Text(Cow::Borrowed(text)) = value.view() {
@@ -187,16 +188,19 @@ impl<'a> Tree<'a> {
 
     fn map<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
         // The fingerprint is a sum, so only the excerpt needs the entries in an order of their own.
-        let mut sorted = SmallVec::<[(u64, V); 32]>::new();
+        let mut sorted = SmallVec::<[(u64, Option<&str>, V); 32]>::new();
         let excerpt = self.excerpt.take();
         let flow = value.entries(|key, member| {
-            let label = self.visit(&key, depth + 1);
+            let (label, caption) = match key.view() {
+                View::Text(name) => (hash::bytes(&name), excerpt.as_ref().and_then(|_| caption_of(&name))),
+                _ => (self.visit(&key, depth + 1), None),
+            };
             if self.too_big {
                 Break(())
             } else if self.ignored.contains(&label) {
                 Continue(())
             } else if excerpt.is_some() {
-                sorted.push((label, member));
+                sorted.push((label, caption, member));
                 Continue(())
             } else {
                 self.member(fold, label, &member, depth)
@@ -204,8 +208,13 @@ impl<'a> Tree<'a> {
         });
         self.excerpt = excerpt;
         flow?;
-        sorted.sort_unstable_by_key(|(label, _)| *label);
-        sorted.iter().try_for_each(|(label, member)| self.member(fold, *label, member, depth))
+        sorted.sort_unstable_by_key(|(label, ..)| *label);
+        sorted.iter().try_for_each(|(label, caption, member)| {
+            if let (Some(caption), Some(excerpt)) = (caption, &mut self.excerpt) {
+                excerpt.push_line(caption.as_bytes());
+            }
+            self.member(fold, *label, member, depth)
+        })
     }
 
     #[inline]

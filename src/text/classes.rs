@@ -10,6 +10,7 @@ pub struct Classes {
     pub joiner: u64,
     /// Digits, `_`, `.`, `/` and `\`, which make a word a literal.
     pub mark: u64,
+    pub digit: u64,
     /// The first byte of a character of three or four bytes.
     pub wide: u64,
 }
@@ -31,6 +32,7 @@ impl Kernel for Portable {
             word: bits(block, |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | 0x80..)),
             joiner: bits(block, |byte| matches!(byte, b'-'..=b'/' | b'\\')),
             mark: bits(block, |byte| matches!(byte, b'.'..=b'9' | b'_' | b'\\')),
+            digit: bits(block, |byte| byte.is_ascii_digit()),
             wide: bits(block, |byte| byte >= 0xe0),
         }
     }
@@ -105,6 +107,7 @@ mod x86 {
             classes.word |= range(b'a', b'z') | range(b'0', b'9') | underscore | bits(bytes);
             classes.joiner |= range(b'-', b'/') | backslash;
             classes.mark |= range(b'.', b'9') | underscore | backslash;
+            classes.digit |= range(b'0', b'9');
             classes.wide |= range(0xe0, 0xff);
         }
         classes

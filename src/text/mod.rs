@@ -1,12 +1,14 @@
 //! Features of text, computed at most once per step and shared by all guards.
 
 mod classes;
+pub mod lexicon;
 mod sketch;
 mod words;
 
 use std::cell::OnceCell;
 
 pub use sketch::Sketch;
+pub use words::SAMPLE;
 
 use crate::hash;
 

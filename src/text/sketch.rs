@@ -19,6 +19,8 @@ pub struct Sketch {
     /// Sums of word hashes, and zero where there are no such words.
     literals: u64,
     fields: u64,
+    all: u64,
+    without_digits: u64,
     /// The hash of the two ends of a text that was sampled, and otherwise zero.
     ends: u64,
 }
@@ -42,18 +44,33 @@ impl Sketch {
 
     #[inline(always)]
     fn with(kernel: impl Kernel, hash: u64, text: &[u8]) -> Self {
-        let (mut words, mut literals, mut fields) = ([0; 16], 0u64, 0u64);
+        let mut words = [0; 16];
+        let [mut literals, mut fields, mut all, mut without_digits] = [0u64; 4];
         words::scan(kernel, text, |word| {
             let bit = word.hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54;
             words[bit as usize / 64] |= 1 << (bit % 64);
             literals = literals.wrapping_add(word.hash * u64::from(word.literal));
             fields = fields.wrapping_add(word.hash * u64::from(word.field));
+            all = all.wrapping_add(word.hash);
+            without_digits = without_digits.wrapping_add(word.hash * u64::from(!word.has_digit));
         });
         let ends = match text.len() > SAMPLE {
             true => hash::pair(hash::bytes(&text[..PART]), hash::bytes(&text[text.len() - PART..])),
             false => 0,
         };
-        Self { words, hash, literals, fields, ends }
+        Self { words, hash, literals, fields, all, without_digits, ends }
+    }
+
+    /// Equal for texts that differ only in case, spacing, punctuation or the order of their words.
+    #[inline]
+    pub fn wording(&self) -> u64 {
+        if self.all == 0 || self.ends != 0 { self.hash } else { self.all }
+    }
+
+    /// Equal for texts that differ in that, and in words with a digit in them.
+    #[inline]
+    pub fn template(&self) -> u64 {
+        self.without_digits
     }
 
     /// The share of their words that two texts have in common: from 0 to 1, and 1 for equal values.

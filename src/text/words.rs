@@ -1,6 +1,6 @@
 //! Splits a bounded sample of a text into hashed words.
 
-use super::classes::{BLOCK, Classes, Kernel};
+use super::classes::{BLOCK, Classes, Kernel, Portable};
 
 /// A longer text than [`SAMPLE`] is represented by this much of its start, its middle and its end.
 pub const PART: usize = 128;
@@ -11,18 +11,21 @@ const BUFFER: usize = SAMPLE + 2 * BLOCK;
 const BLOCKS: usize = BUFFER / BLOCK;
 
 #[derive(Clone, Copy)]
-pub struct Word {
+pub struct Word<'a> {
+    /// In lower case.
+    pub text: &'a [u8],
     pub hash: u64,
     /// A number, a path or an identifier, as opposed to a word of prose.
     pub literal: bool,
     /// A literal that is a whole argument: alone on its line, or the value of a URL's parameter.
     pub field: bool,
+    pub has_digit: bool,
 }
 
 /// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in
 /// for words in scripts without spaces.
 #[inline(always)]
-pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word)) {
+pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word<'_>)) {
     let mut buffer = [b'\n'; BUFFER];
     let length = text.len().min(SAMPLE);
     if text.len() <= SAMPLE {
@@ -44,16 +47,14 @@ pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word)) {
         drop_wide(&mut classes, &buffer);
     }
 
-    let (mut open, mut carry, mut before) = (None, false, 0);
+    let (mut open, mut before, mut marks, mut digits) = (None, 0, Flagged(false), Flagged(false));
     for block in 0..blocks {
-        let Classes { word, joiner, mark, .. } = classes[block];
+        let Classes { word, joiner, mark, digit, .. } = classes[block];
         let joined = word | joiner & (word << 1 | before) & (word >> 1 | classes[block + 1].word << 63);
         before = word >> 63;
         let shifted = joined << 1 | u64::from(open.is_some());
         let (mut starts, mut ends) = (joined & !shifted, shifted & !joined);
-        // Adding a word's marks to its bits carries into the bit after its end.
-        let sum = u128::from(joined) + u128::from(mark & joined) + u128::from(carry);
-        carry = sum >> 64 != 0;
+        let (marked, numbered) = (marks.ends(joined, mark), digits.ends(joined, digit));
         let mut next_start = || {
             let start = block * BLOCK + starts.trailing_zeros() as usize;
             starts &= starts.wrapping_sub(1);
@@ -62,10 +63,11 @@ pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word)) {
         while ends != 0 {
             let start = open.take().unwrap_or_else(&mut next_start);
             let end = block * BLOCK + ends.trailing_zeros() as usize;
-            let literal = sum as u64 >> ends.trailing_zeros() & 1 != 0;
+            let [literal, has_digit] = [marked, numbered].map(|bits| bits >> ends.trailing_zeros() & 1 != 0);
             let alone =
                 OPENS[usize::from(buffer[(start - 1) % BUFFER])] & CLOSES[usize::from(buffer[end % BUFFER])];
-            each(Word { hash: hash(&buffer, start, end), literal, field: literal & alone });
+            let (text, hash) = (buffer.get(start..end).unwrap_or_default(), hash(&buffer, start, end));
+            each(Word { text, hash, literal, field: literal & alone, has_digit });
             ends &= ends - 1;
         }
         if joined >> 63 != 0 && open.is_none() {
@@ -76,9 +78,38 @@ pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word)) {
     if wide != 0 {
         for (start, end) in wide_characters(&classes, &buffer) {
             let end = if buffer[end] >= 0xe0 { end + width(buffer[end]) } else { end };
-            each(Word { hash: hash(&buffer, start, end), literal: false, field: false });
+            let (text, hash) = (&buffer[start..end], hash(&buffer, start, end));
+            each(Word { text, hash, literal: false, field: false, has_digit: false });
         }
     }
+}
+
+/// Finds the words that hold a byte of some class. It keeps the carry from one block to the next.
+struct Flagged(bool);
+
+impl Flagged {
+    /// Adding a word's flags to its bits carries into the bit after its end.
+    #[inline(always)]
+    fn ends(&mut self, words: u64, flags: u64) -> u64 {
+        let sum = u128::from(words) + u128::from(flags & words) + u128::from(self.0);
+        self.0 = sum >> 64 != 0;
+        sum as u64
+    }
+}
+
+/// [`scan`] with the best kernel that this CPU has.
+#[inline]
+pub fn each_word(text: &[u8], each: impl FnMut(Word<'_>)) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(kernel) = super::classes::Avx2::detect() {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn with_avx2(kernel: impl Kernel, text: &[u8], each: impl FnMut(Word<'_>)) {
+            scan(kernel, text, each);
+        }
+        // SAFETY: `kernel` proves that the CPU has the features.
+        return unsafe { with_avx2(kernel, text, each) };
+    }
+    scan(Portable, text, each);
 }
 
 const OPENS: [bool; 256] = table(b"\n=/");
@@ -134,13 +165,18 @@ fn hash(buffer: &[u8; BUFFER], mut start: usize, end: usize) -> u64 {
     let mut hash = 0;
     loop {
         let sixteen = buffer[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-        let piece = sixteen & KEEP[(end - start).min(16)];
-        let product = u128::from(piece as u64 ^ hash ^ 0xa076_1d64_78bd_642f)
-            * u128::from((piece >> 64) as u64 ^ 0xe703_7ed1_a0b4_28db);
-        hash = (product >> 64) as u64 ^ product as u64;
+        hash = mix(hash, sixteen & KEEP[(end - start).min(16)]);
         start += 16;
         if start >= end {
             return hash;
         }
     }
+}
+
+/// From zero, this is the hash of a word of up to 16 bytes, taken in little-endian order.
+#[inline(always)]
+pub const fn mix(hash: u64, piece: u128) -> u64 {
+    let low = piece as u64 ^ hash ^ 0xa076_1d64_78bd_642f;
+    let product = low as u128 * ((piece >> 64) as u64 ^ 0xe703_7ed1_a0b4_28db) as u128;
+    (product >> 64) as u64 ^ product as u64
 }

@@ -35,14 +35,14 @@ def bit_of(word):
 
 
 @lru_cache(maxsize=4096)
-def features(text):
-    """The set of word bits, the literals, and the literals that are fields."""
+def split(text):
+    """The sample's words in order, those of them that are literals, and those that are fields."""
     data = b"\n" + sample(encoded(text)).lower() + b"\n" * 8
     narrow = bytearray(data)
-    words, literals, fields = [], [], []
+    words, pairs, literals, fields = [], [], [], []
     ends = {at: at + (4 if byte >= 0xF0 else 3) for at, byte in enumerate(data) if byte >= 0xE0}
     for start, end in ends.items():
-        words.append(data[start : ends.get(end, end)])
+        pairs.append(data[start : ends.get(end, end)])
         narrow[start:end] = bytes(byte if byte in b"-./\\" else 0 for byte in data[start:end])
     for match in WORD.finditer(bytes(narrow)):
         words.append(match[0])
@@ -50,6 +50,12 @@ def features(text):
             literals.append(match[0])
             if data[match.start() - 1] in b"\n=/" and data[match.end()] in b"\n&":
                 fields.append(match[0])
+    return words + pairs, literals, fields
+
+
+@lru_cache(maxsize=4096)
+def features(text):
+    words, literals, fields = split(text)
     return {bit_of(word) for word in words}, sorted(literals), sorted(fields)
 
 

@@ -1,8 +1,23 @@
-//! Sums the evidence that a run is stuck.
+//! `StuckGuard`: a running sum of the evidence that a run is stuck, which progress wears down.
+
+mod gist;
+mod history;
+mod kind;
+mod signals;
+mod weights;
 
 use super::Guard;
+use super::window::Window;
+use crate::clock::SECOND_NS;
 use crate::step::{Moment, Step};
-use crate::verdict::Verdict;
+use crate::verdict::{Cause, Evidence, Nudge, NudgeKind, Stop, Verdict, cited, quoted};
+use signals::{Finding, Habit, Signals};
+
+/// The sum that stops a run at a sensitivity of 1.
+const STOP: f64 = 1000.0;
+/// An agent that waits this long between calls is polling. A slow model is quicker.
+const PAUSE_NS: u64 = 60 * SECOND_NS;
+const STEPS_CITED: usize = 16;
 
 /// How soon [`Stuck`] acts; higher is sooner.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,18 +37,110 @@ impl Sensitivity {
     }
 }
 
-pub struct Stuck;
+pub struct Stuck {
+    sensitivity: Sensitivity,
+    limit: i32,
+    signals: Signals,
+    sum: i32,
+    /// Whether the model has been told. Until it has, it is not stopped.
+    nudged: bool,
+    /// The latest steps that raised the sum since it was last zero.
+    evidence: Window<Evidence>,
+    last_ns: u64,
+}
 
 impl Stuck {
-    pub fn new(_sensitivity: Sensitivity) -> Self {
-        Self
+    pub fn new(sensitivity: Sensitivity) -> Self {
+        Self {
+            sensitivity,
+            limit: (STOP / sensitivity.0).round() as i32,
+            signals: Signals::new(),
+            sum: 0,
+            nudged: false,
+            evidence: Window::new(STEPS_CITED),
+            last_ns: 0,
+        }
+    }
+
+    fn cite(&mut self, finding: Finding, step: u64) {
+        let (earlier, similarity) = finding.like.unwrap_or((step, 0.0));
+        if earlier != step && self.evidence.iter().next().is_none_or(|latest| latest.step < earlier) {
+            self.evidence.push(Evidence { step: earlier, similarity });
+        }
+        self.evidence.push(Evidence { step, similarity });
+    }
+
+    fn evidence(&self) -> Vec<Evidence> {
+        self.evidence.iter().rev().copied().collect()
+    }
+
+    #[cold]
+    fn nudge(&self, habit: Habit, tool: &str) -> Verdict {
+        let tool = quoted(tool);
+        let repeating = match habit {
+            Habit::SameCall => format!("You keep making the same call to {tool} and getting the same result"),
+            Habit::SameAnswer => format!("You keep varying your call to {tool} and getting the same result"),
+            Habit::Failing => format!("You keep repeating calls to {tool} that fail"),
+        };
+        let text = format!(
+            "{repeating}, and will be stopped if that goes on. \
+             Try a different approach, or finish and say what is in your way."
+        );
+        let (kind, evidence) = (NudgeKind::Repeating, self.evidence());
+        Verdict::Nudge(Box::new(Nudge { kind, guard: "StuckGuard", text, evidence }))
+    }
+
+    #[cold]
+    fn stop(&self, habit: Habit, tool: &str) -> Verdict {
+        let (code, what) = match habit {
+            Habit::SameCall => ("stuck_repeating", "kept repeating a call and its result"),
+            Habit::SameAnswer => ("stuck_same_result", "kept giving the same result for changed requests"),
+            Habit::Failing => ("stuck_failing", "kept failing"),
+        };
+        let evidence = self.evidence();
+        let preset = Sensitivity::PRESETS.iter().find(|(_, preset)| *preset == self.sensitivity);
+        let setting = preset.map_or_else(|| self.sensitivity.0.to_string(), |(name, _)| format!("'{name}'"));
+        let message = format!(
+            "Stuck: {} {what}, even after a nudge ({}). Set by StuckGuard(sensitivity={setting}).",
+            quoted(tool),
+            cited(&evidence)
+        );
+        let (limit, observed) = (f64::from(self.limit) / STOP, f64::from(self.sum) / STOP);
+        let guard = "StuckGuard";
+        Verdict::Stop(Box::new(Stop { cause: Cause::Loop, guard, code, limit, observed, message, evidence }))
     }
 }
 
 impl Guard for Stuck {
-    fn record(&mut self, _step: &Step<'_>, _at: Moment) -> Verdict {
-        Verdict::Pass
+    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict {
+        if at.elapsed_ns.saturating_sub(self.last_ns) >= PAUSE_NS {
+            self.forget();
+        }
+        self.last_ns = at.elapsed_ns;
+        let finding = self.signals.weigh(step, at.step);
+        self.sum = (self.sum.min(self.limit) + finding.weight).max(0);
+        // An agent that recovered is owed a new warning.
+        self.nudged &= 4 * self.sum >= self.limit;
+        if finding.weight <= 0 {
+            if self.sum == 0 {
+                self.evidence.clear();
+            }
+            return Verdict::Pass;
+        }
+        self.cite(finding, at.step);
+        if self.nudged && self.sum >= self.limit {
+            self.stop(finding.habit, step.call.tool)
+        } else if !self.nudged && 2 * self.sum >= self.limit {
+            self.nudged = true;
+            self.nudge(finding.habit, step.call.tool)
+        } else {
+            Verdict::Pass
+        }
     }
 
-    fn forget(&mut self) {}
+    fn forget(&mut self) {
+        self.signals.forget();
+        self.evidence.clear();
+        (self.sum, self.nudged) = (0, false);
+    }
 }

@@ -1,0 +1,228 @@
+//! Weighs one step against the steps before it. tests/detection/stuck_model.py says the same slowly.
+
+use std::sync::LazyLock;
+
+use super::gist::{Mask, gist};
+use super::history::{Changes, Earlier, History, Seen};
+use super::kind::{Kind, Kinds};
+use super::weights;
+use crate::digest::fingerprint;
+use crate::hash;
+use crate::step::Step;
+use crate::text::lexicon::{BRIEF, Tone, tone_of};
+use crate::text::{SAMPLE, SIMILAR_CALLS, SIMILAR_STEPS, Sketch, Text};
+use crate::value::Json;
+
+/// A longer result is compared exactly, which bounds the cost of a step.
+const LONGEST_MASKED: usize = 65_536;
+/// A longer request that resembles no other is new work, whatever the answer.
+const LONGEST_QUERY: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Habit {
+    SameCall,
+    SameAnswer,
+    Failing,
+}
+
+/// What a step adds to the sum, and why.
+#[derive(Clone, Copy)]
+pub struct Finding {
+    pub weight: i32,
+    pub habit: Habit,
+    /// The step that this one is like, if there is one, and how like its request is.
+    pub like: Option<(u64, f32)>,
+}
+
+impl Finding {
+    const NOTHING: Finding = Finding { weight: 0, habit: Habit::Failing, like: None };
+    const PROGRESS: Finding = Finding { weight: weights::PROGRESS, ..Finding::NOTHING };
+}
+
+fn when(signal: bool, weight: i32) -> i32 {
+    i32::from(signal) * weight
+}
+
+/// The step being weighed.
+struct Now<'a> {
+    seen: Seen,
+    kind: Kind,
+    request: &'a [u8],
+    sketch: &'a Sketch,
+    reply: &'a [u8],
+}
+
+impl Now<'_> {
+    /// Whether the reply says only that the work was done.
+    fn is_acknowledged(&self) -> bool {
+        // An empty list is a search's answer; an empty string or object is just no answer.
+        static SILENCE: LazyLock<[u64; 2]> = LazyLock::new(|| {
+            [hash::bytes(b""), fingerprint(&Json::Node(&serde_json::Value::Object(Default::default())))]
+        });
+        if self.seen.failed || self.reply.len() > SAMPLE {
+            return false;
+        }
+        if self.reply.is_empty() {
+            return SILENCE.contains(&self.seen.result);
+        }
+        match tone_of(self.reply) {
+            Tone::Plain => self.reply.len() <= if self.kind == Kind::Write { 96 } else { 32 },
+            tone => tone == Tone::Good,
+        }
+    }
+
+    /// The most similar of some earlier requests.
+    fn closest<'a>(&self, among: impl Iterator<Item = Earlier<'a>>) -> Option<(u64, f32)> {
+        let alike = among.map(|earlier| (earlier.seen.step, earlier.request.similarity(self.sketch)));
+        alike.reduce(|best, next| if next.1 > best.1 { next } else { best })
+    }
+}
+
+pub struct Signals {
+    history: History,
+    kinds: Kinds,
+    changes: Changes,
+}
+
+impl Signals {
+    pub fn new() -> Self {
+        Self { history: History::new(), kinds: Kinds::new(), changes: Changes::default() }
+    }
+
+    pub fn forget(&mut self) {
+        self.history.clear();
+    }
+
+    #[inline]
+    pub fn weigh(&mut self, Step { call, result, error, .. }: &Step<'_>, step: u64) -> Finding {
+        let kind = self.kinds.of(call);
+        let (result, reply) = match result {
+            Some(Text { hash, bytes, .. }) => (*hash, *bytes),
+            None if *error => (0, &[][..]),
+            None => {
+                if kind.acts() {
+                    self.note_change(true);
+                }
+                return Finding::NOTHING;
+            }
+        };
+        let sketch = call.args.sketch();
+        let seen = Seen {
+            step,
+            tool: call.tool_hash,
+            call: call.hash,
+            template: hash::pair(call.tool_hash, sketch.template()),
+            result,
+            outcome: result,
+            size: reply.len().try_into().unwrap_or(u32::MAX),
+            failed: *error,
+            changes: self.changes,
+        };
+        let mut now = Now { seen, kind, request: call.args.bytes, sketch, reply };
+        now.seen.outcome = self.outcome(&now).unwrap_or(result);
+
+        let called = self.history.with(|seen| seen.call, call.hash).next().is_some();
+        let (finding, fruitful) = match self.answered(&now).next() {
+            Some(_) => self.repeated(&now).map_or_else(|| self.same_answer(&now), |finding| (finding, false)),
+            None if *error => (self.new_failure(&now, called), false),
+            None => (Finding::PROGRESS, true),
+        };
+        // Whatever its name, a call that asks little and is told much is a read.
+        let reads = kind == Kind::Other && now.request.len() <= 32 && reply.len() > BRIEF;
+        if fruitful && kind.acts() && !called && !reads {
+            let new_template = self.history.with(|seen| seen.template, seen.template).next().is_none();
+            self.note_change(new_template);
+        }
+        self.history.push(Seen { changes: self.changes, ..now.seen }, sketch);
+        finding
+    }
+
+    fn note_change(&mut self, real: bool) {
+        let Changes { any, real: reals } = self.changes;
+        self.changes = Changes { any: any.wrapping_add(1), real: reals.wrapping_add(real.into()) };
+    }
+
+    /// Masking reads every byte, so it is tried only on a result that has the size of a recent one.
+    #[inline]
+    fn outcome(&self, Now { seen: now, kind, request, reply, .. }: &Now<'_>) -> Option<u64> {
+        if let Some(same) = self.history.with(|seen| seen.result, now.result).next() {
+            return Some(same.seen.outcome);
+        }
+        let (mut near, mut same_call, mut same_template) = (false, false, false);
+        for Earlier { seen, .. } in self.history.latest(16) {
+            let alike = (seen.tool == now.tool) & (seen.size.abs_diff(now.size) <= 24 + now.size / 128);
+            near |= alike;
+            same_call |= alike & (seen.call == now.call);
+            same_template |= alike & (seen.template == now.template);
+        }
+        let short = reply.len() <= SAMPLE;
+        if !near || reply.len() > LONGEST_MASKED || !(short || same_template) {
+            return None;
+        }
+        if same_call {
+            return gist(reply, if now.failed && short { Mask::Numbers } else { Mask::Ids }, b"");
+        }
+        // What a read returns may well speak of errors without being one.
+        let may_complain = *kind != Kind::Look || reply.len() <= BRIEF;
+        if now.failed || (may_complain && tone_of(reply) == Tone::Bad) {
+            return gist(reply, Mask::Numbers, request);
+        }
+        short.then(|| gist(reply, Mask::Times, b""))?
+    }
+
+    /// The earlier steps of this tool that had this outcome.
+    #[inline]
+    fn answered(&self, now: &Now<'_>) -> impl Iterator<Item = Earlier<'_>> {
+        let tool = now.seen.tool;
+        self.history.with(|seen| seen.outcome, now.seen.outcome).filter(move |same| same.seen.tool == tool)
+    }
+
+    /// The same request with the same outcome, which a change between the two excuses.
+    fn repeated(&self, now: &Now<'_>) -> Option<Finding> {
+        let wording = now.sketch.wording();
+        let mut pairs = self.answered(now).filter(|same| same.request.wording() == wording);
+        let unexcused = |same: &Earlier<'_>| same.seen.changes.any == self.changes.any;
+        let last = pairs.next()?;
+        let weight = if unexcused(&last) {
+            when(pairs.next().is_some_and(|same| unexcused(&same)), weights::REPEAT)
+                + when(last.age <= 4, weights::REPEAT_SOON)
+                + when(now.kind == Kind::Look, weights::REPEAT_LOOK)
+        } else {
+            when(
+                now.kind == Kind::Write && now.request.len() >= 32 && !now.is_acknowledged(),
+                weights::RESENT,
+            )
+        };
+        Some(Finding { weight, habit: Habit::SameCall, like: Some((last.seen.step, 1.0)) })
+    }
+
+    /// Another request with the same outcome, and whether that is progress.
+    fn same_answer(&self, now: &Now<'_>) -> (Finding, bool) {
+        let closest = || now.closest(self.answered(now).take(4));
+        let reworded =
+            |like: Option<(u64, f32)>| like.is_some_and(|(_, similarity)| similarity >= SIMILAR_STEPS);
+        if now.is_acknowledged() && !(now.kind == Kind::Look && reworded(closest())) {
+            return (Finding::PROGRESS, true);
+        }
+        let like = closest();
+        let alike =
+            reworded(like) || self.answered(now).take(4).any(|same| same.seen.template == now.seen.template);
+        let writes = now.kind == Kind::Write;
+        let unexcused = |same: &Earlier<'_>| writes || same.seen.changes.real == self.changes.real;
+        let count = self.answered(now).take(3).take_while(unexcused).count();
+        let weight = when(count == 3, if alike { weights::SAME_ANSWER } else { weights::DEAD_END })
+            + when(writes, weights::FUTILE_WRITE);
+        let weight = when(alike || now.request.len() <= LONGEST_QUERY, weight);
+        (Finding { weight, habit: Habit::SameAnswer, like }, false)
+    }
+
+    fn new_failure(&self, now: &Now<'_>, called: bool) -> Finding {
+        let writes = now.kind == Kind::Write;
+        let failed = self.history.latest(if called { 0 } else { 8 }).filter(|Earlier { seen, .. }| {
+            seen.failed && seen.tool == now.seen.tool && (writes || seen.changes.any == self.changes.any)
+        });
+        let like = now.closest(failed).filter(|(_, similarity)| *similarity >= SIMILAR_CALLS);
+        let weight = when(writes, weights::FAILED_WRITE) + when(like.is_some(), weights::FAILED_AGAIN);
+        Finding { weight, habit: Habit::Failing, like }
+    }
+}

@@ -1,0 +1,162 @@
+//! The few English words whose meaning the detector relies on. Other text falls back on its shape.
+
+use super::words::{each_word, mix};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sense {
+    Write,
+    Look,
+    Talk,
+    Success,
+    Failure,
+    /// Good news after "no".
+    Trouble,
+    No,
+    /// Like `No` before trouble, and meaningless alone.
+    Zero,
+    Null,
+    /// Good news before "0".
+    Status,
+    /// What a search counts. A reply that counts them is no acknowledgement.
+    Hits,
+    Id,
+    Time,
+    Unit,
+}
+
+const LISTS: [(Sense, &str); 14] = [
+    (Sense::Write, "edit editor write create replace patch insert update apply modify append save put"),
+    (Sense::Look, "read get list search find view open show fetch lookup look cat ls grep head tail"),
+    (
+        Sense::Talk,
+        "think thought thinking reason reasoning respond reply say message note plan text assistant",
+    ),
+    (
+        Sense::Success,
+        "ok okay done success successful successfully succeeded saved written wrote created updated edited \
+         applied deleted removed sent added passed completed accepted stored queued recorded uploaded inserted",
+    ),
+    (
+        Sense::Failure,
+        "failed failure fail invalid denied rejected refused traceback exception cannot unable fatal mismatch",
+    ),
+    (Sense::Trouble, "errors failures output issues problems warnings content"),
+    (Sense::No, "no not nothing"),
+    (Sense::Zero, "0 any without"),
+    (Sense::Null, "null none false"),
+    (Sense::Status, "code exit exit_code exitcode returncode return_code status"),
+    (Sense::Hits, "results matches hits"),
+    (Sense::Id, "id pid uuid guid trace request req nonce attempt"),
+    (Sense::Time, "time timestamp ts elapsed took duration latency uptime"),
+    (Sense::Unit, "s ms us ns sec secs second seconds millis milliseconds"),
+];
+
+const SLOT_BITS: u32 = 10;
+
+/// Open addressing by a word's hash. It is so sparse that most words meet an empty slot at once.
+static TABLE: [(u32, Option<Sense>); 1 << SLOT_BITS] = {
+    let mut table = [(0, None); 1 << SLOT_BITS];
+    let mut list = 0;
+    while list < LISTS.len() {
+        let (sense, words) = (LISTS[list].0, LISTS[list].1.as_bytes());
+        let (mut at, mut start, mut word) = (0, 0, 0);
+        while at <= words.len() {
+            if at < words.len() && words[at] != b' ' {
+                word |= (words[at] as u128) << (8 * (at - start));
+            } else {
+                let mut slot = slot_of(mix(0, word));
+                while table[slot].1.is_some() {
+                    slot = (slot + 1) % table.len();
+                }
+                table[slot] = (mix(0, word) as u32, Some(sense));
+                (start, word) = (at + 1, 0);
+            }
+            at += 1;
+        }
+        list += 1;
+    }
+    table
+};
+
+const fn slot_of(hash: u64) -> usize {
+    (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
+}
+
+#[inline]
+fn find(hash: u64) -> Option<Sense> {
+    let mut slot = slot_of(hash);
+    loop {
+        let (check, sense) = TABLE[slot];
+        if sense.is_none() || check == hash as u32 {
+            return sense;
+        }
+        slot = (slot + 1) % TABLE.len();
+    }
+}
+
+/// The sense of a run of ASCII letters, in any case.
+#[inline]
+pub fn sense_of(letters: &[u8]) -> Option<Sense> {
+    if letters.is_empty() || letters.len() > 16 {
+        return None;
+    }
+    find(mix(0, letters.iter().rev().fold(0, |word, letter| word << 8 | u128::from(letter | 0x20))))
+}
+
+/// Splits off the last word of `snake_case`, `camelCase` or prose. It is empty unless a letter ends the text.
+#[inline]
+pub fn split_last_word(text: &[u8]) -> (&[u8], &[u8]) {
+    let ending = |text: &[u8], test: fn(&u8) -> bool| text.iter().rev().take_while(|byte| test(byte)).count();
+    let length = match ending(text, u8::is_ascii_lowercase) {
+        0 => ending(text, u8::is_ascii_uppercase),
+        lower => lower + usize::from(text[..text.len() - lower].last().is_some_and(u8::is_ascii_uppercase)),
+    };
+    text.split_at(text.len() - length)
+}
+
+/// What to call a value whose key says that it is an id or a time.
+#[inline]
+pub fn caption_of(key: &[u8]) -> Option<&'static str> {
+    match sense_of(split_last_word(&key[key.len().saturating_sub(20)..]).1)? {
+        Sense::Id => Some("id"),
+        Sense::Time | Sense::Unit => Some("time"),
+        _ => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Good,
+    Bad,
+    Plain,
+}
+
+/// A "no" in a longer text than this is unlikely to be its point.
+pub const BRIEF: usize = 160;
+
+/// Whether a reply reports success or failure. Many tools fail without raising.
+pub fn tone_of(reply: &[u8]) -> Tone {
+    use Sense::*;
+    let (mut failures, mut negated, mut succeeded, mut before) = (0, false, false, None);
+    each_word(reply, |word| {
+        let mut sense = if word.text.ends_with(b"error") { Some(Failure) } else { find(word.hash) };
+        match (before, sense) {
+            (_, None) => {}
+            (Some(No | Zero), Some(Failure | Trouble)) => (succeeded, sense) = (true, None),
+            (Some(Status), Some(Zero)) => succeeded = true,
+            (Some(Failure), Some(Null)) => failures -= 1,
+            (_, Some(Failure)) => failures += 1,
+            (_, Some(No | Null | Hits)) => negated = true,
+            (_, Some(Success)) => succeeded |= !negated,
+            _ => {}
+        }
+        before = sense;
+    });
+    if failures > 0 || (negated && !succeeded && reply.len() <= BRIEF) {
+        Tone::Bad
+    } else if succeeded {
+        Tone::Good
+    } else {
+        Tone::Plain
+    }
+}

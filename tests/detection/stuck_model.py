@@ -1,0 +1,256 @@
+"""A slow, plain model of StuckGuard. The program that fits the weights takes its signals from here."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from xxhash import xxh3_64_intdigest as xxh3
+
+from tests.detection.similarity_model import encoded, float32, similarity, split
+
+SOURCE = Path(__file__).parents[2] / "src"
+WEIGHTS_FILE = SOURCE / "guards" / "stuck" / "weights.rs"
+WINDOW = 64
+SAMPLE = 384
+
+
+def word_lists():
+    source = (SOURCE / "text" / "lexicon.rs").read_text(encoding="utf-8")
+    lists = re.findall(r'\(\s*Sense::(\w+),\s*"([^"]+)"', source)
+    return {word.encode(): sense for sense, words in lists for word in re.findall(r"\w+", words)}
+
+
+def weights():
+    found = re.findall(r"const (\w+): i32 = (-?\d+);", WEIGHTS_FILE.read_text(encoding="utf-8"))
+    return {name.lower(): int(weight) for name, weight in found}
+
+
+SENSES = word_lists()
+
+
+def last_word(text):
+    found = re.search(rb"([A-Z]?[a-z]+|[A-Z]+)\Z", text)
+    return SENSES.get(found[0].lower()) if found else None
+
+
+def text_of(value):
+    """A value as guards read it: its scalars a line each, with ids and times labelled."""
+
+    def lines(value):
+        if isinstance(value, dict):
+            for key in sorted(value, key=lambda key: xxh3(encoded(key))):
+                if label := {"Id": "id", "Time": "time", "Unit": "time"}.get(last_word(encoded(key))):
+                    yield label
+                yield from lines(value[key])
+        elif isinstance(value, list):
+            for item in value:
+                yield from lines(item)
+        elif value is not None:
+            whole = isinstance(value, float) and value.is_integer()
+            yield value if isinstance(value, str) else json.dumps(int(value) if whole else value)
+
+    if isinstance(value, str):
+        return value
+    data = encoded("\n".join(lines(value)).lstrip("\n"))
+    return data.decode("utf-8", "surrogatepass") if len(data) <= 2048 else cut(data)
+
+
+def cut(data):
+    return (data[:1024] + data[-1024:]).decode("ascii", "replace").replace("\ufffd", "?")
+
+
+def kind_of(tool, request):
+    named = {SENSES.get(word.lower()) for word in re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", encoded(tool))}
+    for kind in ("Write", "Look", "Talk"):
+        if kind in named:
+            return kind
+    command = re.match(rb"([a-z]+) ", request)
+    return "Look" if command and SENSES.get(command[1]) == "Look" and b">" not in request[:128] else "Other"
+
+
+@lru_cache(maxsize=4096)
+def tone_of(text):
+    failures, negated, succeeded, before = 0, False, False, None
+    for word in split(text)[0]:
+        sense = "Failure" if word.endswith(b"error") else SENSES.get(word)
+        if sense in ("Failure", "Trouble") and before in ("No", "Zero"):
+            succeeded, sense = True, None
+        elif sense == "Zero" and before == "Status":
+            succeeded = True
+        elif sense == "Null" and before == "Failure":
+            failures -= 1
+        elif sense == "Failure":
+            failures += 1
+        elif sense in ("No", "Null", "Hits"):
+            negated = True
+        elif sense == "Success" and not negated:
+            succeeded = True
+        before = sense
+    if failures or (negated and not succeeded and len(encoded(text)) <= 160):
+        return "Bad"
+    return "Good" if succeeded else "Plain"
+
+
+def noise(data, match):
+    """Whether a token with a digit in it is a time or an id."""
+    token, before = match[0], data[max(0, match.start() - 20) : match.start()]
+    key = last_word(re.sub(rb"[^A-Za-z0-9]{0,4}\Z", b"", before, count=1))
+    number, unit = re.fullmatch(rb"([0-9.]*)(.*?)\.*", token).groups()
+    unit = unit or re.match(rb"(?: ([a-z]*))?", data[match.end() : match.end() + 16])[1] or b""
+    if key in ("Time", "Unit") or b":" in token or (number and SENSES.get(unit) == "Unit"):
+        return "Time"
+    if re.fullmatch(rb"[0-9.]+", token):
+        random = len(token.split(b".")[0]) >= 9
+    else:
+        random = (
+            re.search(rb"[0-9a-f]{8}", token) or len(re.findall(rb"(?=\d[a-zA-Z]|[a-zA-Z]\d)", token)) >= 3
+        )
+    prefix = SENSES.get(re.match(rb"[a-z]*", token)[0])
+    return "Id" if random or "Id" in (key, prefix) else None
+
+
+def gist(data, masked, request=b""):
+    """The text without its times, or its ids as well, or all its numbers and its echo of the request."""
+    if len(data) <= SAMPLE and len(request) <= SAMPLE:
+        echo = max(reversed(re.split(rb'[\n"]', request)), key=len)
+        data = data.replace(echo, b"", 1) if len(echo) >= 4 else data
+    tokens = [m for m in re.finditer(rb"(?:[\w.-]|(?<=\d):(?=\d))+", data) if re.search(rb"\d", m[0])]
+    kinds = [noise(data, match) if masked != "numbers" else "Time" for match in tokens]
+    dropped = ("Time", "Id") if masked == "ids" and kinds.count("Id") <= 6 else ("Time",)
+    parts, at = [], 0
+    for match, kind in zip(tokens, kinds, strict=True):
+        if kind in dropped:
+            parts.append(data[at : match.start()])
+            at = match.end()
+    return (*parts, data[at:])
+
+
+@dataclass
+class Seen:
+    tool: str
+    call: object
+    request: str
+    wording: object
+    template: object
+    result: object
+    size: int
+    error: bool
+    outcome: object = None
+    changes: int = 0
+    real_changes: int = 0
+
+
+def exact(value):
+    return json.dumps(value, sort_keys=True)
+
+
+class Signals:
+    """Names what each step of a run shows."""
+
+    def __init__(self):
+        self.window, self.changes, self.real_changes = [], 0, 0
+
+    def outcome(self, now, kind, reply, error):
+        same = [seen for seen in self.window if seen.result == now.result]
+        if same:
+            return same[-1].outcome
+        slack = 24 + now.size // 128
+        near = [s for s in self.window[-16:] if s.tool == now.tool and abs(s.size - now.size) <= slack]
+        data, short = encoded(reply), now.size <= SAMPLE
+        if not near or not 0 < now.size <= 65536:
+            return now.result
+        if any(seen.call == now.call for seen in near):
+            parts = gist(data, "numbers" if error and short else "ids")
+        elif not short and not any(seen.template == now.template for seen in near):
+            return now.result
+        elif error or ((kind != "Look" or now.size <= 160) and tone_of(reply) == "Bad"):
+            parts = gist(data, "numbers", encoded(now.request))
+        elif short:
+            parts = gist(data, "times")
+        else:
+            return now.result
+        return now.result if parts == (data,) else parts
+
+    def of(self, tool, args, result, error=False, seconds=0):
+        if seconds >= 60:
+            self.window.clear()
+            return ["pause", *self.of(tool, args, result, error)]
+        request, reply = text_of(args), text_of(result)
+        data = encoded(request)
+        kind = kind_of(tool, data)
+        if result is None and not error:
+            if kind in ("Write", "Other"):
+                self.changes += 1
+                self.real_changes += 1
+            return []
+        words = sorted(split(request)[0])
+        wording = words if words and len(data) <= SAMPLE else exact(args)
+        template = [word for word in words if not re.search(rb"\d", word)]
+        now = Seen(
+            tool, (tool, exact(args)), request, wording, template, exact(result), len(encoded(reply)), error
+        )
+        now.outcome = self.outcome(now, kind, reply, error)
+
+        own = [(age, seen) for age, seen in enumerate(reversed(self.window), 1) if seen.tool == tool]
+        answered = [(age, seen) for age, seen in own if seen.outcome == now.outcome]
+        pairs = [(age, seen) for age, seen in answered if seen.wording == wording]
+        called = bool(pairs) or any(seen.call == now.call for _, seen in own)
+        repeats = sum(seen.changes == self.changes for _, seen in pairs)
+        writes = kind == "Write"
+
+        def acknowledges():
+            if error or now.size > SAMPLE or (not reply and result not in ("", {})):
+                return False
+            tone = tone_of(reply)
+            return tone == "Good" or (tone == "Plain" and now.size <= (96 if writes else 32))
+
+        found, stale = [], False
+        if repeats:
+            found += ["repeat"] * (repeats >= 2)
+            found += ["repeat_soon"] * (pairs[0][0] <= 4) + ["repeat_look"] * (kind == "Look")
+        elif pairs:
+            found += ["resent"] * (writes and len(data) >= 32 and not acknowledges())
+        elif answered:
+            reworded = max(similarity(request, seen.request) for _, seen in answered[:4]) >= float32(0.41)
+            alike = reworded or any(seen.template == template for _, seen in answered[:4])
+            stale = (kind == "Look" and reworded) or not acknowledges()
+            count = sum(writes or seen.real_changes == self.real_changes for _, seen in answered)
+            if not stale:
+                found += ["progress"]
+            elif count and (alike or len(data) <= 200):
+                found += ["same_answer" if alike else "dead_end"] * (count >= 3) + ["futile_write"] * writes
+        elif not error:
+            found += ["progress"]
+        else:
+            found += ["failed_write"] * writes
+            failed = [s for age, s in own if age <= 8 and s.error and (writes or s.changes == self.changes)]
+            varied = not called and any(similarity(request, seen.request) >= 0.5 for seen in failed)
+            found += ["failed_again"] * varied
+
+        reads = kind == "Other" and len(data) <= 32 and now.size > 160
+        if kind in ("Write", "Other") and not (called or error or stale or reads):
+            self.changes += 1
+            self.real_changes += all(seen.template != template for _, seen in own)
+        now.changes, now.real_changes = self.changes, self.real_changes
+        self.window = [*self.window, now][-WINDOW:]
+        return found
+
+
+def verdicts(signals, weights, sensitivity=1.0):
+    """None, "nudge" or "stop" for each step's signals."""
+    limit, total, nudged = round(1000 / sensitivity), 0, False
+    for names in signals:
+        if "pause" in names:
+            total, nudged = 0, False
+        weight = sum(weights[name] for name in names if name != "pause")
+        total = max(0, min(total, limit) + weight)
+        nudged &= 4 * total >= limit
+        if weight > 0 and nudged and total >= limit:
+            yield "stop"
+        elif weight > 0 and not nudged and 2 * total >= limit:
+            nudged = True
+            yield "nudge"
+        else:
+            yield None
