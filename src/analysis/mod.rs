@@ -1,1 +1,43 @@
-//! Figures and findings over recorded traces.
+//! Figures and findings over recorded traces. Each is one pass, in memory that does not grow with the input.
+
+mod export;
+mod latency;
+mod loops;
+mod marks;
+mod runs;
+mod search;
+mod select;
+mod series;
+mod sightings;
+mod summary;
+mod table;
+mod tally;
+mod timeline;
+
+pub use export::{Format, export};
+pub use loops::find_loops;
+pub use search::{Search, search};
+pub use summary::{Query, summarize};
+pub use timeline::{Wanted, timelines};
+
+use crate::money::Money;
+
+/// The tracer cuts names to this many bytes. Other writers may not.
+const LONGEST_NAME: usize = 256;
+
+/// At most `most` bytes of a text, and a mark if there was more.
+fn clipped(text: &str, most: usize) -> String {
+    if text.len() <= most {
+        return text.to_owned();
+    }
+    let end = (0..=most).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
+    format!("{}…", &text[..end])
+}
+
+fn label(text: &str) -> String {
+    clipped(text, LONGEST_NAME)
+}
+
+fn as_usd<S: serde::Serializer>(money: &Money, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_f64(money.usd())
+}

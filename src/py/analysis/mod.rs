@@ -1,7 +1,82 @@
-//! Bindings for analysis.
+//! Bindings for analysis. Questions and answers cross as JSON, which `stepguard.analysis` gives shape to.
 
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+use super::lineup::Lineup;
+use super::replay::reading;
+use crate::analysis;
+use crate::recordings::ReadError;
+
+fn invalid(problem: serde_json::Error) -> PyErr {
+    PyValueError::new_err(problem.to_string())
+}
+
+fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
+    serde_json::from_str(json).map_err(invalid)
+}
+
+fn json(answer: impl Serialize) -> PyResult<String> {
+    serde_json::to_string(&answer).map_err(invalid)
+}
+
+#[pyfunction]
+fn trace_summary(py: Python<'_>, paths: Vec<PathBuf>, progress: bool, query: &str) -> PyResult<String> {
+    let query = parsed(query)?;
+    json(reading(py, paths, progress, |inputs, watch| analysis::summarize(inputs, watch, &query))?)
+}
+
+#[pyfunction]
+fn trace_timelines(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    progress: bool,
+    wanted: &str,
+    longest: usize,
+) -> PyResult<String> {
+    let wanted: Vec<_> = parsed(wanted)?;
+    json(reading(py, paths, progress, |inputs, watch| analysis::timelines(inputs, watch, &wanted, longest))?)
+}
+
+#[pyfunction]
+fn trace_search(py: Python<'_>, paths: Vec<PathBuf>, search: &str) -> PyResult<String> {
+    let search = parsed(search)?;
+    json(reading(py, paths, false, |inputs, watch| analysis::search(inputs, watch, &search))?)
+}
+
+#[pyfunction]
+fn trace_loops(py: Python<'_>, paths: Vec<PathBuf>, progress: bool, guards: &Bound<'_, PyAny>) -> PyResult<String> {
+    let lineup = Lineup::of(py, Some(guards))?;
+    let blueprint = &lineup.get().blueprint;
+    json(reading(py, paths, progress, |inputs, watch| analysis::find_loops(inputs, watch, blueprint))?)
+}
+
+#[pyfunction]
+fn trace_export(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    progress: bool,
+    format: &str,
+    write: Py<PyAny>,
+) -> PyResult<String> {
+    let (format, mut failure) = (parsed(format)?, None);
+    let exported = reading(py, paths, progress, |inputs, watch| {
+        analysis::export(inputs, watch, &format, |text| {
+            failure = Python::attach(|py| write.call1(py, (text,)).err());
+            if failure.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
+        })
+    });
+    json(failure.map_or(exported, Err)?)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(trace_summary, module)?)?;
+    module.add_function(wrap_pyfunction!(trace_timelines, module)?)?;
+    module.add_function(wrap_pyfunction!(trace_search, module)?)?;
+    module.add_function(wrap_pyfunction!(trace_loops, module)?)?;
+    module.add_function(wrap_pyfunction!(trace_export, module)?)
 }

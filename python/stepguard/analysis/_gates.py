@@ -1,0 +1,265 @@
+"""Assertions over traces, for CI."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from stepguard import guards as built_in
+from stepguard.analysis._traces import Json, Paths, Traces
+from stepguard.analysis._words import damage, dollars, lasting, printable
+
+_Verdict = tuple[bool, str]
+_LOOP_GUARDS = (
+    built_in.StuckGuard,
+    built_in.LoopGuard,
+    built_in.FuzzyLoopGuard,
+    built_in.LoopDetectionGuard,
+    built_in.ProgressGuard,
+)
+# The summary's table of the names that each kind of subject can have.
+_TABLES = {"tool": "tools", "event": "names", "span": "names", "error": "error_types"}
+
+
+@dataclass(frozen=True)
+class AssertionResult:
+    name: str
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class EvalResult:
+    """What `EvalSuite.run` found. It is true if it passed."""
+
+    assertions: list[AssertionResult] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return all(assertion.passed for assertion in self.assertions)
+
+    @property
+    def summary(self) -> str:
+        lines = [f"{'PASS' if a.passed else 'FAIL'}  {a.name}: {a.message}" for a in self.assertions]
+        failed = sum(not assertion.passed for assertion in self.assertions)
+        return "\n".join([*lines, f"{len(lines) - failed}/{len(lines)} passed, {failed} failed"])
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+class EvalSuite:
+    """Assertions over a trace file, or several. Each `assert_*` adds one and returns the suite.
+
+    A trace without records always fails. So does one with a damaged line or an impossible cost, unless
+    `tolerate_damage` is true. A setting that no trace could meet raises `ValueError`.
+    """
+
+    def __init__(self, path: Paths, *, tolerate_damage: bool = False) -> None:
+        if not isinstance(tolerate_damage, bool):
+            raise TypeError(f"tolerate_damage must be True or False, not {tolerate_damage!r}")
+        self._traces = Traces(path)
+        self._tolerate_damage = tolerate_damage
+        self._checks: list[tuple[str, Callable[[Json], _Verdict]]] = []
+        self._watch: list[tuple[str, str]] = []
+        self._replays = False
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an EvalSuite has checked nothing until you call .run()")
+
+    def run(self) -> EvalResult:
+        """Reads the trace as it is now.
+
+        Raises:
+            OSError: A file cannot be read.
+            ValueError: A trace has a newer format.
+        """
+        with self._traces.rereadable() if self._replays else contextlib.nullcontext():
+            summary = self._traces.summary(watch=self._watch)
+            results = [AssertionResult(printable(name), *check(summary)) for name, check in self._checks]
+        flaws = [damage(summary["damaged"])] if summary["damaged"]["count"] else []
+        flaws += [f"{printable(name)} has no records" for name in summary["empty_files"]]
+        if flaws or not results:
+            passed = summary["total_events"] > 0 and (self._tolerate_damage or not flaws)
+            message = "; ".join(flaws) or f"records: {summary['total_events']:,}"
+            tolerated = "tolerated: " if passed and flaws else ""
+            results.append(AssertionResult("trace_is_sound", passed, tolerated + message))
+        return EvalResult(results)
+
+    def assert_no_loops(self, guards: Iterable[object] | None = None) -> EvalSuite:
+        """No guard stopped a loop or a stall, or would have, and a replay of the steps finds none.
+
+        Args:
+            guards: Their loop guards and tool policies do the replay. By default, `default_guards()`.
+        """
+        given = built_in.default_guards() if guards is None else guards
+        replaying = [kept for guard in given if (kept := _against_loops(guard))]
+        if not any(isinstance(guard, _LOOP_GUARDS) or guard.guards for guard in replaying):
+            raise ValueError("none of the guards looks for loops; add one, such as StuckGuard")
+
+        def check(summary: Json) -> _Verdict:
+            if recorded := summary["loop_detections"]:
+                return False, f"recorded loop stops: {recorded:,}, {_first(summary['sightings']['loops'])}"
+            found = self._traces.loops(replaying)
+            if found["runs"]:
+                first = f"run {found['run']} at {found['place']}: {found['message']}"
+                return False, f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}"
+            pieces = f" ({found['cut_short']:,} were replayed in pieces: too many were open at once)"
+            return True, f"none in {summary['runs']:,} run(s){pieces if found['cut_short'] else ''}"
+
+        self._replays = True
+        return self._add("no_loops", check)
+
+    def assert_no_errors(self) -> EvalSuite:
+        """No record has an error."""
+        return self._none_of("no_errors", "errors", "records with an error")
+
+    def assert_no_budget_warnings(self) -> EvalSuite:
+        """No budget reached its `warn_at_pct`."""
+        return self._none_of("no_budget_warnings", "budget_warnings", "budget warnings")
+
+    def assert_no_budget_exceeded(self) -> EvalSuite:
+        """No budget or cost ceiling stopped a run or refused a call, or would have."""
+        return self._none_of("no_budget_exceeded", "budget_stops", "records of an exceeded budget")
+
+    def assert_budget_under(self, tokens: int | None = None, calls: int | None = None) -> EvalSuite:
+        """The trace has fewer than `tokens` tokens, and fewer than `calls` model calls and tool calls each."""
+        limits = {"tokens": tokens, "calls": calls}
+        given = {name: _whole(name, limit, 1) for name, limit in limits.items() if limit is not None}
+        if not given:
+            raise ValueError("assert_budget_under needs tokens=, calls= or both")
+
+        def check(summary: Json) -> _Verdict:
+            used, models, tools = summary["tokens"]["total"], summary["llm_calls"], summary["tool_calls"]
+            passed = used < given.get("tokens", math.inf) and max(models, tools) < given.get("calls", math.inf)
+            return passed, f"tokens: {used:,}, model calls: {models:,}, tool calls: {tools:,}"
+
+        return self._add("budget_under:" + ",".join(f"{name}<{limit}" for name, limit in given.items()), check)
+
+    def assert_cost_under(self, max_cost_usd: float) -> EvalSuite:
+        """The trace cost less than this. A call of unknown price fails it, since that is not free."""
+        _positive("max_cost_usd", max_cost_usd)
+
+        def check(summary: Json) -> _Verdict:
+            cost, unpriced = summary["cost_usd"], summary["sightings"]["unpriced"]
+            if unpriced["count"]:
+                unknown = f"calls of unknown price: {unpriced['count']:,}, {_first(unpriced)}"
+                return False, f"cost: {dollars(cost)}, plus {unknown}; register_price prices a model"
+            return cost < float(max_cost_usd), f"cost: {dollars(cost)}"
+
+        return self._add(f"cost_under:${max_cost_usd}", check)
+
+    def assert_completes_within(self, seconds: float) -> EvalSuite:
+        """Every run ended, and no run or span took longer than this."""
+        _positive("seconds", seconds)
+
+        def check(summary: Json) -> _Verdict:
+            if summary["runs_without_end"]:
+                return False, f"runs that never ended: {summary['runs_without_end']:,}"
+            ms, name = summary["sightings"]["longest_ms"], summary["sightings"]["longest"]
+            return ms / 1e3 <= seconds, f"longest: {lasting(ms)}" + (f", {name!r}" if name else "")
+
+        return self._add(f"completes_within:{seconds}s", check)
+
+    def assert_total_events_under(self, max_events: int) -> EvalSuite:
+        """The trace has fewer records than this."""
+        _whole("max_events", max_events, 2)
+        return self._add(
+            f"total_events<{max_events}",
+            lambda summary: (summary["total_events"] < max_events, f"records: {summary['total_events']:,}"),
+        )
+
+    def assert_tool_called(self, name: str, min_times: int = 1) -> EvalSuite:
+        """The tool was called at least this often, over all runs."""
+        least = _whole("min_times", min_times, 1)
+        return self._counted(f"tool_called:{name}>={least}", "tool", name, least, math.inf)
+
+    def assert_tool_called_at_most(self, name: str, max_times: int) -> EvalSuite:
+        """The tool was called at most this often, over all runs."""
+        most = _whole("max_times", max_times, 0)
+        return self._counted(f"tool_called:{name}<={most}", "tool", name, 0, most)
+
+    def assert_event_exists(self, name: str) -> EvalSuite:
+        """Some record has this name."""
+        return self._counted(f"event_exists:{name}", "event", name, 1, math.inf)
+
+    def assert_span_exists(self, name: str) -> EvalSuite:
+        """Some span has this name."""
+        return self._counted(f"span_exists:{name}", "span", name, 1, math.inf)
+
+    def assert_error_type_absent(self, error_type: str | type[BaseException]) -> EvalSuite:
+        """No error has exactly this class, and no guard raised it."""
+        name = error_type.__name__ if isinstance(error_type, type) else error_type
+        return self._counted(f"error_type_absent:{name}", "error", name, 0, 0)
+
+    def _add(self, name: str, check: Callable[[Json], _Verdict]) -> EvalSuite:
+        self._checks.append((name, check))
+        return self
+
+    def _none_of(self, name: str, sighting: str, what: str) -> EvalSuite:
+        def check(summary: Json) -> _Verdict:
+            seen = summary["sightings"][sighting]
+            return (False, f"{what}: {seen['count']:,}, {_first(seen)}") if seen["count"] else (True, "none")
+
+        return self._add(name, check)
+
+    def _counted(self, title: str, subject: str, name: str, least: int, most: float) -> EvalSuite:
+        if not isinstance(name, str):
+            raise TypeError(f"the {subject}'s name must be a string, not {type(name).__name__}")
+        if not name.strip():
+            raise ValueError(f"the {subject}'s name is empty")
+        name.encode()
+        place = len(self._watch)
+        self._watch.append((subject, name))
+
+        def check(summary: Json) -> _Verdict:
+            single, starts, ends = summary["sightings"]["watched"][place].values()
+            if times := single["count"] + max(starts["count"], ends["count"]):
+                seen = next(seen for seen in (single, starts, ends) if seen["count"])
+                return least <= times <= most, f"seen {times:,} time(s), as at {printable(seen['place'])}"
+            # An upper limit on a misspelt name would hold whatever the agent did.
+            others = [row["name"] for row in summary[_TABLES[subject]] if row["name"] != name]
+            if meant := [other for other in others if _plain(other) == _plain(name)]:
+                return False, f"never seen, but {meant[0]!r} was; spell it as the trace does"
+            near = difflib.get_close_matches(name[:256], others, n=1, cutoff=0.75)
+            return least == 0, "never seen" + (f"; the trace has {near[0]!r}" if near else "")
+
+        return self._add(title, check)
+
+
+def _against_loops(guard: Any) -> Any:
+    """What bears on loops of a guard or a tool policy, if anything. Another guard's stop would hide a loop."""
+    if isinstance(guard, built_in.ToolPolicy):
+        own = [inner for inner in guard.guards if isinstance(inner, _LOOP_GUARDS)]
+        return built_in.ToolPolicy(**{**guard.settings, "guards": own})
+    return guard if isinstance(guard, _LOOP_GUARDS) else None
+
+
+def _plain(name: str) -> str:
+    """A name without what people write either way: case, separators, `tool.` or a module in front."""
+    name = name.strip().removeprefix("tool.")
+    last = name.rpartition(".")[2]
+    return "".join(filter(str.isalnum, last if last[:1].isupper() else name)).casefold() or name
+
+
+def _first(sighting: Json) -> str:
+    return printable(f"first at {sighting['place']}" + (f" ({sighting['what']})" if sighting["what"] else ""))
+
+
+def _whole(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return value
+
+
+def _positive(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value}")

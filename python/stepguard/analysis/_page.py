@@ -1,0 +1,65 @@
+"""The report as one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import TextIO
+
+from stepguard.analysis import _timelines
+from stepguard.analysis._summary import public
+from stepguard.analysis._traces import Json, Traces
+
+MOST_RUNS = 20_000
+# The listing of runs that `write` needs, second in its summary.
+LISTING = {"order": "troubled", "limit": MOST_RUNS}
+_SCRIPTS = ("parts.js", "chart.js", "timeline.js", "main.js")
+_CHUNK = 1 << 18
+
+
+def write(file: TextIO, traces: Traces, summary: Json, notices: list[str]) -> None:
+    runs = summary["listings"][1]["runs"]
+    if len(runs) < summary["runs"]:
+        notices = [
+            *notices,
+            f"The table lists {len(runs):,} of {summary['runs']:,} runs: stopped runs first, then those that "
+            "failed or did not finish, then the dearest. Totals cover all of them.",
+        ]
+    style, script = _part("page.css"), "\n".join(map(_part, _SCRIPTS))
+    data = {
+        "report": public(summary),
+        "notices": notices,
+        "run_fields": [field for field in runs[0] if field != "_locator"] if runs else [],
+        "run_rows": [[value for field, value in run.items() if field != "_locator"] for run in runs],
+        "item_fields": _timelines.ITEM_FIELDS + _timelines.TEXT_FIELDS,
+        "text_fields": _timelines.TEXT_FIELDS,
+    }
+    steps = _timelines.read(traces, runs, items=250_000, detailed=50_000, per_run=1000, longest_text=160)
+    fillings = {
+        "style": [style],
+        "script": [script],
+        "style_hash": [_hash(style)],
+        "script_hash": [_hash(script)],
+        "report": _inert(json.dumps(data, separators=(",", ":"))),
+        "timelines": _inert(steps),
+    }
+    for place, piece in enumerate(re.split(r"\$(\w+)", _part("page.html"))):
+        file.writelines(fillings[piece] if place % 2 else [piece])
+
+
+def _part(name: str) -> str:
+    return files("stepguard.analysis").joinpath("page").joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    """The page's content security policy allows this source, and nothing else."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _inert(text: str) -> Iterator[str]:
+    """JSON without a `<` cannot end the element that holds it."""
+    return (text[start : start + _CHUNK].replace("<", "\\u003c") for start in range(0, len(text), _CHUNK))

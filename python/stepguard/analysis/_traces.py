@@ -1,0 +1,105 @@
+"""Trace files, and the questions that the native reader answers about them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from stepguard import _core
+
+Path: TypeAlias = "str | os.PathLike[str]"
+Paths: TypeAlias = "Path | Iterable[Path]"
+Json: TypeAlias = dict[str, Any]
+
+STDIN = "-"
+
+
+def identity(path: str) -> tuple[int, int] | str:
+    """Equal for all names of one file."""
+    if path == STDIN:
+        return path
+    status = os.stat(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
+class Traces:
+    """One or more inputs. Each method is one pass over them, as they are at that time."""
+
+    def __init__(self, paths: Paths, *, progress: bool = False) -> None:
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        self._given = [os.fsdecode(path) for path in given]
+        if not self._given:
+            raise ValueError("no trace files were given")
+        self._progress = progress
+        self._copies: dict[str, str] = {}
+
+    @property
+    def paths(self) -> list[str]:
+        """Each file once, so that overlapping patterns do not count a cost twice."""
+        unique: dict[object, str] = {}
+        for path in self._given:
+            unique.setdefault(identity(path), path)
+            if path != STDIN and os.path.isdir(path):
+                example = os.path.join(path, "*.jsonl")
+                raise IsADirectoryError(f"{path} is a folder; name the traces in it, as in {example}")
+        return list(unique.values())
+
+    @property
+    def names(self) -> list[str]:
+        return [_name(path) for path in self.paths]
+
+    @contextlib.contextmanager
+    def rereadable(self) -> Iterator[None]:
+        """Copies standard input and pipes aside, for a block that makes more than one pass."""
+        pipes = [path for path in self.paths if path == STDIN or not stat.S_ISREG(os.stat(path).st_mode)]
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._copies.clear)
+            for path in pipes:
+                copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "trace")
+                with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as source, open(copy, "wb") as target:
+                    shutil.copyfileobj(source, target)
+                self._copies[path] = copy
+            yield
+
+    def summary(
+        self, *listings: Json, scope: Json | None = None, watch: Iterable[tuple[str, str]] = ()
+    ) -> Json:
+        """The totals, a listing of runs for each of `listings`, and exact counts of what is in `watch`."""
+        query = {"scope": scope or {}, "listings": listings, "watch": list(watch)}
+        summary: Json = json.loads(self._read(_core.trace_summary, self._progress, json.dumps(query)))
+        return {"files": self.names, **summary}
+
+    def timelines(self, wanted: list[Json], longest_text: int) -> str:
+        return self._read(_core.trace_timelines, self._progress, json.dumps(wanted), longest_text)
+
+    def search(self, **search: Any) -> Json:
+        return dict(json.loads(self._read(_core.trace_search, json.dumps(search))))
+
+    def loops(self, guards: Iterable[object]) -> Json:
+        return dict(json.loads(self._read(_core.trace_loops, self._progress, guards)))
+
+    def export(self, form: str | Mapping[str, object], write: Callable[[str], object]) -> Json:
+        return dict(json.loads(self._read(_core.trace_export, self._progress, json.dumps(form), write)))
+
+    def _read(self, native: Callable[..., str], *arguments: object) -> str:
+        try:
+            answer = native([self._copies.get(path, path) for path in self.paths], *arguments)
+        except ValueError as problem:
+            raise ValueError(self._renamed(str(problem), str)) from None
+        return self._renamed(answer, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
+
+    def _renamed(self, text: str, spelled: Callable[[str], str]) -> str:
+        for path, copy in self._copies.items():
+            text = text.replace(spelled(copy), spelled(_name(path)))
+        return text
+
+
+def _name(path: str) -> str:
+    return "<stdin>" if path == STDIN else path

@@ -1,0 +1,46 @@
+"""Figures and trace text as people read them."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta, timezone
+
+from stepguard.analysis._traces import Json
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+def dollars(usd: float) -> str:
+    """Cents from a dollar up, and below that enough digits that nothing looks free."""
+    digits = 2 if usd >= 1 else 4 if usd >= 0.001 else 9
+    whole, fraction = f"{usd:,.{digits}f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def lasting(ms: float | None) -> str:
+    if ms is None:
+        return "-"
+    if ms < 999.5:
+        return f"{round(ms, 2):.3g} ms"
+    size, unit = (1e3, "s") if ms < 12e4 else (6e4, "min") if ms < 72e5 else (36e5, "h")
+    return f"{ms / size:,.1f} {unit}"
+
+
+def utc(ts: float) -> datetime:
+    # `fromtimestamp` refuses late dates on Windows.
+    return _EPOCH + timedelta(seconds=ts)
+
+
+def moment(ts: float | None) -> str:
+    return "-" if ts is None else f"{utc(ts):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def printable(text: str) -> str:
+    """Text from a trace, quoted and escaped if it could steer a terminal or break a line."""
+    return text if text.isprintable() else repr(text)
+
+
+def damage(damaged: Json) -> str:
+    """One line that counts the damaged lines and names the first few."""
+    named = [printable(f"{line['file']}:{line['line']}: {line['reason']}") for line in damaged["named"][:5]]
+    more = ["..."] if damaged["count"] > len(named) else []
+    return f"damaged lines: {damaged['count']:,} ({'; '.join(named + more)})"

@@ -1,0 +1,130 @@
+// Reads the embedded report and puts the page together. Only one page of runs is ever in the document.
+
+const PAGE_ROWS = 15;
+const { report, notices, run_fields, run_rows, item_fields, text_fields } = JSON.parse(byId("report").textContent);
+const timelines = JSON.parse(byId("timelines").textContent);
+const runs = run_rows.map((values) => Object.fromEntries(run_fields.map((field, index) => [field, values[index]])));
+runs.forEach((run, index) => {
+  run.index = index;
+  run.words = [run.name, run.id, run.trace_id, run.service, run.session_id, run.guard].join("\n").toLowerCase();
+});
+
+function showTotals() {
+  const more = report.files.length > 2 ? ` and ${report.files.length - 2} more` : "";
+  const period = report.started === null ? "" : ` · ${moment(report.started)} to ${fullMoment(report.ended)} UTC`;
+  fill(byId("source"), {}, [`${report.files.slice(0, 2).join(", ")}${more} · ${plural(report.total_events, "record")}${period}`]);
+  fill(byId("notices"), {}, notices.map((text) => el("p", { class: "notice" }, text)));
+  const tile = (label, value, note, alarm) => el("div", { class: alarm ? "tile alarm" : "tile" },
+    el("span", { class: "soft" }, label), el("b", {}, value), el("span", { class: "soft" }, note));
+  const { stopped, would_stop, ok } = report.statuses;
+  const share = (count) => percent(count / report.runs || 0);
+  const latency = report.latency_ms.runs;
+  fill(byId("tiles"), {}, [
+    tile("Runs", whole(report.runs), `${share(ok)} completed`),
+    tile("Stopped by a guard", whole(stopped), would_stop ? `${whole(would_stop)} more would be` : `${share(stopped)} of runs`, stopped),
+    tile("Cost", dollars(report.cost_usd), `${dollars(report.stopped_cost_usd)} in stopped runs`),
+    tile("Tokens", compact(report.tokens.total), plural(report.llm_calls, "model call")),
+    tile("Tool calls", whole(report.tool_calls), `${whole(report.failed_tool_calls)} failed`),
+    tile("Median run", lasting(latency?.p50), `p95 ${lasting(latency?.p95)} · p99 ${lasting(latency?.p99)}`),
+  ]);
+}
+
+function showBreakdowns() {
+  const name = (title) => ({ title, value: (row) => row.name, show: String, left: true });
+  const count = (title, field, show) => ({ title, value: (row) => row[field], show });
+  const metered = (title, field, format, kind, rows) => {
+    const most = Math.max(...rows.map((row) => row[field]));
+    return count(title, field, (value, row) => [format(value, row), meter(kind, value / most)]);
+  };
+  const priced = (usd, row) => (!row.unpriced_calls ? dollars(usd) : usd ? `≥ ${dollars(usd)}` : "unknown");
+  const latencies = ["p50", "p95", "p99"].map((p) => ({ title: p, value: (row) => row.latency_ms?.[p], show: lasting }));
+  const { stops, models, tools } = report;
+  const observed = stops.some((row) => row.would_stop) ? [count("Would stop", "would_stop")] : [];
+  sortableTable(byId("stops"), stops,
+    [name("Guard"), metered("Runs", "stopped", whole, "stop", stops), ...observed, count("Their cost", "cost_usd", dollars)],
+    [1, -1], "No guard stopped a run.");
+  sortableTable(byId("models"), models,
+    [name("Model"), metered("Cost", "cost_usd", priced, "spend", models), count("Calls", "calls"),
+      count("Tokens", "tokens", compact), ...latencies],
+    [1, -1], "No model calls.");
+  sortableTable(byId("tools"), tools,
+    [name("Tool"), count("Cost", "cost_usd", dollars), count("Calls", "calls"), count("Failed", "errors"), ...latencies],
+    [1, -1], "No tool calls.");
+}
+
+const RUN_COLUMNS = [
+  { title: "Run", value: (run) => run.name, left: true,
+    show: (name, run) => [el("span", { class: "id" }, run.id.slice(0, 8)), " ", name] },
+  { title: "Status", value: (run) => `${STATUS[run.status]} ${run.guard ?? ""}`, show: (_, run) => pill(run), left: true },
+  { title: "Started", value: (run) => run.started, show: moment },
+  { title: "Time", value: (run) => run.duration_ms, show: lasting },
+  { title: "Steps", value: (run) => run.steps },
+  { title: "Tokens", value: (run) => run.tokens, show: compact },
+  { title: "Cost", value: (run) => run.cost_usd, show: dollars },
+];
+const view = { order: [RUN_COLUMNS.length - 1, -1], rows: [], page: 0, chosen: null };
+
+function arrange() {
+  const [words, status] = [byId("search").value.trim().toLowerCase(), byId("status").value];
+  const matching = runs.filter((run) => (!status || run.status === status) && run.words.includes(words));
+  view.rows = sorted(matching, RUN_COLUMNS, view.order);
+  turnTo(0);
+}
+
+function turnTo(page) {
+  view.page = page;
+  const first = page * PAGE_ROWS;
+  const shown = view.rows.slice(first, first + PAGE_ROWS);
+  const reorder = (order) => {
+    view.order = order;
+    arrange();
+  };
+  showTable(byId("runs"), shown, RUN_COLUMNS, view.order, reorder, (run) => {
+    const click = () => {
+      choose(run);
+      history.replaceState(null, "", `#${encodeURIComponent(run.id)}`);
+      byId("runs").querySelector("[aria-current]").focus();
+      byId("timeline").scrollIntoView({ block: "nearest" });
+    };
+    const keydown = (event) => event.key === "Enter" && click();
+    return { tabindex: 0, "aria-current": run === view.chosen || null, click, keydown };
+  });
+  byId("range").textContent = shown.length
+    ? `${whole(first + 1)}–${whole(first + shown.length)} of ${whole(view.rows.length)}`
+    : "No runs match.";
+  byId("previous").disabled = page === 0;
+  byId("next").disabled = first + PAGE_ROWS >= view.rows.length;
+}
+
+function choose(run) {
+  view.chosen = run;
+  turnTo(Math.max(0, Math.floor(view.rows.indexOf(run) / PAGE_ROWS)));
+  const timeline = timelines.runs[run.index];
+  showTimeline(byId("timeline"), run, itemsOf(timeline.items, timelines.texts, item_fields, text_fields), timeline.stop);
+}
+
+showTotals();
+showBreakdowns();
+const interval = lasting(report.cost_over_time.interval_seconds * 1e3);
+fill(byId("chart-key"), {}, key(["spend", `Per ${interval}`], ["total", "Running total (right)"], ["halts", "Stops"]));
+const drawChart = () => showChart(byId("chart"), report.cost_over_time);
+drawChart();
+addEventListener("resize", drawChart);
+
+fill(byId("status"), { change: arrange }, [
+  el("option", { value: "" }, "Any status"),
+  Object.entries(STATUS).filter(([status]) => report.statuses[status]).map(([value, label]) => el("option", { value }, label)),
+]);
+byId("search").addEventListener("input", arrange);
+byId("previous").addEventListener("click", () => turnTo(view.page - 1));
+byId("next").addEventListener("click", () => turnTo(view.page + 1));
+arrange();
+
+// Runs arrive with the stopped ones first, and the dearest of those at the head.
+const chooseLinked = () => choose(runs.find((run) => `#${encodeURIComponent(run.id)}` === location.hash) ?? runs[0]);
+if (runs.length) {
+  chooseLinked();
+  addEventListener("hashchange", chooseLinked);
+} else {
+  fill(byId("timeline"), {}, [el("p", { class: "empty" }, "No runs.")]);
+}

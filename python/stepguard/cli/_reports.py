@@ -1,0 +1,129 @@
+"""What the commands that read traces share: their inputs, their warnings and the report as text."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+
+from stepguard.analysis._summary import public
+from stepguard.analysis._traces import Json
+from stepguard.analysis._words import damage, dollars, lasting, moment
+from stepguard.cli._terminal import count, damage_lines, safe, table
+
+MOST_TOP = 10_000
+_NAME_WIDTH = 48
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help="traces, gzip too; - is standard input")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def add_top(parser: argparse.ArgumentParser, default: int) -> None:
+    def rows(text: str) -> int:
+        if not text.isdecimal() or not 1 <= int(text) <= MOST_TOP:
+            raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_TOP:,}, not {text!r}")
+        return int(text)
+
+    parser.add_argument("--top", type=rows, default=default, metavar="N", help=f"rows in each table ({default})")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def warn(command: str, found: Json) -> None:
+    """Names damaged lines on standard error. Input that has nothing else is refused."""
+    damaged = found["damaged"]
+    if damaged["count"] and found.get("total_events") == 0:
+        raise ValueError(f"the input has no trace records, only {damage(damaged)}")
+    for line in damage_lines(damaged):
+        print(f"stepguard {command}: {line}", file=sys.stderr)
+
+
+def caveats(summary: Json) -> list[str]:
+    """Why the figures may not be the whole truth."""
+    notes = [f"{safe(name)} has no records." for name in summary["empty_files"][:5]]
+    if len(summary["empty_files"]) > 5:
+        notes.append(f"So it is with {count(len(summary['empty_files']) - 5, 'more file')}.")
+    if damaged := summary["damaged"]["count"]:
+        notes.append(f"{count(damaged, 'damaged line')} could not be counted in full.")
+    if unpriced := summary["unpriced_calls"]:
+        notes.append(f"The cost leaves out {count(unpriced, 'model call')} of unknown price.")
+    if estimated := summary["estimated_calls"]:
+        notes.append(f"The usage of {count(estimated, 'model call')} is an estimate.")
+    if summary["folded"]:
+        notes.append("There are too many names to list: the least are in (other), and the rest are lower bounds.")
+    return notes
+
+
+def show(summary: Json, args: argparse.Namespace, *, names: bool = False) -> None:
+    shown = public(summary)
+    if args.json:
+        print_json(shown)
+    else:
+        print("\n\n".join(filter(None, _sections(shown, args.top, names))))
+
+
+def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
+    def ranked(key: str, header: Sequence[str], cells: Callable[[Json], Sequence[object]]) -> str:
+        rows = summary[key]
+        lines = [[safe(row["name"], _NAME_WIDTH), *cells(row)] for row in rows[:top]]
+        rest = f"\n... and {len(rows) - top:,} more" if len(rows) > top else ""
+        return table(header, lines) + rest if rows else ""
+
+    def calls(row: Json) -> list[str]:
+        cost = dollars(row["cost_usd"])
+        if row["unpriced_calls"]:
+            cost = f"{cost} + unknown" if row["cost_usd"] else "unknown"
+        counts = (f"{row[field]:,}" for field in ("calls", "errors", "tokens"))
+        return [cost, *counts, *_percentiles(row["latency_ms"], "p50", "p95", "p99")]
+
+    def stops(row: Json) -> list[str]:
+        return [f"{row['stopped']:,}", f"{row['would_stop']:,}", dollars(row["cost_usd"])]
+
+    yield _overview(summary)
+    yield ranked("stops", ["Guard", "stopped", "would stop", "cost of those runs"], stops)
+    for key, title in (("models", "Model"), ("tools", "Tool")):
+        yield ranked(key, [title, "cost", "calls", "failed", "tokens", "p50", "p95", "p99"], calls)
+    ranks = ("p50", "p90", "p95", "p99", "max")
+    titles = {"runs": "runs", "llm_calls": "model calls", "tool_calls": "tool calls"}
+    timed = [[titles[key], *_percentiles(row, *ranks)] for key, row in summary["latency_ms"].items() if row]
+    yield table(["Latency", *ranks], timed) if timed else ""
+    runs = [_run_cells(run) for run in summary["dearest_runs"]]
+    yield table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<") if runs else ""
+    if names:
+        yield ranked("names", ["Name", "records"], lambda row: [f"{row['records']:,}"])
+    yield "\n".join(caveats(summary))
+
+
+def _overview(summary: Json) -> str:
+    def total(whole: str, parts: dict[str, int]) -> str:
+        said = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in parts.items() if number)
+        return f"{whole} ({said})" if said else whole
+
+    tokens = dict(summary["tokens"])
+    period = "" if summary["started"] is None else f", {moment(summary['started'])} to {moment(summary['ended'])}"
+    in_stopped = f" ({dollars(summary['stopped_cost_usd'])} in stopped runs)" if summary["stopped_cost_usd"] else ""
+    lines = {
+        "Records": f"{summary['total_events']:,}{period}",
+        "Runs": total(f"{summary['runs']:,}", summary["statuses"]),
+        "Cost": dollars(summary["cost_usd"]) + in_stopped,
+        "Tokens": total(f"{tokens.pop('total'):,}", tokens),
+        "Model calls": f"{summary['llm_calls']:,}",
+        "Tool calls": total(f"{summary['tool_calls']:,}", {"failed": summary["failed_tool_calls"]}),
+        "Errors": f"{summary['errors']:,}",
+    }
+    return "\n".join(f"{label:<13}{value}" for label, value in lines.items())
+
+
+def _percentiles(latency: Json | None, *ranks: str) -> list[str]:
+    return [lasting(latency[rank] if latency else None) for rank in ranks]
+
+
+def _run_cells(run: Json) -> list[str]:
+    status = run["status"].replace("_", " ") + (f": {safe(run['guard'], _NAME_WIDTH)}" if run["guard"] else "")
+    figures = [dollars(run["cost_usd"]), f"{run['steps']:,}", f"{run['tokens']:,}", lasting(run["duration_ms"])]
+    return [run["id"][:16], safe(run["name"], _NAME_WIDTH), status, *figures]

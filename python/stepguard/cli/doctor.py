@@ -1,0 +1,118 @@
+"""`stepguard doctor`: whether this installation can do its job. It sends nothing and changes nothing."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from datetime import date
+from importlib import metadata
+from typing import NamedTuple
+
+from stepguard import __version__, _core
+from stepguard.cli._terminal import count, safe
+from stepguard.errors import LoopDetected
+
+STALE_AFTER_DAYS = 90
+
+
+class Finding(NamedTuple):
+    name: str
+    # "ok", "warning", "absent" or "failed". Only the last is a failure.
+    status: str
+    detail: str
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="the config to check (STEPGUARD_CONFIG, stepguard.json)")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    checks: dict[str, Callable[[], Iterator[Finding]]] = {
+        "core": _core_works,
+        "config": lambda: _config(args.config),
+        "prices": lambda: _prices(date.today()),
+        "SDKs": _sdks,
+        "extras": _extras,
+    }
+    findings = []
+    for name, check in checks.items():
+        try:
+            findings += list(check())
+        except Exception as problem:  # Whatever is broken, the other checks are still of use.
+            findings.append(Finding(name, "failed", str(problem) or type(problem).__name__))
+    healthy = all(finding.status != "failed" for finding in findings)
+    if args.json:
+        print(json.dumps({"ok": healthy, "checks": [finding._asdict() for finding in findings]}, indent=2))
+    else:
+        width = max(len(finding.name) for finding in findings)
+        for name, status, detail in findings:
+            print(f"{status.upper() if status == 'failed' else status:<8} {name:<{width}}  {safe(detail)}")
+    return 0 if healthy else 1
+
+
+def _core_works() -> Iterator[Finding]:
+    run = _core.Run()
+    try:
+        for _ in range(30):
+            run.step("search", {"query": "doctor"}, "No results were found for that query.")
+    except LoopDetected:
+        python = f"{platform.python_implementation()} {platform.python_version()}"
+        yield Finding("core", "ok", f"{__version__} on {python}; stopped a test loop at step {run.steps_taken}")
+    else:
+        yield Finding("core", "failed", "the default guards let a test loop run; reinstall stepguard")
+
+
+def _config(given: str | None) -> Iterator[Finding]:
+    from stepguard.config import FILE_NAME, read_config
+    from stepguard.prices import load_prices
+
+    path = given or os.environ.get("STEPGUARD_CONFIG")
+    if not path and not os.path.lexists(FILE_NAME):
+        yield Finding("config", "absent", f"no {FILE_NAME} here; the defaults apply")
+        return
+    config = read_config(path or FILE_NAME)
+    guards = config.all_guards()
+    if config.prices:
+        load_prices(config.prices)
+    yield Finding("config", "ok", f"{config.path}: {', '.join(type(guard).__name__ for guard in guards) or 'no guards'}")
+
+
+def _prices(today: date) -> Iterator[Finding]:
+    day, source = _core.price_snapshot()
+    age = max((today - date.fromisoformat(day)).days, 0)
+    detail = f"{source} of {day}, {count(age, 'day')} old"
+    if age > STALE_AFTER_DAYS:
+        yield Finding("prices", "warning", f"{detail}; upgrade stepguard, or give newer prices in a price file")
+    else:
+        yield Finding("prices", "ok", detail)
+
+
+def _sdks() -> Iterator[Finding]:
+    from stepguard.providers import check_sdks
+
+    for sdk in check_sdks():
+        if sdk.problem:
+            yield Finding(sdk.package, "failed", f"{sdk.version} cannot be patched: {sdk.problem}")
+        elif sdk.version is None:
+            yield Finding(sdk.package, "absent", "not installed")
+        else:
+            yield Finding(sdk.package, "ok", f"{sdk.version} can be patched")
+
+
+def _extras() -> Iterator[Finding]:
+    try:
+        requirements = metadata.requires("stepguard") or []
+    except metadata.PackageNotFoundError:
+        return
+    for requirement in requirements:
+        if match := re.match(r"""([\w.-]+).*extra *== *['"]([\w.-]+)""", requirement):
+            package, extra = match.groups()
+            try:
+                yield Finding(f"[{extra}]", "ok", f"{package} {metadata.version(package)}")
+            except metadata.PackageNotFoundError:
+                yield Finding(f"[{extra}]", "absent", f"pip install 'stepguard[{extra}]'")

@@ -1,0 +1,179 @@
+"""`stepguard incident`: why a run was stopped, as Markdown."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator
+
+from stepguard.analysis import _timelines
+from stepguard.analysis._summary import public_run
+from stepguard.analysis._traces import Json, Traces
+from stepguard.analysis._words import dollars, lasting, moment
+from stepguard.cli import _reports
+from stepguard.cli._terminal import count, safe
+
+# How many steps around the stop are shown, and how many are searched for those that the guard cited.
+_RECENT, _SEARCHED = 8, 2000
+# For each error: the usual setting, what to do if the stop was right, and what if it was not.
+_LOOP = (
+    "LoopGuard(max_repeats=...)",
+    "Find out why the agent does not use the result that it gets. A result or an error that says what to try "
+    "next often ends a loop.",
+    "Relax the setting. For a tool that is meant to be repeated, add `ToolPolicy(tool, poll=True)` in its place. "
+    "`stepguard replay` shows what a new setting would have done to your runs.",
+)
+_ADVICE = {
+    "LoopDetected": _LOOP,
+    "NoProgress": ("ProgressGuard(stall_threshold=...)", *_LOOP[1:]),
+    "BudgetExceeded": (
+        "BudgetGuard(max_cost_usd=..., max_tokens=..., max_calls=...)",
+        "Look at where the money went. A budget is shared, so other runs may have spent most of it.",
+        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+    ),
+    "StepLimitExceeded": (
+        "MaxStepsGuard(max_steps=...)",
+        "Split the task, or give the agent tools that do more in one step.",
+        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+    ),
+    "TimeoutExceeded": (
+        "TimeoutGuard(max_seconds=...)",
+        "Look for the slow calls, and give them timeouts of their own.",
+        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+    ),
+    "RetryLimitExceeded": (
+        "RetryGuard(max_retries=...)",
+        "Fix what makes the tool fail, or have its error say that trying again will not help.",
+        "Raise the limit, for this tool alone with `ToolPolicy(tool, guards=[RetryGuard(...)])`.",
+    ),
+    "UnknownModelError": (
+        "register_price(model, ...)",
+        "Check the model's name.",
+        "Give the model a price. Under a dollar cap, a call of unknown price is refused.",
+    ),
+    "StoreError": (
+        "BudgetGuard(fail_open=...)",
+        "Bring the store back: without it, a shared limit cannot be enforced.",
+        "Pass `fail_open=True` to go on unenforced during an outage.",
+    ),
+}
+_OTHER = (None, "Change what the agent did in the steps above.", "Change the guard's own settings.")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    _reports.add_inputs(parser)
+    parser.add_argument("--run", metavar="ID", help="a run's id or a trace's, or its start (the latest stopped run)")
+
+
+def run(args: argparse.Namespace) -> int:
+    traces = Traces(args.files, progress=True)
+    named = {"id": args.run and args.run.strip(), "order": "newest"}
+    with traces.rereadable():
+        summary = traces.summary(named | {"statuses": ["stopped", "would_stop"], "limit": 6}, named)
+        _reports.warn("incident", summary)
+        stopped, all_named = summary["listings"]
+        if args.run is not None and not all_named["matching"]:
+            raise ValueError(f"no run's id starts with {args.run!r}; `stepguard report` lists runs")
+        if not stopped["runs"]:
+            if args.json:
+                _reports.print_json({"run": None, "damaged": summary["damaged"]})
+            else:
+                print(f"No guard stopped any of the {count(all_named['matching'], 'run')}.")
+            return 0
+        chosen, *others = sorted(stopped["runs"], key=lambda run: run["id"] != args.run)
+        items, stop = _timelines.of_one(traces, chosen, _SEARCHED, longest_text=300)
+    if stop is None:
+        raise ValueError("the trace changed while it was being read; try again")
+    usual, if_right, if_wrong = _ADVICE.get(stop["type"], _OTHER)
+    setting = re.search(r"Set by (\w+\([^()]*\))\.?$", stop["message"])
+    incident = {
+        "run": public_run(chosen),
+        "stop": stop,
+        "steps": _telling(items, stop),
+        "setting": setting[1] if setting else usual,
+        "if_right": if_right,
+        "if_wrong": if_wrong,
+        "trace_cost_usd": summary["cost_usd"],
+        "caveats": _reports.caveats({**summary, "empty_files": [], "folded": []}),
+        "other_stopped_runs": {"count": stopped["matching"] - 1, "latest": [public_run(run) for run in others]},
+        "damaged": summary["damaged"],
+    }
+    if args.json:
+        _reports.print_json(incident)
+    else:
+        print("\n\n".join(_markdown(incident)))
+    return 0
+
+
+def _telling(items: list[Json], stop: Json) -> list[Json]:
+    """What the guard cited, the nudges before it, and the last things that the run did."""
+    kind = "stop" if any(item["kind"] == "stop" for item in items) else "would_stop"
+    end = next((place for place, item in enumerate(items) if item["kind"] == kind), len(items))
+    before, cited = items[:end], dict(stop["evidence"][-2 * _RECENT :])
+    wanted = {"step", "blocked"} if cited else {"step", "blocked", "model"}
+    recent = [place for place, item in enumerate(before) if item["kind"] in wanted][-(2 if cited else _RECENT) :]
+    nudges = [place for place, item in enumerate(before) if item["kind"] in ("nudge", "warning")][-3:]
+    marked = [item | {"similarity": cited.get(item["step"]) if item["kind"] == "step" else None} for item in before]
+    return [item for place, item in enumerate(marked) if place in recent + nudges or item["similarity"] is not None]
+
+
+def _code(text: str) -> str:
+    """A code span on one line: in it, nothing is markup, a link or a mention."""
+    text = safe(text) or " "
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _markdown(incident: Json) -> Iterator[str]:
+    run, stop = incident["run"], incident["stop"]
+    verb = "stopped" if run["status"] == "stopped" else "would have stopped"
+    yield f"# {_code(stop['guard'])} {verb} {_code(run['name'])}"
+    yield "## What happened"
+    if stop["message"]:
+        yield f"> {_code(stop['message'])}"
+    facts = {
+        "Run": _code(run["id"]) + (f" of {_code(run['service'])}" if run["service"] else ""),
+        "Session": run["session_id"] and _code(run["session_id"]),
+        "Started": run["started"] is not None and moment(run["started"]),
+        "Took": f"{lasting(run['duration_ms'])}, {count(run['steps'], 'step')}",
+        "Error": stop["type"] and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
+        "Limit": None not in (stop["limit"], stop["observed"]) and f"{stop['limit']:,.10g}, against {stop['observed']:,.10g} observed",
+    }
+    yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
+    yield "## Evidence"
+    yield "\n".join(map(_step, incident["steps"])) or "The trace has no steps before the stop."
+    yield "## Cost"
+    cost = f"The run spent {dollars(run['cost_usd'])} on {count(run['tokens'], 'token')} in {count(run['llm_calls'], 'model call')}"
+    if incident["trace_cost_usd"] > run["cost_usd"]:
+        cost += f", of {dollars(incident['trace_cost_usd'])} in the whole trace"
+    after = f" Of the run's cost, {dollars(stop['cost_after_usd'])} came after the guard spoke." if stop["cost_after_usd"] else ""
+    yield " ".join([f"{cost}.{after}", *incident["caveats"]])
+    yield "## What to change"
+    if incident["setting"]:
+        yield f"The setting is {_code(incident['setting'])}."
+    yield f"- **If the stop was right:** {incident['if_right']}\n- **If the run was healthy:** {incident['if_wrong']}"
+    others = incident["other_stopped_runs"]
+    if others["count"]:
+        yield "## Other stopped runs"
+        yield f"{others['count']:,} more, of which these are the latest. `--run ID` explains one."
+        yield "\n".join(
+            f"- {_code(other['id'])}: {_code(other['name'])}, {_code(other['guard'])}, {dollars(other['cost_usd'])}"
+            for other in others["latest"]
+        )
+
+
+def _step(item: Json) -> str:
+    titles = {"model": "Model call", "blocked": "Refused call", "nudge": "Nudge", "warning": "Budget warning"}
+    notes = [
+        item["similarity"] is not None and "cited by the guard",
+        item["same_as"] and f"same as step {item['same_as']}",
+        not item["same_as"] and 0 < (item["similarity"] or 1) < 1 and f"{item['similarity']:.0%} alike",
+        item["cost_usd"] and dollars(item["cost_usd"]),
+    ]
+    title = titles.get(item["kind"], f"Step {item['step']}")
+    name = "" if item["kind"] == "warning" else f" {_code(item['name'])}"
+    noted = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
+    outcome = ("Error", item["error"]) if item["error"] else ("Result", item["output"])
+    details = [("Arguments", item["input"]), ("Said", item["output"]) if item["kind"] in ("nudge", "warning") else outcome]
+    lines = [f"  - {label}: {_code(text)}" for label, text in details if text]
+    return "\n".join([f"- **{title}**{name} at {lasting(max(item['at_ms'], 0))}{noted}", *lines])

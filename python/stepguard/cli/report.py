@@ -1,0 +1,48 @@
+"""`stepguard report`: runs, stops, costs and latencies, as text, JSON or a page."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from stepguard.analysis._traces import Json, Traces
+from stepguard.cli import _reports
+from stepguard.cli._terminal import damage_lines, safe
+
+DEFAULT_PAGE = "stepguard-report.html"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    _reports.add_inputs(parser)
+    _reports.add_top(parser, 10)
+    parser.add_argument(
+        "--html", nargs="?", const=DEFAULT_PAGE, metavar="PAGE", help=f"also write an offline page ({DEFAULT_PAGE})"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    traces = Traces(args.files, progress=True)
+    if args.html is None:
+        summary = traces.summary({"limit": args.top})
+        _reports.warn("report", summary)
+    else:
+        summary = _write_page(traces, args.html, args.top)
+    _reports.show(summary, args)
+    return 0
+
+
+def _write_page(traces: Traces, path: str, top: int) -> Json:
+    from stepguard.analysis import _page
+    from stepguard.analysis._export import replacing
+
+    # In `report --html *.jsonl`, the first trace would be taken for the page.
+    if os.path.splitext(path)[1].lower() not in (".html", ".htm"):
+        raise ValueError(f"the page's name must end in .html, unlike {safe(path)}; put the traces before --html")
+    with replacing(path, traces) as file, traces.rereadable():
+        summary = traces.summary({"limit": top}, _page.LISTING)
+        _reports.warn("report", summary)
+        notices = _reports.caveats(summary) + damage_lines(summary["damaged"])[:5]
+        _page.write(file, traces, summary, ["\n".join(notices)] if notices else [])
+    print(f"Wrote {safe(path)}", file=sys.stderr)
+    return summary

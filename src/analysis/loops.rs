@@ -1,0 +1,41 @@
+//! Loops that were not stopped at the time, found by replay.
+
+use serde::Serialize;
+
+use super::label;
+use crate::recordings::{Input, ReadError, Threads, Watch, read_traces};
+use crate::replay::{Player, Replayed};
+use crate::run::Blueprint;
+
+#[derive(Default, Serialize)]
+pub struct Loops {
+    runs: u64,
+    /// The first run that would be stopped, where it begins, and why.
+    run: String,
+    place: String,
+    message: String,
+    /// Runs that were replayed in pieces, because too many were open at once.
+    cut_short: u64,
+}
+
+/// `blueprint` should hold only guards against loops, since any stop counts.
+pub fn find_loops(inputs: &[Input], watch: &mut dyn Watch, blueprint: &Blueprint) -> Result<Loops, ReadError> {
+    let mut loops = Loops::default();
+    let mut threads = Threads::new(Player::new(blueprint, |replayed: Replayed| {
+        let Some(halt) = replayed.halt else { return };
+        if loops.runs == 0 {
+            loops.run = label(&replayed.label.id);
+            loops.place = format!("{}:{}", replayed.label.file, replayed.label.line);
+            loops.message = halt.stop.message;
+        }
+        loops.runs += 1;
+    }));
+    read_traces(inputs, watch, |record, place| {
+        threads.feed(record, place);
+        Ok(())
+    })?;
+    threads.finish();
+    let cut_short = threads.cut_short;
+    drop(threads);
+    Ok(Loops { cut_short, ..loops })
+}

@@ -1,0 +1,157 @@
+//! Exact totals for any number of runs, however their records interleave.
+//!
+//! No record says that a run is over for good: a stream may settle, or an outcome be marked, after its end.
+//! So when memory is full the tallies go to a temporary file as one sorted batch, and the batches are merged
+//! at the end.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+
+use super::tally::Tally;
+use crate::hash;
+use crate::recordings::{ReadError, Record, Watch};
+
+/// About 6 MB of usual tallies, and 28 MB with every name at its longest.
+const MOST_IN_MEMORY: usize = 16_384;
+const BATCH_BUFFER_BYTES: usize = 8 << 10;
+
+#[derive(Default)]
+pub struct Runs {
+    tallies: Vec<Tally>,
+    places: HashMap<u64, usize>,
+    latest: usize,
+    file: Option<File>,
+    /// Where each batch starts in the file, and how many tallies it has.
+    batches: Vec<(u64, usize)>,
+}
+
+impl Runs {
+    #[inline]
+    pub fn of(&mut self, record: &Record<'_>) -> Result<&mut Tally, ReadError> {
+        let key = hash::bytes(record.run_id.as_bytes());
+        if self.tallies.get(self.latest).is_none_or(|latest| latest.key != key) {
+            if self.tallies.len() == MOST_IN_MEMORY && !self.places.contains_key(&key) {
+                self.spill().map_err(failed)?;
+            }
+            self.latest = *self.places.entry(key).or_insert_with(|| {
+                self.tallies.push(Tally::new(key, record));
+                self.tallies.len() - 1
+            });
+        }
+        Ok(&mut self.tallies[self.latest])
+    }
+
+    /// Hands over each run, whole.
+    pub fn finish(mut self, watch: &mut dyn Watch, mut visit: impl FnMut(Tally)) -> Result<(), ReadError> {
+        if self.file.is_some() {
+            self.spill().map_err(failed)?;
+        }
+        let Some(file) = &self.file else {
+            self.tallies.into_iter().for_each(visit);
+            return Ok(());
+        };
+        let mut merge = Merge::new(file, &self.batches).map_err(failed)?;
+        let mut visited = 0;
+        while let Some(run) = merge.next_run().map_err(failed)? {
+            visit(run);
+            visited += 1;
+            if visited % MOST_IN_MEMORY == 0 {
+                watch.advanced(0)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn spill(&mut self) -> io::Result<()> {
+        let mut order: Vec<_> = self.places.drain().collect();
+        order.sort_unstable();
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        self.batches.push((file.stream_position()?, order.len()));
+        let mut bytes = Vec::new();
+        for some in order.chunks(1024) {
+            bytes.clear();
+            some.iter().for_each(|(_, place)| self.tallies[*place].write(&mut bytes));
+            file.write_all(&bytes)?;
+        }
+        self.tallies.clear();
+        Ok(())
+    }
+}
+
+fn failed(error: io::Error) -> ReadError {
+    let place = std::env::temp_dir();
+    ReadError::Io { file: format!("so many runs without a temporary file in {}", place.display()), error }
+}
+
+/// One of many readers of one file.
+struct Cursor<'f> {
+    file: &'f File,
+    position: u64,
+}
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.position))?;
+        let length = self.file.read(buffer)?;
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+struct Batch<'f> {
+    source: BufReader<Cursor<'f>>,
+    left: usize,
+    head: Tally,
+}
+
+struct Merge<'f> {
+    batches: Vec<Batch<'f>>,
+    /// The key of each batch's head. Among equal keys, the earlier batch comes first.
+    heads: BinaryHeap<Reverse<(u64, usize)>>,
+    scratch: Vec<u8>,
+}
+
+impl<'f> Merge<'f> {
+    fn new(file: &'f File, batches: &[(u64, usize)]) -> io::Result<Self> {
+        let batch = |&(position, left): &(u64, usize)| {
+            let source = BufReader::with_capacity(BATCH_BUFFER_BYTES, Cursor { file, position });
+            Batch { source, left, head: Tally::default() }
+        };
+        let batches = batches.iter().map(batch).collect();
+        let mut merge = Self { batches, heads: BinaryHeap::new(), scratch: Vec::new() };
+        for number in 0..merge.batches.len() {
+            merge.advance(number)?;
+        }
+        Ok(merge)
+    }
+
+    /// Returns the head that the batch had.
+    fn advance(&mut self, number: usize) -> io::Result<Tally> {
+        let batch = &mut self.batches[number];
+        if batch.left == 0 {
+            return Ok(std::mem::take(&mut batch.head));
+        }
+        batch.left -= 1;
+        let next = Tally::read(&mut batch.source, &mut self.scratch)?;
+        self.heads.push(Reverse((next.key, number)));
+        Ok(std::mem::replace(&mut batch.head, next))
+    }
+
+    fn next_run(&mut self) -> io::Result<Option<Tally>> {
+        let Some(Reverse((key, number))) = self.heads.pop() else { return Ok(None) };
+        let mut run = self.advance(number)?;
+        while let Some(&Reverse((next, number))) = self.heads.peek()
+            && next == key
+        {
+            self.heads.pop();
+            run.merge(self.advance(number)?);
+        }
+        Ok(Some(run))
+    }
+}

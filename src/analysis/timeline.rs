@@ -1,0 +1,353 @@
+//! What chosen runs did, in order. A summary has counted their marks, so this second pass knows beforehand
+//! which to keep.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::marks::{self, Mark, words};
+use super::{LONGEST_NAME, as_usd, clipped, label};
+use crate::hash;
+use crate::money::Money;
+use crate::recordings::{Input, Kind, Raw, ReadError, Record, Watch, read_traces};
+
+const LONGEST_MESSAGE: usize = 1000;
+const MOST_EVIDENCE: usize = 64;
+/// Of the marks that follow a stop, this many are in focus with it: the step that brought it on is one.
+const AFTER_STOP: u64 = 3;
+/// A guard's event is written just before the record of what brought it on.
+const SAME_MOMENT_MS: f64 = 5.0;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wanted {
+    /// From the run's summary: its key, its number of marks, and the mark that matters most.
+    locator: (u64, u64, u64),
+    started: Option<f64>,
+    /// How many marks to keep, and how many of those with their texts.
+    keep: u64,
+    detailed: u64,
+}
+
+/// Why a run was stopped.
+#[derive(Serialize)]
+struct Verdict {
+    #[serde(rename = "type")]
+    class: String,
+    guard: String,
+    code: String,
+    limit: Option<f64>,
+    observed: Option<f64>,
+    message: String,
+    evidence: Vec<(u64, f64)>,
+    /// What the run spent afterwards: in observe mode, what a stop would have saved.
+    #[serde(serialize_with = "as_usd")]
+    cost_after_usd: Money,
+    #[serde(skip)]
+    enforced: bool,
+}
+
+impl Verdict {
+    fn new(said: Raw<'_>, class: &str, guard: &str, enforced: bool) -> Self {
+        let [code, limit, limit_usd, observed, cost_used, message, error, evidence] =
+            said.pick(["code", "limit", "limit_usd", "observed", "cost_used", "message", "error", "evidence"]);
+        let pair = |pair: Raw<'_>| {
+            let mut parts = pair.items();
+            Some((parts.next()?.as_u64()?, parts.next()?.as_f64()?))
+        };
+        let skipped = evidence.items().count().saturating_sub(MOST_EVIDENCE);
+        Self {
+            class: label(class),
+            guard: label(guard),
+            code: label(&words(code)),
+            limit: limit.or(limit_usd).as_f64(),
+            observed: observed.or(cost_used).as_f64(),
+            message: clipped(&words(message.or(error)), LONGEST_MESSAGE),
+            evidence: evidence.items().skip(skipped).filter_map(pair).collect(),
+            cost_after_usd: Money::ZERO,
+            enforced,
+        }
+    }
+}
+
+/// Texts are places in [`Texts`].
+#[derive(Clone, Copy)]
+struct Item {
+    mark: Mark,
+    /// For a gap, how many marks it stands for.
+    step: u32,
+    same_as: u32,
+    at_ms: f64,
+    duration_ms: Option<f32>,
+    cost_usd: f64,
+    tokens: u64,
+    name: u32,
+    input: u32,
+    output: u32,
+    error: u32,
+    /// Equal for the same tool, arguments and result.
+    identity: u64,
+}
+
+impl Item {
+    fn new(mark: Mark, step: u64) -> Self {
+        let (step, [same_as, name, input, output, error]) = (step.try_into().unwrap_or(u32::MAX), [0; 5]);
+        let (at_ms, duration_ms, cost_usd, tokens, identity) = (0.0, None, 0.0, 0, 0);
+        Self { mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error, identity }
+    }
+}
+
+/// An array, in the order of `ITEM_FIELDS` in `stepguard.analysis._timelines`.
+impl Serialize for Item {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Item { mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error, .. } = *self;
+        (mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error).serialize(out)
+    }
+}
+
+/// Each text once, however often a loop repeats it. The first is empty.
+struct Texts {
+    texts: Vec<String>,
+    places: HashMap<u64, u32>,
+    longest: usize,
+}
+
+impl Texts {
+    fn place(&mut self, text: &str, longest: usize) -> u32 {
+        if text.is_empty() {
+            return 0;
+        }
+        let text = clipped(text, longest);
+        *self.places.entry(hash::bytes(text.as_bytes())).or_insert_with(|| {
+            self.texts.push(text);
+            self.texts.len() as u32 - 1
+        })
+    }
+
+    fn value(&mut self, value: Raw<'_>) -> u32 {
+        if value.text() == "{}" { 0 } else { self.place(&words(value), self.longest) }
+    }
+
+    fn error(&mut self, class: Raw<'_>, message: Raw<'_>) -> u32 {
+        let text = format!("{}: {}", words(class), words(message));
+        let text = text.trim_matches([':', ' ']);
+        self.place(if text.is_empty() { "failed" } else { text }, self.longest)
+    }
+}
+
+/// What a `tool.result` or `tool.error` event says of a step.
+#[derive(Clone, Copy)]
+struct Reply {
+    output: u32,
+    error: u32,
+    identity: u64,
+}
+
+#[derive(Default, Serialize)]
+struct Timeline {
+    items: Vec<Item>,
+    stop: Option<Box<Verdict>>,
+    #[serde(skip)]
+    cursor: Cursor,
+}
+
+#[derive(Default)]
+struct Cursor {
+    started: Option<f64>,
+    /// The marks below `head` are kept, and those in `window`.
+    head: u64,
+    window: Range<u64>,
+    detailed: Range<u64>,
+    marks: u64,
+    steps: u64,
+    /// How many items are in their final places.
+    explained: usize,
+    /// The place of the latest step, while its result may yet follow.
+    unanswered: Option<usize>,
+    /// agentguard47 gives a span's result in an event inside it.
+    early_reply: Option<(u64, Reply)>,
+}
+
+impl Timeline {
+    fn new(wanted: &Wanted) -> Self {
+        let (_, marks, focus) = wanted.locator;
+        let head = wanted.keep / 5;
+        let focus = focus.saturating_add(AFTER_STOP).min(marks);
+        let around = |end: u64, length: u64| end.saturating_sub(length)..end.max(length);
+        let window = around(focus.max(wanted.keep), wanted.keep - head);
+        let detailed = around(focus, wanted.detailed);
+        let cursor = Cursor { started: wanted.started, head, window, detailed, ..Cursor::default() };
+        Self { items: Vec::with_capacity(marks.min(wanted.keep) as usize + 2), stop: None, cursor }
+    }
+
+    fn add(&mut self, record: &Record<'_>, texts: &mut Texts) {
+        let mark = Mark::of(record);
+        self.note_verdict(record, mark);
+        if record.kind == Kind::Event && matches!(&*record.name, "tool.result" | "tool.error") {
+            self.answer(record, texts);
+        }
+        let Some(mark) = mark else { return };
+        let cursor = &mut self.cursor;
+        let number = cursor.marks;
+        cursor.marks += 1;
+        if mark == Mark::Step {
+            cursor.steps = record.step.unwrap_or(cursor.steps.saturating_add(1));
+            cursor.unanswered = None;
+        }
+        if number < cursor.head || cursor.window.contains(&number) {
+            let detailed = cursor.detailed.contains(&number);
+            let item = self.item(record, mark, detailed, texts);
+            self.push(item, record);
+        } else {
+            match self.items.last_mut() {
+                Some(gap) if gap.mark == Mark::Gap => gap.step = gap.step.saturating_add(1),
+                _ => self.items.push(Item::new(Mark::Gap, 1)),
+            }
+        }
+    }
+
+    fn note_verdict(&mut self, record: &Record<'_>, mark: Option<Mark>) {
+        if let (Some(stop), Some(cost)) = (&mut self.stop, record.cost) {
+            let unexplained = &self.items[self.cursor.explained..];
+            let is_cause = record.version > 0
+                && unexplained.last().is_some_and(|last| matches!(last.mark, Mark::Stop | Mark::WouldStop));
+            if !is_cause {
+                stop.cost_after_usd = stop.cost_after_usd.plus(cost);
+            }
+        }
+        if self.stop.as_ref().is_some_and(|stop| stop.enforced) {
+            return;
+        }
+        if mark == Some(Mark::Stop) || (mark == Some(Mark::WouldStop) && self.stop.is_none()) {
+            let class = marks::verdict_type(record).unwrap_or_default();
+            self.stop = Some(Verdict::new(record.data, &class, &marks::guard(record), mark == Some(Mark::Stop)).into());
+        } else if let Some(guard) = marks::stopped_by(record) {
+            let class = marks::error_type(record).unwrap_or_default();
+            self.stop = Some(Verdict::new(record.error, &class, &guard, true).into());
+        }
+    }
+
+    fn item(&mut self, record: &Record<'_>, mark: Mark, detailed: bool, texts: &mut Texts) -> Item {
+        let mut item = Item::new(mark, if mark == Mark::Step { self.cursor.steps } else { 0 });
+        if let (Some((began, _)), Some(started)) = (marks::period(record), self.cursor.started) {
+            item.at_ms = ((began - started) * 1e5).round() / 1e2;
+        }
+        item.duration_ms = record.duration_ms.map(|ms| ((ms * 1e2).round() / 1e2) as f32);
+        (item.cost_usd, item.tokens) = (record.cost.unwrap_or_default().usd(), record.tokens);
+        let name = match mark {
+            Mark::Step => record.tool().unwrap_or_default().into(),
+            Mark::Model => record.model.as_deref().unwrap_or(&record.name).into(),
+            Mark::Blocked => words(record.json.get("tool")),
+            _ => marks::guard(record),
+        };
+        item.name = texts.place(&name, LONGEST_NAME);
+        if mark.is_guard_speaking() {
+            item.output = texts.value(record.data.get("message"));
+            return item;
+        }
+        if !record.error.is_null() {
+            let [class, message] = record.error.pick(["type", "message"]);
+            item.error = texts.error(class, if detailed { message } else { Raw::NULL });
+        }
+        if mark != Mark::Model {
+            if detailed {
+                (item.input, item.output) = (texts.value(record.data), texts.value(record.result));
+            }
+            let args = record.args_hash.unwrap_or_else(|| hash::bytes(record.data.text().as_bytes()));
+            item.identity = hash::pair(hash::bytes(name.as_bytes()), args) ^ record.result_hash.unwrap_or(0);
+            let span = hash::bytes(record.span_id.as_bytes());
+            if let Some((_, reply)) = self.cursor.early_reply.take_if(|(inside, _)| *inside == span)
+                && record.kind == Kind::End
+            {
+                reply.give_to(&mut item);
+            }
+        }
+        item
+    }
+
+    /// Puts what a guard said after what made it speak.
+    fn push(&mut self, item: Item, record: &Record<'_>) {
+        let mut place = self.items.len();
+        if record.version > 0 && !item.mark.is_guard_speaking() {
+            let is_effect = |said: &&Item| said.mark.is_guard_speaking() && item.at_ms <= said.at_ms + SAME_MOMENT_MS;
+            place -= self.items[self.cursor.explained..].iter().rev().take_while(is_effect).count();
+            self.cursor.explained = self.items.len() + 1;
+        }
+        self.items.insert(place, item);
+        if item.mark == Mark::Step && record.kind == Kind::Event && record.result_hash.is_none() {
+            self.cursor.unanswered = Some(place);
+        }
+    }
+
+    fn answer(&mut self, record: &Record<'_>, texts: &mut Texts) {
+        let [result, output, class, message] = record.data.pick(["result", "output", "error_type", "message"]);
+        let [own_class, own_message] = record.error.pick(["type", "message"]);
+        let (result, message) = (record.result.or(result).or(output), own_message.or(message));
+        let identity = record.result_hash.unwrap_or_else(|| hash::bytes(result.or(message).text().as_bytes()));
+        let (near, marks) = (&self.cursor.detailed, self.cursor.marks);
+        let shown = |text| if (near.start..=near.end).contains(&marks) { text } else { Raw::NULL };
+        let is_kept = marks <= self.cursor.head || (self.cursor.window.start..=self.cursor.window.end).contains(&marks);
+        let failed = is_kept && (record.name == "tool.error" || !record.error.is_null());
+        let error = if failed { texts.error(own_class.or(class), shown(message)) } else { 0 };
+        let reply = Reply { output: texts.value(shown(result)), error, identity };
+        match self.cursor.unanswered.take_if(|_| record.version == 0 || record.of_step.is_some()) {
+            Some(place) => reply.give_to(&mut self.items[place]),
+            None if record.version == 0 => self.cursor.early_reply = Some((hash::bytes(record.span_id.as_bytes()), reply)),
+            None => {}
+        }
+    }
+
+    fn finish(&mut self, texts: &mut Texts) {
+        let mut first_seen = HashMap::new();
+        for item in self.items.iter_mut().filter(|item| item.mark == Mark::Step) {
+            let first = *first_seen.entry(item.identity).or_insert(item.step);
+            item.same_as = if first == item.step { 0 } else { first };
+        }
+        // A stop that only a span's end tells of has no mark of its own.
+        if let Some(stop) = &self.stop
+            && !self.items.iter().any(|item| matches!(item.mark, Mark::Stop | Mark::WouldStop))
+        {
+            let at_ms = self.items.iter().map(|item| item.at_ms).fold(0.0, f64::max);
+            let (name, output) = (texts.place(&stop.guard, LONGEST_NAME), texts.place(&stop.message, texts.longest));
+            let mark = if stop.enforced { Mark::Stop } else { Mark::WouldStop };
+            self.items.push(Item { at_ms, name, output, ..Item::new(mark, 0) });
+        }
+    }
+}
+
+impl Reply {
+    fn give_to(self, step: &mut Item) {
+        step.output = self.output;
+        step.error = step.error.max(self.error);
+        step.identity ^= self.identity;
+    }
+}
+
+#[derive(Serialize)]
+pub struct Timelines {
+    texts: Vec<String>,
+    runs: Vec<Timeline>,
+}
+
+/// Arguments, results and errors are cut to `longest` bytes.
+pub fn timelines(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    wanted: &[Wanted],
+    longest: usize,
+) -> Result<Timelines, ReadError> {
+    let places: HashMap<_, _> = wanted.iter().enumerate().map(|(place, run)| (run.locator.0, place)).collect();
+    let mut runs: Vec<_> = wanted.iter().map(Timeline::new).collect();
+    let mut texts = Texts { texts: vec![String::new()], places: HashMap::new(), longest };
+    read_traces(inputs, watch, |record, _| {
+        if record.kind != Kind::Meta
+            && let Some(place) = places.get(&hash::bytes(record.run_id.as_bytes()))
+        {
+            runs[*place].add(record, &mut texts);
+        }
+        Ok(())
+    })?;
+    runs.iter_mut().for_each(|run| run.finish(&mut texts));
+    Ok(Timelines { texts: texts.texts, runs })
+}
