@@ -49,7 +49,9 @@ pub fn export(
     let damaged = read_traces(inputs, watch, |record, _| {
         match (&mut sheet, format) {
             (Some(sheet), _) => sheet.add(record, &mut out),
-            (None, Format::Json) => out.extend([if records == 0 { "[\n" } else { ",\n" }, &strict(record.text)]),
+            (None, Format::Json) => {
+                out.extend([if records == 0 { "[\n" } else { ",\n" }, &strict(record.text)])
+            }
             (None, _) => out.extend([record.text, "\n"]),
         }
         records += 1;
@@ -135,6 +137,7 @@ fn row<T>(out: &mut String, cells: impl Iterator<Item = T>, mut write: impl FnMu
 /// A spreadsheet would run text that starts like a formula, so that gets an apostrophe. So does text that
 /// starts with one, so that taking one off always gives the original.
 fn text_cell(out: &mut String, text: &str) {
-    let is_risky = text.starts_with(['\'', '\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    let is_risky =
+        text.starts_with(['\'', '\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     out.extend(["\"", if is_risky { "'" } else { "" }, &text.replace('"', "\"\""), "\""]);
 }

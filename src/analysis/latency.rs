@@ -35,7 +35,8 @@ impl Latency {
 
     #[inline]
     fn put(&mut self, ms: f32, count: u32) {
-        let bucket = |ms: f32| ms.to_bits().clamp(SHORTEST_MS.to_bits(), LONGEST_MS.to_bits()) >> DROPPED_BITS;
+        let bucket =
+            |ms: f32| ms.to_bits().clamp(SHORTEST_MS.to_bits(), LONGEST_MS.to_bits()) >> DROPPED_BITS;
         match self.0.binary_search_by_key(&bucket(ms), |(longest, _)| bucket(*longest)) {
             Ok(place) => self.0[place] = (self.0[place].0.max(ms), self.0[place].1.saturating_add(count)),
             Err(place) => self.0.insert(place, (ms, count)),

@@ -19,7 +19,11 @@ pub struct Loops {
 }
 
 /// `blueprint` should hold only guards against loops, since any stop counts.
-pub fn find_loops(inputs: &[Input], watch: &mut dyn Watch, blueprint: &Blueprint) -> Result<Loops, ReadError> {
+pub fn find_loops(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    blueprint: &Blueprint,
+) -> Result<Loops, ReadError> {
     let mut loops = Loops::default();
     let mut threads = Threads::new(Player::new(blueprint, |replayed: Replayed| {
         let Some(halt) = replayed.halt else { return };

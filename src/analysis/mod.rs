@@ -1,6 +1,7 @@
 //! Figures and findings over recorded traces. Each is one pass, in memory that does not grow with the input.
 
 mod export;
+mod items;
 mod latency;
 mod loops;
 mod marks;

@@ -59,7 +59,10 @@ pub fn search(inputs: &[Input], watch: &mut dyn Watch, search: &Search) -> Resul
         }
         page.matching += 1;
         let (number, full) = (page.matching, page.records.len() >= search.limit);
-        if search.after.is_some_and(|after| if search.newest_first { number >= after } else { number <= after }) {
+        if search
+            .after
+            .is_some_and(|after| if search.newest_first { number >= after } else { number <= after })
+        {
             return Ok(());
         }
         page.more |= full;
@@ -82,7 +85,8 @@ fn bounded(record: &Record<'_>) -> Map<String, Value> {
             fields.insert("[cut]".to_owned(), true.into());
         } else if !value.is_null() {
             size += key.len().min(LONGEST_KEY) + value.text().len().min(LONGEST_FIELD) + 4;
-            let whole = (value.text().len() <= LONGEST_FIELD).then(|| serde_json::from_str(value.text()).ok());
+            let whole =
+                (value.text().len() <= LONGEST_FIELD).then(|| serde_json::from_str(value.text()).ok());
             let shown = whole.flatten().unwrap_or_else(|| clipped(&value.to_text(), LONGEST_FIELD).into());
             fields.insert(clipped(key, LONGEST_KEY), shown);
         }

@@ -81,7 +81,9 @@ impl Choice {
             Order::Dearest => (run.cost.0, run.tokens),
             Order::Newest => (started, 0),
             Order::Longest => (run.duration_ms().to_bits(), started),
-            Order::Troubled => (u64::from(run.is_halted()) + u64::from(run.status() != Status::Ok), run.cost.0),
+            Order::Troubled => {
+                (u64::from(run.is_halted()) + u64::from(run.status() != Status::Ok), run.cost.0)
+            }
         };
         (major, minor, run.key)
     }

@@ -70,7 +70,9 @@ impl Sightings {
     ) {
         let name = || record.name.to_string();
         if let Some(class) = error {
-            self.errors.note(place, || format!("{} in {}", if class.is_empty() { "an error" } else { class }, name()));
+            self.errors.note(place, || {
+                format!("{} in {}", if class.is_empty() { "an error" } else { class }, name())
+            });
         }
         let is_verdict = matches!(mark, Some(Mark::Stop | Mark::WouldStop | Mark::Refusal));
         let verdict = is_verdict.then(|| marks::verdict_type(record)).flatten();

@@ -169,7 +169,11 @@ pub fn summarize(inputs: &[Input], watch: &mut dyn Watch, query: &Query) -> Resu
         failed_tool_calls: tools.errors,
         llm_calls: models.calls,
         unpriced_calls: models.unpriced_calls,
-        latency_ms: Latencies { llm_calls: models.latency_ms, tool_calls: tools.latency_ms, ..summary.latency_ms },
+        latency_ms: Latencies {
+            llm_calls: models.latency_ms,
+            tool_calls: tools.latency_ms,
+            ..summary.latency_ms
+        },
         folded: folded.into_iter().filter_map(|(table, folded)| folded.then_some(table)).collect(),
         cost_over_time: series.finish(period),
         damaged,
@@ -248,7 +252,11 @@ impl Pass {
         if let Some(model) = &record.model {
             count_call(self.summary.models.row(model), record);
             if record.version == 0 && record.kind == Kind::Event {
-                remember(&mut self.awaiting_time, span_key(record, &record.span_id), hash::bytes(model.as_bytes()));
+                remember(
+                    &mut self.awaiting_time,
+                    span_key(record, &record.span_id),
+                    hash::bytes(model.as_bytes()),
+                );
             }
         } else if record.kind == Kind::End
             && !self.awaiting_time.is_empty()
@@ -265,8 +273,10 @@ impl Pass {
     fn add_to_tool(&mut self, record: &Record<'_>, last_tool: u64) {
         let span = || span_key(record, &record.span_id);
         if record.kind == Kind::Start {
-            let own = record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Rc::from);
-            if let Some(tool) = own.or_else(|| self.inside.get(&span_key(record, &record.parent_id)).cloned()) {
+            let own =
+                record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Rc::from);
+            if let Some(tool) = own.or_else(|| self.inside.get(&span_key(record, &record.parent_id)).cloned())
+            {
                 remember(&mut self.inside, span(), tool);
             }
             return;

@@ -84,14 +84,16 @@ impl Tally {
             self.flags |= LOOP_RAISED;
         }
         if let Some(mark @ (Mark::Stop | Mark::WouldStop)) = mark {
-            self.loop_events += u64::from(marks::verdict_type(record).is_some_and(|class| marks::is_loop(&class)));
+            self.loop_events +=
+                u64::from(marks::verdict_type(record).is_some_and(|class| marks::is_loop(&class)));
             self.halt(if mark == Mark::Stop { STOPPED } else { WOULD_STOP }, &marks::guard(record), record);
         } else if let Some(guard) = marks::stopped_by(record) {
             self.halt(STOPPED, &guard, record);
         }
         self.marks += u64::from(mark.is_some());
 
-        let is_root = || if record.version > 0 { record.span_id == record.run_id } else { record.parent_id.is_empty() };
+        let is_root =
+            || if record.version > 0 { record.span_id == record.run_id } else { record.parent_id.is_empty() };
         let (opens, ends) = (record.kind == Kind::Start && is_root(), record.ends_run());
         if (opens || ends) && !self.has(OPENED | ENDED) && self.name != record.name {
             self.name = label(&record.name);

@@ -6,14 +6,12 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::LONGEST_NAME;
+use super::items::{Item, Texts, Verdict};
 use super::marks::{self, Mark, words};
-use super::{LONGEST_NAME, as_usd, clipped, label};
 use crate::hash;
-use crate::money::Money;
 use crate::recordings::{Input, Kind, Raw, ReadError, Record, Watch, read_traces};
 
-const LONGEST_MESSAGE: usize = 1000;
-const MOST_EVIDENCE: usize = 64;
 /// Of the marks that follow a stop, this many are in focus with it: the step that brought it on is one.
 const AFTER_STOP: u64 = 3;
 /// A guard's event is written just before the record of what brought it on.
@@ -28,112 +26,6 @@ pub struct Wanted {
     /// How many marks to keep, and how many of those with their texts.
     keep: u64,
     detailed: u64,
-}
-
-/// Why a run was stopped.
-#[derive(Serialize)]
-struct Verdict {
-    #[serde(rename = "type")]
-    class: String,
-    guard: String,
-    code: String,
-    limit: Option<f64>,
-    observed: Option<f64>,
-    message: String,
-    evidence: Vec<(u64, f64)>,
-    /// What the run spent afterwards: in observe mode, what a stop would have saved.
-    #[serde(serialize_with = "as_usd")]
-    cost_after_usd: Money,
-    #[serde(skip)]
-    enforced: bool,
-}
-
-impl Verdict {
-    fn new(said: Raw<'_>, class: &str, guard: &str, enforced: bool) -> Self {
-        let [code, limit, limit_usd, observed, cost_used, message, error, evidence] =
-            said.pick(["code", "limit", "limit_usd", "observed", "cost_used", "message", "error", "evidence"]);
-        let pair = |pair: Raw<'_>| {
-            let mut parts = pair.items();
-            Some((parts.next()?.as_u64()?, parts.next()?.as_f64()?))
-        };
-        let skipped = evidence.items().count().saturating_sub(MOST_EVIDENCE);
-        Self {
-            class: label(class),
-            guard: label(guard),
-            code: label(&words(code)),
-            limit: limit.or(limit_usd).as_f64(),
-            observed: observed.or(cost_used).as_f64(),
-            message: clipped(&words(message.or(error)), LONGEST_MESSAGE),
-            evidence: evidence.items().skip(skipped).filter_map(pair).collect(),
-            cost_after_usd: Money::ZERO,
-            enforced,
-        }
-    }
-}
-
-/// Texts are places in [`Texts`].
-#[derive(Clone, Copy)]
-struct Item {
-    mark: Mark,
-    /// For a gap, how many marks it stands for.
-    step: u32,
-    same_as: u32,
-    at_ms: f64,
-    duration_ms: Option<f32>,
-    cost_usd: f64,
-    tokens: u64,
-    name: u32,
-    input: u32,
-    output: u32,
-    error: u32,
-    /// Equal for the same tool, arguments and result.
-    identity: u64,
-}
-
-impl Item {
-    fn new(mark: Mark, step: u64) -> Self {
-        let (step, [same_as, name, input, output, error]) = (step.try_into().unwrap_or(u32::MAX), [0; 5]);
-        let (at_ms, duration_ms, cost_usd, tokens, identity) = (0.0, None, 0.0, 0, 0);
-        Self { mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error, identity }
-    }
-}
-
-/// An array, in the order of `ITEM_FIELDS` in `stepguard.analysis._timelines`.
-impl Serialize for Item {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let Item { mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error, .. } = *self;
-        (mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error).serialize(out)
-    }
-}
-
-/// Each text once, however often a loop repeats it. The first is empty.
-struct Texts {
-    texts: Vec<String>,
-    places: HashMap<u64, u32>,
-    longest: usize,
-}
-
-impl Texts {
-    fn place(&mut self, text: &str, longest: usize) -> u32 {
-        if text.is_empty() {
-            return 0;
-        }
-        let text = clipped(text, longest);
-        *self.places.entry(hash::bytes(text.as_bytes())).or_insert_with(|| {
-            self.texts.push(text);
-            self.texts.len() as u32 - 1
-        })
-    }
-
-    fn value(&mut self, value: Raw<'_>) -> u32 {
-        if value.text() == "{}" { 0 } else { self.place(&words(value), self.longest) }
-    }
-
-    fn error(&mut self, class: Raw<'_>, message: Raw<'_>) -> u32 {
-        let text = format!("{}: {}", words(class), words(message));
-        let text = text.trim_matches([':', ' ']);
-        self.place(if text.is_empty() { "failed" } else { text }, self.longest)
-    }
 }
 
 /// What a `tool.result` or `tool.error` event says of a step.
@@ -221,7 +113,9 @@ impl Timeline {
         }
         if mark == Some(Mark::Stop) || (mark == Some(Mark::WouldStop) && self.stop.is_none()) {
             let class = marks::verdict_type(record).unwrap_or_default();
-            self.stop = Some(Verdict::new(record.data, &class, &marks::guard(record), mark == Some(Mark::Stop)).into());
+            self.stop = Some(
+                Verdict::new(record.data, &class, &marks::guard(record), mark == Some(Mark::Stop)).into(),
+            );
         } else if let Some(guard) = marks::stopped_by(record) {
             let class = marks::error_type(record).unwrap_or_default();
             self.stop = Some(Verdict::new(record.error, &class, &guard, true).into());
@@ -270,7 +164,8 @@ impl Timeline {
     fn push(&mut self, item: Item, record: &Record<'_>) {
         let mut place = self.items.len();
         if record.version > 0 && !item.mark.is_guard_speaking() {
-            let is_effect = |said: &&Item| said.mark.is_guard_speaking() && item.at_ms <= said.at_ms + SAME_MOMENT_MS;
+            let is_effect =
+                |said: &&Item| said.mark.is_guard_speaking() && item.at_ms <= said.at_ms + SAME_MOMENT_MS;
             place -= self.items[self.cursor.explained..].iter().rev().take_while(is_effect).count();
             self.cursor.explained = self.items.len() + 1;
         }
@@ -281,19 +176,24 @@ impl Timeline {
     }
 
     fn answer(&mut self, record: &Record<'_>, texts: &mut Texts) {
-        let [result, output, class, message] = record.data.pick(["result", "output", "error_type", "message"]);
+        let [result, output, class, message] =
+            record.data.pick(["result", "output", "error_type", "message"]);
         let [own_class, own_message] = record.error.pick(["type", "message"]);
         let (result, message) = (record.result.or(result).or(output), own_message.or(message));
-        let identity = record.result_hash.unwrap_or_else(|| hash::bytes(result.or(message).text().as_bytes()));
+        let identity =
+            record.result_hash.unwrap_or_else(|| hash::bytes(result.or(message).text().as_bytes()));
         let (near, marks) = (&self.cursor.detailed, self.cursor.marks);
         let shown = |text| if (near.start..=near.end).contains(&marks) { text } else { Raw::NULL };
-        let is_kept = marks <= self.cursor.head || (self.cursor.window.start..=self.cursor.window.end).contains(&marks);
+        let is_kept =
+            marks <= self.cursor.head || (self.cursor.window.start..=self.cursor.window.end).contains(&marks);
         let failed = is_kept && (record.name == "tool.error" || !record.error.is_null());
         let error = if failed { texts.error(own_class.or(class), shown(message)) } else { 0 };
         let reply = Reply { output: texts.value(shown(result)), error, identity };
         match self.cursor.unanswered.take_if(|_| record.version == 0 || record.of_step.is_some()) {
             Some(place) => reply.give_to(&mut self.items[place]),
-            None if record.version == 0 => self.cursor.early_reply = Some((hash::bytes(record.span_id.as_bytes()), reply)),
+            None if record.version == 0 => {
+                self.cursor.early_reply = Some((hash::bytes(record.span_id.as_bytes()), reply))
+            }
             None => {}
         }
     }
@@ -309,7 +209,8 @@ impl Timeline {
             && !self.items.iter().any(|item| matches!(item.mark, Mark::Stop | Mark::WouldStop))
         {
             let at_ms = self.items.iter().map(|item| item.at_ms).fold(0.0, f64::max);
-            let (name, output) = (texts.place(&stop.guard, LONGEST_NAME), texts.place(&stop.message, texts.longest));
+            let (name, output) =
+                (texts.place(&stop.guard, LONGEST_NAME), texts.place(&stop.message, texts.longest));
             let mark = if stop.enforced { Mark::Stop } else { Mark::WouldStop };
             self.items.push(Item { at_ms, name, output, ..Item::new(mark, 0) });
         }
@@ -337,7 +238,8 @@ pub fn timelines(
     wanted: &[Wanted],
     longest: usize,
 ) -> Result<Timelines, ReadError> {
-    let places: HashMap<_, _> = wanted.iter().enumerate().map(|(place, run)| (run.locator.0, place)).collect();
+    let places: HashMap<_, _> =
+        wanted.iter().enumerate().map(|(place, run)| (run.locator.0, place)).collect();
     let mut runs: Vec<_> = wanted.iter().map(Timeline::new).collect();
     let mut texts = Texts { texts: vec![String::new()], places: HashMap::new(), longest };
     read_traces(inputs, watch, |record, _| {

@@ -99,13 +99,16 @@ class Recording:
 
 AGENTS = [
     ("resolve ticket", "support", "claude-haiku-4-5", 1e-6, ["search_docs", "get_order", "get_customer"]),
-    ("fix failing test", "coding", "claude-sonnet-4-5", 3e-6, ["read_file", "edit_file", "run_tests", "grep"]),
+    (
+        "fix failing test",
+        "coding",
+        "claude-sonnet-4-5",
+        3e-6,
+        ["read_file", "edit_file", "run_tests", "grep"],
+    ),
     ("research question", "research", "gpt-4o", 2.5e-6, ["web_search", "fetch_page"]),
 ]
-WORDS = (
-    "refund invoice shipping warranty billing export webhook timeout schema cache parser session token "
-    "upload quota region retry index backup currency discount tracking password address catalog"
-).split()
+WORDS = ["refund", "invoice", "shipping", "warranty", "billing", "export", "webhook", "timeout", "schema", "cache", "parser", "session", "token", "upload", "quota", "region", "retry", "index", "backup", "currency", "discount", "tracking", "password", "address", "catalog"]
 
 
 def fleet(runs, seed=1):
@@ -125,7 +128,11 @@ def _play(recording, dice, model, rate, tools):
     for turn in range(40 if fault else sound):
         if turn <= sound:
             tool, words = dice.choice(tools), dice.sample(WORDS, 8)
-            args = {"path": f"src/{words[0]}/{words[1]}.py"} if "file" in tool else {"query": " ".join(words[:3])}
+            args = (
+                {"path": f"src/{words[0]}/{words[1]}.py"}
+                if "file" in tool
+                else {"query": " ".join(words[:3])}
+            )
             result = f"{dice.randint(2, 9)} matches: {', '.join(words[3:])}"
         stuck = turn >= sound
         if stuck:

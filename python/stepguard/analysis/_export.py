@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TextIO
@@ -55,8 +54,8 @@ def write_records(traces: Traces, file: TextIO, form: str, columns: Iterable[str
 
 
 @contextlib.contextmanager
-def replacing(path: Path, inputs: Traces) -> Iterator[TextIO]:
-    """A file, private like a trace, that takes the place of `path` only once it is complete."""
+def replacing(path: Path, inputs: Traces, mode: int = 0o600) -> Iterator[TextIO]:
+    """A file, by default as private as a trace, that takes the place of `path` only once it is complete."""
     path = os.fsdecode(path)
     if os.path.exists(path) and not os.path.isfile(path):
         with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as device:
@@ -65,8 +64,9 @@ def replacing(path: Path, inputs: Traces) -> Iterator[TextIO]:
     if os.path.exists(path) and identity(os.path.abspath(path)) in map(_read_from, inputs.paths):
         raise ValueError(f"{path} is one of the inputs; write to another file")
     target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".stepguard-{os.urandom(8).hex()}")
     try:
-        descriptor, draft = tempfile.mkstemp(prefix=".stepguard-", dir=os.path.dirname(target))
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
     except OSError as problem:
         raise type(problem)(problem.errno, problem.strerror, path) from None
     try:
@@ -81,7 +81,9 @@ def replacing(path: Path, inputs: Traces) -> Iterator[TextIO]:
 def refuse_own_output(stream: TextIO, inputs: Traces) -> None:
     """`export trace >> trace` would read what it writes until the disk is full."""
     with contextlib.suppress(OSError):
-        if os.path.isfile(stream.fileno()) and _of_descriptor(stream.fileno()) in map(_read_from, inputs.paths):
+        if os.path.isfile(stream.fileno()) and _of_descriptor(stream.fileno()) in map(
+            _read_from, inputs.paths
+        ):
             raise ValueError("standard output is one of the inputs; write to another file")
 
 

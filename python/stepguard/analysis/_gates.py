@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -107,7 +108,10 @@ class EvalSuite:
             found = self._traces.loops(replaying)
             if found["runs"]:
                 first = f"run {found['run']} at {found['place']}: {found['message']}"
-                return False, f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}"
+                return (
+                    False,
+                    f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}",
+                )
             pieces = f" ({found['cut_short']:,} were replayed in pieces: too many were open at once)"
             return True, f"none in {summary['runs']:,} run(s){pieces if found['cut_short'] else ''}"
 
@@ -135,10 +139,14 @@ class EvalSuite:
 
         def check(summary: Json) -> _Verdict:
             used, models, tools = summary["tokens"]["total"], summary["llm_calls"], summary["tool_calls"]
-            passed = used < given.get("tokens", math.inf) and max(models, tools) < given.get("calls", math.inf)
+            passed = used < given.get("tokens", math.inf) and max(models, tools) < given.get(
+                "calls", math.inf
+            )
             return passed, f"tokens: {used:,}, model calls: {models:,}, tool calls: {tools:,}"
 
-        return self._add("budget_under:" + ",".join(f"{name}<{limit}" for name, limit in given.items()), check)
+        return self._add(
+            "budget_under:" + ",".join(f"{name}<{limit}" for name, limit in given.items()), check
+        )
 
     def assert_cost_under(self, max_cost_usd: float) -> EvalSuite:
         """The trace cost less than this. A call of unknown price fails it, since that is not free."""
@@ -212,7 +220,6 @@ class EvalSuite:
             raise TypeError(f"the {subject}'s name must be a string, not {type(name).__name__}")
         if not name.strip():
             raise ValueError(f"the {subject}'s name is empty")
-        name.encode()
         place = len(self._watch)
         self._watch.append((subject, name))
 
@@ -223,8 +230,10 @@ class EvalSuite:
                 return least <= times <= most, f"seen {times:,} time(s), as at {printable(seen['place'])}"
             # An upper limit on a misspelt name would hold whatever the agent did.
             others = [row["name"] for row in summary[_TABLES[subject]] if row["name"] != name]
-            if meant := [other for other in others if _plain(other) == _plain(name)]:
-                return False, f"never seen, but {meant[0]!r} was; spell it as the trace does"
+            for other in others:
+                if (subject, other) not in self._watch and _is_slip(_plain(name), _plain(other)):
+                    remedy = "" if least else "; if that is another name and no slip, assert on it too"
+                    return False, f"never seen, but {other!r} was{remedy}"
             near = difflib.get_close_matches(name[:256], others, n=1, cutoff=0.75)
             return least == 0, "never seen" + (f"; the trace has {near[0]!r}" if near else "")
 
@@ -244,6 +253,16 @@ def _plain(name: str) -> str:
     name = name.strip().removeprefix("tool.")
     last = name.rpartition(".")[2]
     return "".join(filter(str.isalnum, last if last[:1].isupper() else name)).casefold() or name
+
+
+def _is_slip(one: str, other: str) -> bool:
+    """Equal, but for a letter that was dropped or two that changed places."""
+    short, long = sorted((one, other), key=len)
+    if short == long or len(short) < 4:
+        return short == long
+    at = len(os.path.commonprefix([short, long]))
+    dropped, swapped = long[:at] + long[at + 1 :], long[:at] + long[at : at + 2][::-1] + long[at + 2 :]
+    return long[at].isalpha() and short in (dropped, swapped)
 
 
 def _first(sighting: Json) -> str:

@@ -92,7 +92,12 @@ class Tools:
         return page
 
     def get_alerts(
-        self, service: Name = None, since: Time = None, until: Time = None, limit: Limit = 20, cursor: Cursor = None
+        self,
+        service: Name = None,
+        since: Time = None,
+        until: Time = None,
+        limit: Limit = 20,
+        cursor: Cursor = None,
     ) -> dict[str, Any]:
         """What guards said, last written first: stops, would-be stops, refusals, nudges and budget warnings."""
         scope = _scope(service, since, until)
@@ -103,7 +108,9 @@ class Tools:
         summary = self._traces.summary(scope=_scope(service, since, until))
         fields = "total_events runs statuses llm_calls tool_calls failed_tool_calls errors nudges tokens latency_ms"
         period = {end: _iso(summary[end]) for end in ("started", "ended")}
-        return {field: summary[field] for field in fields.split()} | _spent(summary) | period | _damage(summary)
+        return (
+            {field: summary[field] for field in fields.split()} | _spent(summary) | period | _damage(summary)
+        )
 
     def get_costs(
         self,
@@ -146,8 +153,12 @@ class Tools:
 
 
 def server(traces: Traces | None, store: str | None) -> MCPServer[Any]:
-    app: MCPServer[Any] = MCPServer("stepguard", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
-    hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
+    app: MCPServer[Any] = MCPServer(
+        "stepguard", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
+    )
+    hints = ToolAnnotations(
+        read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+    )
     tools = Tools(traces, store)
     for name in ("query_traces", "get_trace", "get_alerts", "get_usage", "get_costs", "check_budget"):
         app.add_tool(_explaining(getattr(tools, name)), annotations=hints)
@@ -208,7 +219,10 @@ def _iso(ts: float | None) -> str | None:
 
 
 def _spent(summary: Json) -> Json:
-    return {field: summary[field] for field in ("cost_usd", "stopped_cost_usd", "unpriced_calls", "estimated_calls")}
+    return {
+        field: summary[field]
+        for field in ("cost_usd", "stopped_cost_usd", "unpriced_calls", "estimated_calls")
+    }
 
 
 def _damage(found: Json) -> Json:

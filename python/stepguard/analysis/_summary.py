@@ -23,7 +23,9 @@ def summarize_trace(path_or_events: Paths | Iterable[Mapping[str, Any]]) -> dict
         ValueError: A trace has a newer format.
     """
     if isinstance(path_or_events, Mapping | bytes) or not isinstance(path_or_events, Iterable | os.PathLike):
-        raise TypeError(f"expected a path, or a list of paths or records, not {type(path_or_events).__name__}")
+        raise TypeError(
+            f"expected a path, or a list of paths or records, not {type(path_or_events).__name__}"
+        )
     items = [path_or_events] if isinstance(path_or_events, str | os.PathLike) else list(path_or_events)
     if items and isinstance(items[0], str | os.PathLike):
         return public(Traces(cast("list[str]", items)).summary({"limit": DEAREST_RUNS}))

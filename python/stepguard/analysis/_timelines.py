@@ -14,7 +14,9 @@ TEXT_FIELDS = ("name", "input", "output", "error")
 _STOPPED_SHARE = 8
 
 
-def read(traces: Traces, runs: list[Json], *, items: int, detailed: int, per_run: int, longest_text: int) -> str:
+def read(
+    traces: Traces, runs: list[Json], *, items: int, detailed: int, per_run: int, longest_text: int
+) -> str:
     """JSON with about `items` items in all, of which `detailed` have their arguments and results."""
     kept, with_texts = _shares(runs, items, per_run), _shares(runs, detailed, per_run)
     wanted = [
@@ -26,10 +28,14 @@ def read(traces: Traces, runs: list[Json], *, items: int, detailed: int, per_run
 
 def of_one(traces: Traces, run: Json, items: int, longest_text: int) -> tuple[list[Json], Json]:
     """The run's items, and why it was stopped."""
-    found = json.loads(read(traces, [run], items=items, detailed=items, per_run=items, longest_text=longest_text))
+    found = json.loads(
+        read(traces, [run], items=items, detailed=items, per_run=items, longest_text=longest_text)
+    )
     (timeline,) = found["runs"]
     rows = [dict(zip(ITEM_FIELDS + TEXT_FIELDS, values, strict=True)) for values in timeline["items"]]
-    return [row | {field: found["texts"][row[field]] for field in TEXT_FIELDS} for row in rows], timeline["stop"]
+    return [row | {field: found["texts"][row[field]] for field in TEXT_FIELDS} for row in rows], timeline[
+        "stop"
+    ]
 
 
 def _shares(runs: list[Json], total: int, per_run: int) -> list[int]:

@@ -63,7 +63,12 @@ class Traces:
             stack.callback(self._copies.clear)
             for path in pipes:
                 copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "trace")
-                with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as source, open(copy, "wb") as target:
+                with (
+                    open(
+                        sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN
+                    ) as source,
+                    open(copy, "wb") as target,
+                ):
                     shutil.copyfileobj(source, target)
                 self._copies[path] = copy
             yield

@@ -27,7 +27,9 @@ def add_top(parser: argparse.ArgumentParser, default: int) -> None:
             raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_TOP:,}, not {text!r}")
         return int(text)
 
-    parser.add_argument("--top", type=rows, default=default, metavar="N", help=f"rows in each table ({default})")
+    parser.add_argument(
+        "--top", type=rows, default=default, metavar="N", help=f"rows in each table ({default})"
+    )
 
 
 def print_json(value: object) -> None:
@@ -55,7 +57,9 @@ def caveats(summary: Json) -> list[str]:
     if estimated := summary["estimated_calls"]:
         notes.append(f"The usage of {count(estimated, 'model call')} is an estimate.")
     if summary["folded"]:
-        notes.append("There are too many names to list: the least are in (other), and the rest are lower bounds.")
+        notes.append(
+            "There are too many names to list: the least are in (other), and the rest are lower bounds."
+        )
     return notes
 
 
@@ -93,7 +97,11 @@ def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
     timed = [[titles[key], *_percentiles(row, *ranks)] for key, row in summary["latency_ms"].items() if row]
     yield table(["Latency", *ranks], timed) if timed else ""
     runs = [_run_cells(run) for run in summary["dearest_runs"]]
-    yield table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<") if runs else ""
+    yield (
+        table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<")
+        if runs
+        else ""
+    )
     if names:
         yield ranked("names", ["Name", "records"], lambda row: [f"{row['records']:,}"])
     yield "\n".join(caveats(summary))
@@ -105,8 +113,12 @@ def _overview(summary: Json) -> str:
         return f"{whole} ({said})" if said else whole
 
     tokens = dict(summary["tokens"])
-    period = "" if summary["started"] is None else f", {moment(summary['started'])} to {moment(summary['ended'])}"
-    in_stopped = f" ({dollars(summary['stopped_cost_usd'])} in stopped runs)" if summary["stopped_cost_usd"] else ""
+    period = (
+        "" if summary["started"] is None else f", {moment(summary['started'])} to {moment(summary['ended'])}"
+    )
+    in_stopped = (
+        f" ({dollars(summary['stopped_cost_usd'])} in stopped runs)" if summary["stopped_cost_usd"] else ""
+    )
     lines = {
         "Records": f"{summary['total_events']:,}{period}",
         "Runs": total(f"{summary['runs']:,}", summary["statuses"]),
@@ -124,6 +136,13 @@ def _percentiles(latency: Json | None, *ranks: str) -> list[str]:
 
 
 def _run_cells(run: Json) -> list[str]:
-    status = run["status"].replace("_", " ") + (f": {safe(run['guard'], _NAME_WIDTH)}" if run["guard"] else "")
-    figures = [dollars(run["cost_usd"]), f"{run['steps']:,}", f"{run['tokens']:,}", lasting(run["duration_ms"])]
+    status = run["status"].replace("_", " ") + (
+        f": {safe(run['guard'], _NAME_WIDTH)}" if run["guard"] else ""
+    )
+    figures = [
+        dollars(run["cost_usd"]),
+        f"{run['steps']:,}",
+        f"{run['tokens']:,}",
+        lasting(run["duration_ms"]),
+    ]
     return [run["id"][:16], safe(run["name"], _NAME_WIDTH), status, *figures]

@@ -27,7 +27,9 @@ class Finding(NamedTuple):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="the config to check (STEPGUARD_CONFIG, stepguard.json)")
+    parser.add_argument(
+        "--config", metavar="FILE", help="the config to check (STEPGUARD_CONFIG, stepguard.json)"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 
@@ -62,7 +64,9 @@ def _core_works() -> Iterator[Finding]:
             run.step("search", {"query": "doctor"}, "No results were found for that query.")
     except LoopDetected:
         python = f"{platform.python_implementation()} {platform.python_version()}"
-        yield Finding("core", "ok", f"{__version__} on {python}; stopped a test loop at step {run.steps_taken}")
+        yield Finding(
+            "core", "ok", f"{__version__} on {python}; stopped a test loop at step {run.steps_taken}"
+        )
     else:
         yield Finding("core", "failed", "the default guards let a test loop run; reinstall stepguard")
 
@@ -79,7 +83,9 @@ def _config(given: str | None) -> Iterator[Finding]:
     guards = config.all_guards()
     if config.prices:
         load_prices(config.prices)
-    yield Finding("config", "ok", f"{config.path}: {', '.join(type(guard).__name__ for guard in guards) or 'no guards'}")
+    yield Finding(
+        "config", "ok", f"{config.path}: {', '.join(type(guard).__name__ for guard in guards) or 'no guards'}"
+    )
 
 
 def _prices(today: date) -> Iterator[Finding]:
@@ -87,7 +93,9 @@ def _prices(today: date) -> Iterator[Finding]:
     age = max((today - date.fromisoformat(day)).days, 0)
     detail = f"{source} of {day}, {count(age, 'day')} old"
     if age > STALE_AFTER_DAYS:
-        yield Finding("prices", "warning", f"{detail}; upgrade stepguard, or give newer prices in a price file")
+        yield Finding(
+            "prices", "warning", f"{detail}; upgrade stepguard, or give newer prices in a price file"
+        )
     else:
         yield Finding("prices", "ok", detail)
 

@@ -49,7 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # An abbreviation would change its meaning, in someone's CI, when a flag is added.
     parser.allow_abbrev = False
     _reports.add_inputs(parser)
-    group = parser.add_argument_group("assertions", "Each may be repeated. With none: --no-loops --no-errors.")
+    group = parser.add_argument_group(
+        "assertions", "Each may be repeated. With none: --no-loops --no-errors."
+    )
     for flag, kind, value, meaning in _ASSERTIONS:
         if kind:
             group.add_argument(f"--{flag}", action="append", type=kind, metavar=value, help=meaning)
@@ -76,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
     elif not args.junit.lower().endswith(".xml"):
         raise ValueError(f"the name after --junit must end in .xml, unlike {safe(args.junit)}")
     else:
-        with replacing(args.junit, Traces(args.files)) as file:
+        # A CI service often collects the file as another user.
+        with replacing(args.junit, Traces(args.files), mode=0o666) as file:
             result = suite.run()
             _write_junit(file, result)
     if args.json:

@@ -19,7 +19,9 @@ FORMATS = ("json", "jsonl", "csv")
 def configure(parser: argparse.ArgumentParser) -> None:
     _reports.add_inputs(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write (standard output)")
-    parser.add_argument("--format", type=str.lower, choices=FORMATS, help="by default, the output's extension")
+    parser.add_argument(
+        "--format", type=str.lower, choices=FORMATS, help="by default, the output's extension"
+    )
     parser.add_argument("--columns", metavar="A,B", help="the fields of a CSV file (all)")
 
 

@@ -62,7 +62,9 @@ _OTHER = (None, "Change what the agent did in the steps above.", "Change the gua
 
 def configure(parser: argparse.ArgumentParser) -> None:
     _reports.add_inputs(parser)
-    parser.add_argument("--run", metavar="ID", help="a run's id or a trace's, or its start (the latest stopped run)")
+    parser.add_argument(
+        "--run", metavar="ID", help="a run's id or a trace's, or its start (the latest stopped run)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -95,7 +97,10 @@ def run(args: argparse.Namespace) -> int:
         "if_wrong": if_wrong,
         "trace_cost_usd": summary["cost_usd"],
         "caveats": _reports.caveats({**summary, "empty_files": [], "folded": []}),
-        "other_stopped_runs": {"count": stopped["matching"] - 1, "latest": [public_run(run) for run in others]},
+        "other_stopped_runs": {
+            "count": stopped["matching"] - 1,
+            "latest": [public_run(run) for run in others],
+        },
         "damaged": summary["damaged"],
     }
     if args.json:
@@ -111,10 +116,18 @@ def _telling(items: list[Json], stop: Json) -> list[Json]:
     end = next((place for place, item in enumerate(items) if item["kind"] == kind), len(items))
     before, cited = items[:end], dict(stop["evidence"][-2 * _RECENT :])
     wanted = {"step", "blocked"} if cited else {"step", "blocked", "model"}
-    recent = [place for place, item in enumerate(before) if item["kind"] in wanted][-(2 if cited else _RECENT) :]
+    recent = [place for place, item in enumerate(before) if item["kind"] in wanted][
+        -(2 if cited else _RECENT) :
+    ]
     nudges = [place for place, item in enumerate(before) if item["kind"] in ("nudge", "warning")][-3:]
-    marked = [item | {"similarity": cited.get(item["step"]) if item["kind"] == "step" else None} for item in before]
-    return [item for place, item in enumerate(marked) if place in recent + nudges or item["similarity"] is not None]
+    marked = [
+        item | {"similarity": cited.get(item["step"]) if item["kind"] == "step" else None} for item in before
+    ]
+    return [
+        item
+        for place, item in enumerate(marked)
+        if place in recent + nudges or item["similarity"] is not None
+    ]
 
 
 def _code(text: str) -> str:
@@ -136,8 +149,10 @@ def _markdown(incident: Json) -> Iterator[str]:
         "Session": run["session_id"] and _code(run["session_id"]),
         "Started": run["started"] is not None and moment(run["started"]),
         "Took": f"{lasting(run['duration_ms'])}, {count(run['steps'], 'step')}",
-        "Error": stop["type"] and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
-        "Limit": None not in (stop["limit"], stop["observed"]) and f"{stop['limit']:,.10g}, against {stop['observed']:,.10g} observed",
+        "Error": stop["type"]
+        and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
+        "Limit": None not in (stop["limit"], stop["observed"])
+        and f"{stop['limit']:,.10g}, against {stop['observed']:,.10g} observed",
     }
     yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
     yield "## Evidence"
@@ -146,7 +161,11 @@ def _markdown(incident: Json) -> Iterator[str]:
     cost = f"The run spent {dollars(run['cost_usd'])} on {count(run['tokens'], 'token')} in {count(run['llm_calls'], 'model call')}"
     if incident["trace_cost_usd"] > run["cost_usd"]:
         cost += f", of {dollars(incident['trace_cost_usd'])} in the whole trace"
-    after = f" Of the run's cost, {dollars(stop['cost_after_usd'])} came after the guard spoke." if stop["cost_after_usd"] else ""
+    after = (
+        f" Of the run's cost, {dollars(stop['cost_after_usd'])} came after the guard spoke."
+        if stop["cost_after_usd"]
+        else ""
+    )
     yield " ".join([f"{cost}.{after}", *incident["caveats"]])
     yield "## What to change"
     if incident["setting"]:
@@ -174,6 +193,9 @@ def _step(item: Json) -> str:
     name = "" if item["kind"] == "warning" else f" {_code(item['name'])}"
     noted = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
     outcome = ("Error", item["error"]) if item["error"] else ("Result", item["output"])
-    details = [("Arguments", item["input"]), ("Said", item["output"]) if item["kind"] in ("nudge", "warning") else outcome]
+    details = [
+        ("Arguments", item["input"]),
+        ("Said", item["output"]) if item["kind"] in ("nudge", "warning") else outcome,
+    ]
     lines = [f"  - {label}: {_code(text)}" for label, text in details if text]
     return "\n".join([f"- **{title}**{name} at {lasting(max(item['at_ms'], 0))}{noted}", *lines])

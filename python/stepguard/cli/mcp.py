@@ -10,7 +10,9 @@ from stepguard.stores import read_budgets
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="traces, gzip too; each call reads them anew")
+    parser.add_argument(
+        "files", nargs="*", metavar="FILE", help="traces, gzip too; each call reads them anew"
+    )
     parser.add_argument("--store", metavar="URL", help="the budget store, as sqlite:///PATH or redis://...")
 
 

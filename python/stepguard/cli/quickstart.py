@@ -8,7 +8,9 @@ from importlib.resources import files
 
 
 def _starters() -> dict[str, str]:
-    names = sorted(file.name for file in files("stepguard.cli").joinpath("starters").iterdir() if file.is_file())
+    names = sorted(
+        file.name for file in files("stepguard.cli").joinpath("starters").iterdir() if file.is_file()
+    )
     return {name.rpartition(".")[0]: name for name in names if name[0].isalpha()}
 
 
@@ -27,7 +29,12 @@ def run(args: argparse.Namespace) -> int:
     name = _starters()[args.framework]
     source = files("stepguard.cli").joinpath("starters").joinpath(name).read_text(encoding="utf-8")
     if args.json:
-        print(json.dumps({"framework": args.framework, "extension": name.rpartition(".")[2], "source": source}, indent=2))
+        print(
+            json.dumps(
+                {"framework": args.framework, "extension": name.rpartition(".")[2], "source": source},
+                indent=2,
+            )
+        )
     else:
         print(source, end="")
     return 0

@@ -17,7 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _reports.add_inputs(parser)
     _reports.add_top(parser, 10)
     parser.add_argument(
-        "--html", nargs="?", const=DEFAULT_PAGE, metavar="PAGE", help=f"also write an offline page ({DEFAULT_PAGE})"
+        "--html",
+        nargs="?",
+        const=DEFAULT_PAGE,
+        metavar="PAGE",
+        help=f"also write an offline page ({DEFAULT_PAGE})",
     )
 
 
@@ -38,7 +42,9 @@ def _write_page(traces: Traces, path: str, top: int) -> Json:
 
     # In `report --html *.jsonl`, the first trace would be taken for the page.
     if os.path.splitext(path)[1].lower() not in (".html", ".htm"):
-        raise ValueError(f"the page's name must end in .html, unlike {safe(path)}; put the traces before --html")
+        raise ValueError(
+            f"the page's name must end in .html, unlike {safe(path)}; put the traces before --html"
+        )
     with replacing(path, traces) as file, traces.rereadable():
         summary = traces.summary({"limit": top}, _page.LISTING)
         _reports.warn("report", summary)

@@ -49,7 +49,12 @@ fn trace_search(py: Python<'_>, paths: Vec<PathBuf>, search: &str) -> PyResult<S
 }
 
 #[pyfunction]
-fn trace_loops(py: Python<'_>, paths: Vec<PathBuf>, progress: bool, guards: &Bound<'_, PyAny>) -> PyResult<String> {
+fn trace_loops(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    progress: bool,
+    guards: &Bound<'_, PyAny>,
+) -> PyResult<String> {
     let lineup = Lineup::of(py, Some(guards))?;
     let blueprint = &lineup.get().blueprint;
     json(reading(py, paths, progress, |inputs, watch| analysis::find_loops(inputs, watch, blueprint))?)

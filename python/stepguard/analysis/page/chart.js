@@ -7,6 +7,12 @@ function roundStep(most, ticks) {
   return [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].find((factor) => factor * power >= rough * (1 - 1e-9)) * power;
 }
 
+function tickLabel(index, step) {
+  if (step >= 1000) return `$${compact(index * step)}`;
+  const digits = [0, 2, 3, 4, 5, 6, 7, 8, 9].find((digits) => Math.abs(step.toFixed(digits) / step - 1) < 1e-9);
+  return `$${(index * step).toFixed(digits ?? 10)}`;
+}
+
 function timeLabel(seconds, span) {
   if (span > 300 * 86400) return dates({ ...DAY, year: "numeric" });
   if (seconds >= 86400) return dates(DAY);
@@ -25,18 +31,16 @@ function showChart(host, { start, interval_seconds: seconds, cost_usd: costs, st
   const [barStep, totalStep] = [roundStep(Math.max(...costs), ticks), roundStep(sum, ticks)];
   const y = (usd, step) => floor - (usd / (step * ticks)) * (floor - top);
   const label = timeLabel(seconds, seconds * costs.length);
-  const amount = numbers({ style: "currency", currency: "USD", notation: "compact", maximumSignificantDigits: 3 });
-  const tick = (usd) => (usd < 100 && Math.abs(usd * 100 - Math.round(usd * 100)) < 1e-6 ? cents(usd) : amount(usd));
   const parts = [];
 
   for (let index = 0; index <= ticks; index++) {
     const level = y(index, 1);
     parts.push(
       shape("line", { x1: left, x2: width - right, y1: level, y2: level }),
-      shape("text", { x: left - 8, y: level + 4, "text-anchor": "end" }, tick(index * barStep)),
-      shape("text", { x: width - right + 8, y: level + 4 }, tick(index * totalStep)));
+      shape("text", { x: left - 8, y: level + 4, "text-anchor": "end" }, tickLabel(index, barStep)),
+      shape("text", { x: width - right + 8, y: level + 4 }, tickLabel(index, totalStep)));
   }
-  const every = [1, 2, 3, 4, 6, 12, 24, 60, 120].find((count) => count * pitch >= 96) ?? 120;
+  const every = [1, 2, 4, 6, 12, 24, 60, 120].find((count) => count * pitch >= label(start).length * 6 + 36) ?? 120;
   const mostStops = Math.max(...stops);
   costs.forEach((cost, index) => {
     const [bar, middle, ts] = [Math.min(pitch * 0.72, 40), x(index + 0.5), start + index * seconds];

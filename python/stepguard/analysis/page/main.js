@@ -11,7 +11,7 @@ runs.forEach((run, index) => {
 
 function showTotals() {
   const more = report.files.length > 2 ? ` and ${report.files.length - 2} more` : "";
-  const period = report.started === null ? "" : ` · ${moment(report.started)} to ${fullMoment(report.ended)} UTC`;
+  const period = report.started === null ? "" : ` · ${fullMoment(report.started)} to ${fullMoment(report.ended)} UTC`;
   fill(byId("source"), {}, [`${report.files.slice(0, 2).join(", ")}${more} · ${plural(report.total_events, "record")}${period}`]);
   fill(byId("notices"), {}, notices.map((text) => el("p", { class: "notice" }, text)));
   const tile = (label, value, note, alarm) => el("div", { class: alarm ? "tile alarm" : "tile" },
@@ -37,7 +37,8 @@ function showBreakdowns() {
     return count(title, field, (value, row) => [format(value, row), meter(kind, value / most)]);
   };
   const priced = (usd, row) => (!row.unpriced_calls ? dollars(usd) : usd ? `≥ ${dollars(usd)}` : "unknown");
-  const latencies = ["p50", "p95", "p99"].map((p) => ({ title: p, value: (row) => row.latency_ms?.[p], show: lasting }));
+  const ranked = (...ranks) => ranks.map((p) => ({ title: p, value: (row) => row.latency_ms?.[p], show: lasting }));
+  const latencies = ranked("p50", "p95", "p99");
   const { stops, models, tools } = report;
   const observed = stops.some((row) => row.would_stop) ? [count("Would stop", "would_stop")] : [];
   sortableTable(byId("stops"), stops,
@@ -50,6 +51,10 @@ function showBreakdowns() {
   sortableTable(byId("tools"), tools,
     [name("Tool"), count("Cost", "cost_usd", dollars), count("Calls", "calls"), count("Failed", "errors"), ...latencies],
     [1, -1], "No tool calls.");
+  const timed = Object.entries({ runs: "Runs", llm_calls: "Model calls", tool_calls: "Tool calls" })
+    .map(([field, name]) => ({ name, latency_ms: report.latency_ms[field] }))
+    .filter((row) => row.latency_ms);
+  sortableTable(byId("latency"), timed, [name("Of"), ...ranked("p50", "p90", "p95", "p99", "max")], [1, -1], "Nothing was timed.");
 }
 
 const RUN_COLUMNS = [

@@ -36,7 +36,7 @@ function lasting(ms) {
   if (ms < 10) return `${+ms.toFixed(2)} ms`;
   if (ms < 999.5) return `${Math.round(ms)} ms`;
   const [size, unit] = ms < 12e4 ? [1e3, "s"] : ms < 72e5 ? [6e4, "min"] : ms < 1728e5 ? [36e5, "h"] : [864e5, "d"];
-  return `${+(ms / size).toFixed(1)} ${unit}`;
+  return `${(ms / size).toFixed(1)} ${unit}`;
 }
 
 function dates(options) {

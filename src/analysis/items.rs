@@ -1,0 +1,154 @@
+//! What a timeline is made of.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::marks::{Mark, words};
+use super::{as_usd, clipped, label};
+use crate::hash;
+use crate::money::Money;
+use crate::recordings::Raw;
+
+const LONGEST_MESSAGE: usize = 1000;
+const MOST_EVIDENCE: usize = 64;
+
+/// Why a run was stopped.
+#[derive(Serialize)]
+pub struct Verdict {
+    #[serde(rename = "type")]
+    pub class: String,
+    pub guard: String,
+    pub code: String,
+    pub limit: Option<f64>,
+    pub observed: Option<f64>,
+    pub message: String,
+    pub evidence: Vec<(u64, f64)>,
+    /// What the run spent afterwards: in observe mode, what a stop would have saved.
+    #[serde(serialize_with = "as_usd")]
+    pub cost_after_usd: Money,
+    #[serde(skip)]
+    pub enforced: bool,
+}
+
+impl Verdict {
+    pub fn new(said: Raw<'_>, class: &str, guard: &str, enforced: bool) -> Self {
+        let [code, limit, limit_usd, observed, cost_used, message, error, evidence] = said.pick([
+            "code",
+            "limit",
+            "limit_usd",
+            "observed",
+            "cost_used",
+            "message",
+            "error",
+            "evidence",
+        ]);
+        let pair = |pair: Raw<'_>| {
+            let mut parts = pair.items();
+            Some((parts.next()?.as_u64()?, parts.next()?.as_f64()?))
+        };
+        let skipped = evidence.items().count().saturating_sub(MOST_EVIDENCE);
+        Self {
+            class: label(class),
+            guard: label(guard),
+            code: label(&words(code)),
+            limit: limit.or(limit_usd).as_f64(),
+            observed: observed.or(cost_used).as_f64(),
+            message: clipped(&words(message.or(error)), LONGEST_MESSAGE),
+            evidence: evidence.items().skip(skipped).filter_map(pair).collect(),
+            cost_after_usd: Money::ZERO,
+            enforced,
+        }
+    }
+}
+
+/// Texts are places in [`Texts`].
+#[derive(Clone, Copy)]
+pub struct Item {
+    pub mark: Mark,
+    /// For a gap, how many marks it stands for.
+    pub step: u32,
+    pub same_as: u32,
+    pub at_ms: f64,
+    pub duration_ms: Option<f32>,
+    pub cost_usd: f64,
+    pub tokens: u64,
+    pub name: u32,
+    pub input: u32,
+    pub output: u32,
+    pub error: u32,
+    /// Equal for the same tool, arguments and result.
+    pub identity: u64,
+}
+
+impl Item {
+    pub fn new(mark: Mark, step: u64) -> Self {
+        let (step, [same_as, name, input, output, error]) = (step.try_into().unwrap_or(u32::MAX), [0; 5]);
+        let (at_ms, duration_ms, cost_usd, tokens, identity) = (0.0, None, 0.0, 0, 0);
+        Self {
+            mark,
+            step,
+            same_as,
+            at_ms,
+            duration_ms,
+            cost_usd,
+            tokens,
+            name,
+            input,
+            output,
+            error,
+            identity,
+        }
+    }
+}
+
+/// An array, in the order of `ITEM_FIELDS` in `stepguard.analysis._timelines`.
+impl Serialize for Item {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Item {
+            mark,
+            step,
+            same_as,
+            at_ms,
+            duration_ms,
+            cost_usd,
+            tokens,
+            name,
+            input,
+            output,
+            error,
+            ..
+        } = *self;
+        (mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error).serialize(out)
+    }
+}
+
+/// Each text once, however often a loop repeats it. The first is empty.
+pub struct Texts {
+    pub texts: Vec<String>,
+    pub places: HashMap<u64, u32>,
+    pub longest: usize,
+}
+
+impl Texts {
+    pub fn place(&mut self, text: &str, longest: usize) -> u32 {
+        if text.is_empty() {
+            return 0;
+        }
+        let text = clipped(text, longest);
+        *self.places.entry(hash::bytes(text.as_bytes())).or_insert_with(|| {
+            self.texts.push(text);
+            self.texts.len() as u32 - 1
+        })
+    }
+
+    pub fn value(&mut self, value: Raw<'_>) -> u32 {
+        if value.text() == "{}" { 0 } else { self.place(&words(value), self.longest) }
+    }
+
+    pub fn error(&mut self, class: Raw<'_>, message: Raw<'_>) -> u32 {
+        let text = format!("{}: {}", words(class), words(message));
+        let text = text.trim_matches([':', ' ']);
+        self.place(if text.is_empty() { "failed" } else { text }, self.longest)
+    }
+}
