@@ -6,7 +6,16 @@ import inspect
 
 import pytest
 
-from stepguard import LoopDetected, LoopGuard, Tracer, current_run, trace_agent, trace_tool
+from stepguard import (
+    LoopDetected,
+    LoopGuard,
+    TimeoutExceeded,
+    TimeoutGuard,
+    Tracer,
+    current_run,
+    trace_agent,
+    trace_tool,
+)
 from stepguard.tracing import current_span
 
 
@@ -198,6 +207,28 @@ def test_a_cancelled_tool_ends_its_span(tracer, sink):
 
     asyncio.run(main())
     assert sink.steps[0]["error"]["type"] == "CancelledError"
+
+
+@pytest.mark.parametrize("hung", ["agent", "tool", "stream"])
+def test_work_that_hangs_past_the_deadline_is_cancelled(sink, hung):
+    tracer = Tracer(sink, guards=[TimeoutGuard(0.05)])
+
+    async def hang():
+        await asyncio.Event().wait()
+
+    @trace_tool(tracer)
+    async def stream():
+        yield await hang()
+
+    async def main():
+        if hung == "agent":
+            return await trace_agent(tracer)(trace_tool(tracer)(hang))()
+        async with tracer.trace("run"):
+            return await (anext(stream()) if hung == "stream" else trace_tool(tracer)(hang)())
+
+    with pytest.raises(TimeoutExceeded):
+        asyncio.run(main())
+    assert sink.events[-1]["run"]["stopped_by"] == "TimeoutGuard"
 
 
 def test_misuse_is_explained(tracer):

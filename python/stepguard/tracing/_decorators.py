@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, TypeVar, cast
 
 from stepguard._core import TraceContext, value_hash
+from stepguard._deadline import cancelled_at_deadline
 from stepguard.run import offload
+from stepguard.tracing._implicit import current_task
 from stepguard.tracing._tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -113,10 +115,16 @@ def _wrap_function(function: Function, open_span: Opener) -> Function:
     return traced
 
 
+def _in_time(span: TraceContext, work: Awaitable[Any]) -> Awaitable[Any]:
+    # Only asyncio's tasks can be cancelled from here; under another loop the next step notices the deadline.
+    cancellable = span.run.remaining_seconds is not None and current_task()
+    return cancelled_at_deadline(span.run, work) if cancellable else work
+
+
 async def _finish(span: TraceContext, work: Any) -> Any:
     try:
         with span._current():
-            span.result = result = await work
+            span.result = result = await _in_time(span, work)
     except BaseException as error:
         await _end_off_loop(span, error)
         raise
@@ -132,7 +140,7 @@ async def _end_off_loop(span: TraceContext, error: BaseException | None) -> None
 def _wrap_coroutine(function: Function, open_span: Opener) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> Any:
         async with open_span(args, kwargs) as span:
-            span.result = result = await function(*args, **kwargs)
+            span.result = result = await _in_time(span, function(*args, **kwargs))
         return result
 
     return traced
@@ -198,7 +206,7 @@ def _wrap_async_generator(function: Function, open_span: Opener) -> Function:
         try:
             while True:
                 with visit:
-                    item = await resume(message)
+                    item = await _in_time(span, resume(message))
                 yielded.add(item)
                 try:
                     resume, message = inner.asend, (yield item)

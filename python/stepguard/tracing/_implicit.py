@@ -23,7 +23,7 @@ class ImplicitRuns:
         self._of_task: weakref.WeakKeyDictionary[Any, Run] = weakref.WeakKeyDictionary()
 
     def __call__(self) -> Run:
-        task = _current_task()
+        task = current_task()
         run: Run | None = getattr(self._thread, "run", None) if task is None else self._of_task.get(task)
         if run is None:
             run = Run._implicit(self._lineup, mode=self._mode)
@@ -36,6 +36,7 @@ class ImplicitRuns:
         return run
 
 
-def _current_task() -> Any:
+def current_task() -> Any:
+    """The running asyncio task, if any. It imports nothing."""
     asyncio = sys.modules.get("asyncio")
     return asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
