@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ DATA = {
     "permission": "read",
     "args": {"command": "grep -rn 'def parse' src"},
 }
-APPENDS = 50
+APPENDS = 20
 MILLION = 1_000_000
 
 
@@ -132,8 +133,9 @@ def test_share_of_real_commands_that_is_inspect(corpus, figure):
         for step in (step for step in run["steps"] if step["tool"] in ("bash", "execute_bash")):
             command = step["args"].get("command", "") if isinstance(step["args"], dict) else step["args"]
             groups = ["all", run["source"]]
-            if f"{command.strip()} ".startswith(everyday):
-                groups.append("begun by ls, cat, grep, rg, wc, find or git status, log, diff, show")
+            unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", command.strip())
+            if f"{command.strip()} ".startswith(everyday) and not re.search(r"[|&;<>$`*({\n]", unquoted):
+                groups.append("everyday readers with no operator or glob")
             seen.update(groups)
             inspect.update(groups if classify_command(command) == "inspect" else ())
     assert 0 < inspect["all"] < seen["all"]

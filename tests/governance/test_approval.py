@@ -11,10 +11,10 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stepguard.testing import ManualClock
 
 from stepguard import Run, TimeoutExceeded, TimeoutGuard
 from stepguard.governance import ApprovalPolicy, ToolDenied, ToolRegistry
+from stepguard.testing import ManualClock
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),

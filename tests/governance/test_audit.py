@@ -283,6 +283,8 @@ def test_a_version_1_log_verifies_and_continues(tmp_path):
         (lambda text: text.replace(b'"n":2', b'"n":9'), "record 3 (line 3) does not match its hash"),
         (lambda text: text.replace(b'{"v":1', b'{"v":2'), "upgrade stepguard"),
         (lambda text: text.replace(b"\n", b"\r\n"), "CRLF"),
+        (lambda text: text.replace(b"\n", b"\r"), "ends in CR"),
+        (lambda text: text.replace(b"\n", b" \n"), "ends in a space"),
         (lambda text: b"\xef\xbb\xbf" + text, "byte order mark"),
         (lambda text: text + b"\n", "record 5 (line 5) is a blank line"),
         (lambda text: text + b"garbage", "record 5 (line 5) is not an audit record"),

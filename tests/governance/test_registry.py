@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stepguard.testing import CapturingSink
 
 from stepguard import (
     GuardedReActAgent,
@@ -30,6 +29,7 @@ from stepguard import (
     trace_tool,
 )
 from stepguard.governance import ApprovalPolicy, ToolDenied, ToolRegistry, verify_audit_log
+from stepguard.testing import CapturingSink
 
 
 def double(number: int) -> int:

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from stepguard.testing import ManualClock
 
 from stepguard import Run, TimeoutGuard
 from stepguard.governance import ApprovalPolicy, Shell, ToolDenied, ToolRegistry, Workspace
+from stepguard.testing import ManualClock
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX programs")
 

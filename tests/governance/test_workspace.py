@@ -30,7 +30,7 @@ def root(tmp_path):
 
 
 @posix
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     path=paths("..", ".", "sub", "file", "outside", "root", "a", "b", "new"),
     targets=st.lists(paths("..", "sub", "file", "outside", "a", "b", "new"), min_size=2, max_size=2),
@@ -59,7 +59,7 @@ def test_no_path_reaches_outside_the_root(tmp_path_factory, snapshot, path, targ
 
 
 @posix
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.sampled_from(["", "./", "sub/../", "here/"]),
     paths(

@@ -163,7 +163,10 @@ def _in_thread(approver: Approver, request: ApprovalRequest, seconds: float) -> 
             if inspect.isawaitable(answer):
                 import asyncio
 
-                future.set_result(asyncio.run(ask_async(_Pending(answer), request, seconds)))
+                async def pending(_: ApprovalRequest) -> bool:
+                    return await answer
+
+                future.set_result(asyncio.run(ask_async(pending, request, seconds)))
             else:
                 future.set_result(_judged(answer))
         except BaseException as failure:
@@ -173,15 +176,6 @@ def _in_thread(approver: Approver, request: ApprovalRequest, seconds: float) -> 
         target=contextvars.copy_context().run, args=[consult], name="stepguard-approver", daemon=True
     ).start()
     return future
-
-
-class _Pending(NamedTuple):
-    """An answer that has been asked for already, as an async approver."""
-
-    answer: Awaitable[bool]
-
-    async def __call__(self, request: ApprovalRequest) -> bool:
-        return await self.answer
 
 
 async def _awaited(answer: Callable[[], Any]) -> Decision:

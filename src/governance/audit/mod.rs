@@ -6,6 +6,7 @@ mod verify;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -16,18 +17,23 @@ pub use verify::{Verification, Verifier};
 /// Leaves room in a line for the record's other fields, and for a torn mark.
 const MAX_CONTENT_BYTES: usize = MAX_LINE_BYTES - 1024;
 
-/// Each append opens the file anew and reads the chain's end from it. With no open file and no lock kept
-/// between appends, threads exclude each other as processes do, a fork shares nothing, and a log that was
-/// deleted is noticed.
+/// Each append opens the file anew. With no open file and no lock kept between appends, threads exclude
+/// each other as processes do, a fork shares nothing, and a log that was deleted is noticed.
 pub struct Log {
     path: PathBuf,
     sealer: Sealer,
     /// The highest record seen, by which a log that was cut is noticed.
     seen: AtomicU64,
+    /// The end as our last append left it. While the length is the same, nobody else has written, and
+    /// nothing need be read: a read would update the access time, and so add to the fsync's work. It is
+    /// only ever tried, since a fork may inherit it locked.
+    latest: Mutex<Option<End>>,
 }
 
 /// Where the next record joins the chain.
+#[derive(Clone)]
 struct End {
+    length: u64,
     seq: u64,
     head: Hash,
     link: Hash,
@@ -48,7 +54,7 @@ impl Log {
         if let Some(directory) = path.parent().and_then(|parent| File::open(parent).ok()) {
             directory.sync_all()?;
         }
-        let log = Self { path, sealer: Sealer::new(key), seen: AtomicU64::new(0) };
+        let log = Self { path, sealer: Sealer::new(key), seen: AtomicU64::new(0), latest: Mutex::new(None) };
         log.head()?;
         Ok(log)
     }
@@ -67,7 +73,7 @@ impl Log {
         }
         let locked = Locked::open(&self.path)?;
         let mut file = &locked.0;
-        let End { seq, link, closing: mut bytes, .. } = self.end(file)?;
+        let End { length, seq, link, closing: mut bytes, .. } = self.end(file)?;
         let seq = seq.saturating_add(1);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         bytes.reserve(kind.len() + data.len() + 256);
@@ -75,18 +81,26 @@ impl Log {
         file.write_all(&bytes)?;
         file.sync_all()?;
         self.seen.fetch_max(seq, Ordering::Relaxed);
+        if let Ok(mut latest) = self.latest.try_lock() {
+            let length = length + bytes.len() as u64;
+            *latest = Some(End { length, seq, head: hash, link: hash, closing: Vec::new() });
+        }
         Ok(hash)
     }
 
     fn end(&self, mut file: &File) -> io::Result<End> {
         let length = file.seek(SeekFrom::End(0))?;
+        let latest = self.latest.try_lock().ok().and_then(|latest| latest.clone());
+        if let Some(end) = latest.filter(|end| end.length == length) {
+            return Ok(end);
+        }
         let mut size = 2048;
         let end = loop {
             let start = length.saturating_sub(size);
             let mut tail = vec![0; (length - start) as usize];
             file.seek(SeekFrom::Start(start))?;
             file.read_exact(&mut tail)?;
-            if let Some(end) = self.end_within(&tail, start == 0)? {
+            if let Some(end) = self.end_within(&tail, length)? {
                 break end;
             }
             size *= 4;
@@ -104,12 +118,12 @@ impl Log {
     }
 
     /// `None` if the last record begins before `tail` does.
-    fn end_within(&self, tail: &[u8], is_whole_file: bool) -> io::Result<Option<End>> {
-        let mut end = End { seq: 0, head: GENESIS, link: GENESIS, closing: Vec::new() };
+    fn end_within(&self, tail: &[u8], length: u64) -> io::Result<Option<End>> {
+        let mut end = End { length, seq: 0, head: GENESIS, link: GENESIS, closing: Vec::new() };
         let mut torn_from = tail.len();
         loop {
             let start = memchr::memrchr(b'\n', &tail[..torn_from.saturating_sub(1)]).map_or(0, |at| at + 1);
-            if start == 0 && !is_whole_file {
+            if start == 0 && length > tail.len() as u64 {
                 return Ok(None);
             }
             if torn_from == 0 {

@@ -124,14 +124,17 @@ fn hash_field<'a>(bytes: &'a [u8], label: &[u8]) -> Option<(&'a [u8], Hash)> {
 /// that was closing an earlier fragment may have left a part of the mark.
 fn is_fragment(line: &[u8]) -> bool {
     let shared = line.iter().zip(OPENING).take_while(|(found, wanted)| found == wanted).count();
-    shared == OPENING.len() || line[shared..].iter().all(|byte| *byte == 0 || TORN_MARK.contains(byte))
+    let is_padding = |byte: &u8| *byte == 0 || TORN_MARK.contains(byte);
+    !line.contains(&b'\r') && (shared == OPENING.len() || line[shared..].iter().all(is_padding))
 }
 
 fn misshapen(line: &[u8]) -> &'static str {
     if line.starts_with("\u{feff}".as_bytes()) {
         "begins with a byte order mark, which the log never has: use the file as it was written"
-    } else if line.ends_with(b"\r") {
-        "ends in CRLF, which the log never has: use the file as it was written"
+    } else if line.contains(&b'\r') {
+        "ends in CR or CRLF, which the log never has: use the file as it was written"
+    } else if line.ends_with(b" ") && line.starts_with(OPENING) {
+        "ends in a space, which the log never has: use the file as it was written"
     } else if line.trim_ascii().is_empty() {
         "is a blank line, which the log never has: use the file as it was written"
     } else if matches!(line.strip_prefix(br#"{"v":"#), Some([b'2'..=b'9', ..] | [b'1', b'0'..=b'9', ..])) {
