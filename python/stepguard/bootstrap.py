@@ -37,7 +37,7 @@ _PATCHES = {
 class Setup:
     """A tracer with its guards, made from arguments, else variables, else the configuration file."""
 
-    def __init__(self, *, sinks: Iterable[object] = (), **given: Any) -> None:
+    def __init__(self, *, sinks: Iterable[Any] = (), **given: Any) -> None:
         settings = _environment() | {name: value for name, value in given.items() if value is not None}
         listed = None
         if "config" in settings or os.path.lexists(FILE_NAME):

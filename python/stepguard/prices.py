@@ -71,9 +71,12 @@ def load_prices(path: str | os.PathLike[str]) -> int:
 def _records(content: bytes) -> list[tuple[str, str | None, str]]:
     if len(content) > _LARGEST_FILE_BYTES:
         raise ValueError(f"it is larger than {_LARGEST_FILE_BYTES >> 20} MiB")
-    document = json.loads(content, object_pairs_hook=_without_repeats)
-    if not isinstance(document, dict) or type(document.get("version")) is not int:
-        raise ValueError(f'it must have the form {{"version": {_FILE_VERSION}, "models": [...]}}')
+    try:
+        document = json.loads(content, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as flaw:
+        raise ValueError(f"it is not plain JSON ({flaw})" if content.strip() else "it is empty") from None
+    if not isinstance(document, dict) or type(document.get("version")) not in (int, float):
+        raise ValueError('it must have the form {"version": 1, "models": [...]}, with no quotes around the 1')
     if document["version"] != _FILE_VERSION:
         raise ValueError(
             f"it has version {document['version']}, and this stepguard reads version {_FILE_VERSION}; "
@@ -150,7 +153,7 @@ def _price(entry: Mapping[str, Any], key: str) -> float:
 
 
 def _size(entry: Mapping[str, Any], key: str) -> int:
-    size = entry.get(key)
-    if type(size) is not int or not 0 < size <= _LARGEST_NUMBER:
+    size: Any = entry.get(key)
+    if type(size) not in (int, float) or not 0 < size <= _LARGEST_NUMBER or size % 1:
         raise ValueError(f"{key} must be a whole number above zero, not {size!r:.60}")
-    return size
+    return int(size)

@@ -55,7 +55,8 @@ def with_second(**changes):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "line 1"),
+        ("", "it is empty"),
+        ("// prices", "not plain JSON.*line 1"),
         ("[]", "must have the form"),
         ('{"version": 2, "models": []}', "newer stepguard"),
         ('{"version": 1}', "must be a list"),
