@@ -69,12 +69,13 @@ def test_a_thread_that_outlives_the_script_is_guarded_and_a_caught_refusal_is_re
             threading.main_thread().join()
             try:
                 ask("house-model")
-            except Exception:
-                print("caught")
+            except Exception as error:
+                print(type(error).__name__, error)
         threading.Thread(target=work).start()
     """
     done = run(source, "--budget", "1", preamble=ASK)
-    assert (done.returncode, done.stdout, dear.requests) == (3, "caught\n", [])
+    assert done.stdout.startswith("UnknownModelError"), done.stdout
+    assert (done.returncode, dear.requests) == (3, []), done.stderr
     assert "register_price" in done.stderr
 
 
