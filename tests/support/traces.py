@@ -108,7 +108,33 @@ AGENTS = [
     ),
     ("research question", "research", "gpt-4o", 2.5e-6, ["web_search", "fetch_page"]),
 ]
-WORDS = ["refund", "invoice", "shipping", "warranty", "billing", "export", "webhook", "timeout", "schema", "cache", "parser", "session", "token", "upload", "quota", "region", "retry", "index", "backup", "currency", "discount", "tracking", "password", "address", "catalog"]
+WORDS = [
+    "refund",
+    "invoice",
+    "shipping",
+    "warranty",
+    "billing",
+    "export",
+    "webhook",
+    "timeout",
+    "schema",
+    "cache",
+    "parser",
+    "session",
+    "token",
+    "upload",
+    "quota",
+    "region",
+    "retry",
+    "index",
+    "backup",
+    "currency",
+    "discount",
+    "tracking",
+    "password",
+    "address",
+    "catalog",
+]
 
 
 def fleet(runs, seed=1):

@@ -1,0 +1,65 @@
+from datetime import date, timedelta
+from importlib import metadata
+
+import pytest
+
+from stepguard import _core, providers
+from stepguard.cli import doctor
+from tests.support.traces import stepguard, write
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STEPGUARD_CONFIG", raising=False)
+
+
+def statuses(*arguments):
+    output = stepguard("doctor", "--json", *arguments)
+    assert output.json["ok"] == (output.status == 0)
+    return output.status, {check["name"]: check["status"] for check in output.json["checks"]}
+
+
+def test_a_sound_installation(tmp_path):
+    status, found = statuses()
+    assert (status, found["core"], found["config"]) == (0, "ok", "absent")
+    assert found["openai"] == found["anthropic"] == found["google-genai"] == "ok"
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_config_is_read_and_its_fault_named(tmp_path, monkeypatch):
+    write(tmp_path / "stepguard.json", '{"budget_usd": 5}')
+    assert "BudgetGuard" in stepguard("doctor").out
+    monkeypatch.setenv("STEPGUARD_CONFIG", str(write(tmp_path / "other.json", '{"budget": 5}')))
+    status, out, _ = stepguard("doctor")
+    assert status == 1 and "FAILED" in out and "budget_usd" in out and "can be patched" in out
+    for config in ("missing.json", write(tmp_path / "priced.json", '{"prices": "missing.json"}')):
+        assert statuses("--config", config)[1]["config"] == "failed"
+
+
+def test_a_variable_that_init_would_refuse(monkeypatch):
+    monkeypatch.setenv("STEPGUARD_BUDGET_USD", "five")
+    status, out, _ = stepguard("doctor")
+    assert status == 1 and "STEPGUARD_BUDGET_USD" in out
+
+
+def test_old_prices_are_a_warning():
+    made = date.fromisoformat(_core.price_snapshot()[0])
+    assert [next(doctor._prices(made + timedelta(days))).status for days in (90, 91)] == ["ok", "warning"]
+
+
+def test_an_sdk_whose_patch_point_has_moved_fails(monkeypatch):
+    import openai._base_client
+
+    monkeypatch.delattr(openai._base_client.SyncAPIClient, "request")
+    status, found = statuses()
+    assert (status, found["openai"], found["anthropic"]) == (1, "failed", "ok")
+
+
+def test_what_is_absent_is_no_failure(monkeypatch):
+    absent = [sdk._replace(version=None) for sdk in providers.check_sdks()]
+    monkeypatch.setattr(providers, "check_sdks", lambda: absent)
+    requirements = ["pytest>=1 ; extra == 'here'", 'not-installed>=2; extra == "gone"']
+    monkeypatch.setattr(metadata, "requires", lambda _: requirements)
+    status, found = statuses()
+    assert (status, found["openai"], found["[here]"], found["[gone]"]) == (0, "absent", "ok", "absent")
