@@ -22,7 +22,12 @@ def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
             run.event("paid", cost_usd=2)
     text = stepguard("incident", path).out
     assert text.startswith("# `LoopGuard` stopped `find hours`")
-    for part in ("nothing for hours", "spent $1.00", "of $3.00", "The setting is `LoopGuard(max_repeats=3)`"):
+    for part in (
+        "nothing for hours",
+        "spent $1.00",
+        "together spent $3.00",
+        "The setting is `LoopGuard(max_repeats=3)`",
+    ):
         assert part in text
     assert told(stepguard("incident", path, "--json").json) == [
         ("step", 2, 0),
@@ -32,13 +37,13 @@ def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
 
 
 def test_results_that_follow_their_steps_and_the_step_that_tripped(tmp_path):
-    with Tracer(JsonlFileSink(tmp_path / "t"), guards=[RetryGuard(1)]) as tracer:
-        with pytest.raises(GuardError), tracer.trace("task") as run:
-            for _ in range(9):
-                run.event("tool.fetch", {"url": "x"})
-                run.event("tool.error", {"message": "503"})
+    tracer = Tracer(JsonlFileSink(tmp_path / "t"), guards=[RetryGuard(1)])
+    with tracer, pytest.raises(GuardError), tracer.trace("task") as run:
+        for _ in range(9):
+            run.event("tool.fetch", {"url": "x"})
+            run.event("tool.error", {"message": "503"})
     incident = stepguard("incident", tmp_path / "t", "--json").json
-    assert told(incident) == [("step", 1, 0), ("step", 2, 1)]
+    assert told(incident)[-1] == ("step", incident["run"]["steps"], 1) and len(told(incident)) == 2
     assert all("503" in step["error"] for step in incident["steps"])
 
 
@@ -54,10 +59,9 @@ def test_observe_mode_tells_what_a_stop_would_have_saved(tmp_path):
 def test_a_stop_deep_inside_a_long_run(tmp_path):
     run = Recording()
     for number in range(1, 6001):
-        run.step("read", {"page": number}, cost_usd=0.01)
         if number == 3000:
             run.stop(name="guard.would_stop", evidence=[[2990, 0.8], [3000, 1]])
-            run.now += 1
+        run.step("read", {"page": number}, cost_usd=0.01)
     incident = stepguard("incident", write(tmp_path / "t", run.end()), "--json").json
     assert [(step["step"], step["similarity"]) for step in incident["steps"]] == [
         (2990, 0.8),

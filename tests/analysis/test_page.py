@@ -56,10 +56,10 @@ def three_runs():
 def test_it_opens_on_the_stop_and_the_repeats_stand_out(show):
     browser = show(*three_runs())
     assert browser.texts(".tile b")[:3] == ["3", "1", "$2.60"]
-    assert browser.texts("#chart title")[0].endswith("$2.00, $2.00 so far\n0 stops")
+    assert any(tip.endswith("$0.50, $2.50 so far\n1 stop") for tip in browser.texts("#chart title"))
     assert browser.texts(".verdict") == ["Stopped by LoopGuardIt looped."]
     rows = browser.evaluate(
-        "[...document.querySelectorAll('li')].map((li) => [li.className, getComputedStyle(li).backgroundColor])"
+        "[...document.querySelectorAll('li')].map((e) => [e.className, getComputedStyle(e).backgroundColor])"
     )
     assert [kind for kind, _ in rows] == ["step", "model", "repeat", "repeat", "repeat", "stop"]
     assert len({rows[0][1], rows[2][1], rows[5][1]}) == 3

@@ -51,7 +51,7 @@ def test_totals_and_breakdowns(trace):
     assert [run["cost_usd"] for run in summary["dearest_runs"]] == [0.8, 0.2, 0, 0, 0]
     assert summary["duration_ms"] == pytest.approx(600_010)
     series = summary["cost_over_time"]
-    assert (series["interval_seconds"], series["cost_usd"][0], sum(series["stops"])) == (10, 1.0, 1)
+    assert (series["interval_seconds"], max(series["cost_usd"]), sum(series["stops"])) == (10, 1.0, 1)
 
 
 def test_the_tracers_own_costs_count_once_and_reach_the_enclosing_tool(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import random
+import re
 from typing import NamedTuple
 
 from stepguard import (
@@ -108,33 +109,11 @@ AGENTS = [
     ),
     ("research question", "research", "gpt-4o", 2.5e-6, ["web_search", "fetch_page"]),
 ]
-WORDS = [
-    "refund",
-    "invoice",
-    "shipping",
-    "warranty",
-    "billing",
-    "export",
-    "webhook",
-    "timeout",
-    "schema",
-    "cache",
-    "parser",
-    "session",
-    "token",
-    "upload",
-    "quota",
-    "region",
-    "retry",
-    "index",
-    "backup",
-    "currency",
-    "discount",
-    "tracking",
-    "password",
-    "address",
-    "catalog",
-]
+WORDS = re.findall(
+    r"\w+",
+    "refund invoice shipping warranty billing export webhook timeout schema cache parser session token "
+    "upload quota region retry index backup currency discount tracking password address catalog",
+)
 
 
 def fleet(runs, seed=1):
@@ -148,8 +127,8 @@ def fleet(runs, seed=1):
 
 
 def _play(recording, dice, model, rate, tools):
-    run = Run([*default_guards(), RetryGuard(3), MaxStepsGuard(24), CostCeilingGuard(0.6)])
-    fault = dice.choices([None, "loop", "failing", "long"], [92, 4, 2, 2])[0]
+    run = Run([*default_guards(), RetryGuard(2), MaxStepsGuard(20), CostCeilingGuard(0.9)])
+    fault = dice.choices([None, "loop", "failing", "long"], [94, 4, 1.5, 0.5])[0]
     sound = dice.randint(3, 11) if fault != "long" else 40
     for turn in range(40 if fault else sound):
         if turn <= sound:
@@ -168,7 +147,9 @@ def _play(recording, dice, model, rate, tools):
         cost = round((tokens + output * 5) * rate, 6)
         recording.call(model, cost, tokens, output, ms=round(dice.lognormvariate(7.3, 0.4), 1))
 
-        def judge(tool=tool, args=args, result=result, error=error, cost=cost):
+        fee = 0.01 if tool == "web_search" else None
+
+        def judge(tool=tool, args=args, result=result, error=error, cost=cost + (fee or 0)):
             try:
                 if nudge := run.step(tool, args, result, error=bool(error), cost_usd=cost):
                     recording.event("guard.nudge", data={"guard": nudge.guard, "message": nudge.text})
@@ -177,7 +158,6 @@ def _play(recording, dice, model, rate, tools):
                 recording.stop(stop.guard, type(stop).__name__, message=str(stop), **said)
 
         ms = round(dice.lognormvariate(4.6 + len(tool) % 4 * 0.6, 0.6), 1)
-        fee = 0.01 if tool == "web_search" else None
         recording.step(tool, args, result, ms, before_end=judge, error=error, cost_usd=fee)
         if run.stopped:
             break

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import difflib
 import math
-import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -131,7 +130,7 @@ class EvalSuite:
         return self._none_of("no_budget_exceeded", "budget_stops", "records of an exceeded budget")
 
     def assert_budget_under(self, tokens: int | None = None, calls: int | None = None) -> EvalSuite:
-        """The trace has fewer than `tokens` tokens, and fewer than `calls` model calls and tool calls each."""
+        """There are fewer than `tokens` tokens, and fewer than `calls` of both model and tool calls."""
         limits = {"tokens": tokens, "calls": calls}
         given = {name: _whole(name, limit, 1) for name, limit in limits.items() if limit is not None}
         if not given:
@@ -241,7 +240,7 @@ class EvalSuite:
 
 
 def _against_loops(guard: Any) -> Any:
-    """What bears on loops of a guard or a tool policy, if anything. Another guard's stop would hide a loop."""
+    """The part of a guard or tool policy that bears on loops. Another guard's stop would hide a loop."""
     if isinstance(guard, built_in.ToolPolicy):
         own = [inner for inner in guard.guards if isinstance(inner, _LOOP_GUARDS)]
         return built_in.ToolPolicy(**{**guard.settings, "guards": own})
@@ -260,7 +259,7 @@ def _is_slip(one: str, other: str) -> bool:
     short, long = sorted((one, other), key=len)
     if short == long or len(short) < 4:
         return short == long
-    at = len(os.path.commonprefix([short, long]))
+    at = next(place for place, letter in enumerate(long) if short[place : place + 1] != letter)
     dropped, swapped = long[:at] + long[at + 1 :], long[:at] + long[at : at + 2][::-1] + long[at + 2 :]
     return long[at].isalpha() and short in (dropped, swapped)
 

@@ -99,14 +99,14 @@ class Tools:
         limit: Limit = 20,
         cursor: Cursor = None,
     ) -> dict[str, Any]:
-        """What guards said, last written first: stops, would-be stops, refusals, nudges and budget warnings."""
+        """What guards said, latest first: stops, would-be stops, refusals, nudges and budget warnings."""
         scope = _scope(service, since, until)
         return self._records("alerts", limit, cursor, alerts=True, newest_first=True, scope=scope)
 
     def get_usage(self, service: Name = None, since: Time = None, until: Time = None) -> dict[str, Any]:
         """Totals: runs by status, calls, tokens, cost, errors and latency percentiles."""
         summary = self._traces.summary(scope=_scope(service, since, until))
-        fields = "total_events runs statuses llm_calls tool_calls failed_tool_calls errors nudges tokens latency_ms"
+        fields = "total_events runs statuses llm_calls tool_calls failed_tool_calls errors tokens latency_ms"
         period = {end: _iso(summary[end]) for end in ("started", "ended")}
         return (
             {field: summary[field] for field in fields.split()} | _spent(summary) | period | _damage(summary)
@@ -137,7 +137,7 @@ class Tools:
         return _spent(summary) | _slice("groups", rows, limit, cursor) | _damage(summary)
 
     def check_budget(self, key: Name = None, limit: Limit = 20, cursor: Cursor = None) -> dict[str, Any]:
-        """What is used, held and left of each shared budget, or of those with one key. It reserves nothing."""
+        """What is used, held and left of each shared budget, or of one key's. It reserves nothing."""
         if self._store is None:
             raise ValueError("this server has no store; start it with --store URL")
         budgets = [status.to_dict() for status in read_budgets(self._store, key)]
@@ -146,8 +146,8 @@ class Tools:
         return _slice("budgets", budgets, limit, cursor)
 
     def _records(self, title: str, limit: int, cursor: str | None, **search: Any) -> Json:
-        (after,) = _numbers(cursor, 1) or [None]
-        found = self._traces.search(limit=limit, after=after, **search)
+        numbers = _numbers(cursor, 1)
+        found = self._traces.search(limit=limit, after=numbers[0] if numbers else None, **search)
         records = ((str(number), record) for number, record in found["records"])
         return _page(title, records, found["matching"], found["more"]) | _damage(found)
 
@@ -209,7 +209,7 @@ def _numbers(cursor: str | None, count: int) -> list[int] | None:
 
 def _scope(service: str | None, since: datetime | None, until: datetime | None) -> Json:
     def seconds(time: datetime | None) -> float | None:
-        return time and time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+        return None if time is None else time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
 
     return {"service": service, "since": seconds(since), "until": seconds(until)}
 

@@ -72,20 +72,24 @@ def _core_works() -> Iterator[Finding]:
 
 
 def _config(given: str | None) -> Iterator[Finding]:
+    from stepguard.bootstrap import _environment
     from stepguard.config import FILE_NAME, read_config
     from stepguard.prices import load_prices
 
-    path = given or os.environ.get("STEPGUARD_CONFIG")
+    variables = _environment()
+    if "prices" in variables:
+        load_prices(variables["prices"])
+    if variables:
+        yield Finding("variables", "ok", ", ".join(f"STEPGUARD_{name.upper()}" for name in sorted(variables)))
+    path = given or variables.get("config")
     if not path and not os.path.lexists(FILE_NAME):
-        yield Finding("config", "absent", f"no {FILE_NAME} here; the defaults apply")
+        yield Finding("config", "absent", f"no {FILE_NAME} here")
         return
     config = read_config(path or FILE_NAME)
-    guards = config.all_guards()
+    guards = ", ".join(type(guard).__name__ for guard in config.all_guards())
     if config.prices:
         load_prices(config.prices)
-    yield Finding(
-        "config", "ok", f"{config.path}: {', '.join(type(guard).__name__ for guard in guards) or 'no guards'}"
-    )
+    yield Finding("config", "ok", f"{config.path}: {guards or 'no guards'}")
 
 
 def _prices(today: date) -> Iterator[Finding]:

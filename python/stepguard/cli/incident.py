@@ -20,7 +20,7 @@ _LOOP = (
     "LoopGuard(max_repeats=...)",
     "Find out why the agent does not use the result that it gets. A result or an error that says what to try "
     "next often ends a loop.",
-    "Relax the setting. For a tool that is meant to be repeated, add `ToolPolicy(tool, poll=True)` in its place. "
+    "Relax the setting, or add `ToolPolicy(tool, poll=True)` for a tool that is meant to be repeated. "
     "`stepguard replay` shows what a new setting would have done to your runs.",
 )
 _ADVICE = {
@@ -144,6 +144,7 @@ def _markdown(incident: Json) -> Iterator[str]:
     yield "## What happened"
     if stop["message"]:
         yield f"> {_code(stop['message'])}"
+    limit, observed = (figure and round(figure, 6) for figure in (stop["limit"], stop["observed"]))
     facts = {
         "Run": _code(run["id"]) + (f" of {_code(run['service'])}" if run["service"] else ""),
         "Session": run["session_id"] and _code(run["session_id"]),
@@ -151,34 +152,39 @@ def _markdown(incident: Json) -> Iterator[str]:
         "Took": f"{lasting(run['duration_ms'])}, {count(run['steps'], 'step')}",
         "Error": stop["type"]
         and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
-        "Limit": None not in (stop["limit"], stop["observed"])
-        and f"{stop['limit']:,.10g}, against {stop['observed']:,.10g} observed",
+        "Limit": None not in (limit, observed) and f"{limit:,.10g}, against {observed:,.10g} observed",
     }
     yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
     yield "## Evidence"
     yield "\n".join(map(_step, incident["steps"])) or "The trace has no steps before the stop."
     yield "## Cost"
-    cost = f"The run spent {dollars(run['cost_usd'])} on {count(run['tokens'], 'token')} in {count(run['llm_calls'], 'model call')}"
-    if incident["trace_cost_usd"] > run["cost_usd"]:
-        cost += f", of {dollars(incident['trace_cost_usd'])} in the whole trace"
-    after = (
-        f" Of the run's cost, {dollars(stop['cost_after_usd'])} came after the guard spoke."
-        if stop["cost_after_usd"]
-        else ""
-    )
-    yield " ".join([f"{cost}.{after}", *incident["caveats"]])
+    yield " ".join(_cost(run, stop, incident["trace_cost_usd"]))
+    if incident["caveats"]:
+        yield " ".join(["**In the trace as a whole:**", *incident["caveats"]])
     yield "## What to change"
     if incident["setting"]:
         yield f"The setting is {_code(incident['setting'])}."
-    yield f"- **If the stop was right:** {incident['if_right']}\n- **If the run was healthy:** {incident['if_wrong']}"
+    yield "- **If the stop was right:** {if_right}\n- **If the run was healthy:** {if_wrong}".format_map(
+        incident
+    )
     others = incident["other_stopped_runs"]
     if others["count"]:
         yield "## Other stopped runs"
         yield f"{others['count']:,} more, of which these are the latest. `--run ID` explains one."
-        yield "\n".join(
-            f"- {_code(other['id'])}: {_code(other['name'])}, {_code(other['guard'])}, {dollars(other['cost_usd'])}"
-            for other in others["latest"]
-        )
+        yield "\n".join(map(_other_run, others["latest"]))
+
+
+def _other_run(run: Json) -> str:
+    return f"- {_code(run['id'])}: {_code(run['name'])}, {_code(run['guard'])}, {dollars(run['cost_usd'])}"
+
+
+def _cost(run: Json, stop: Json, trace_cost_usd: float) -> Iterator[str]:
+    usage = f"{count(run['tokens'], 'token')} and {count(run['llm_calls'], 'model call')}"
+    yield f"The run spent {dollars(run['cost_usd'])}, with {usage}."
+    if stop["cost_after_usd"]:
+        yield f"Of that, {dollars(stop['cost_after_usd'])} came after the guard spoke."
+    if trace_cost_usd > run["cost_usd"]:
+        yield f"All runs together spent {dollars(trace_cost_usd)}."
 
 
 def _step(item: Json) -> str:
@@ -191,7 +197,7 @@ def _step(item: Json) -> str:
     ]
     title = titles.get(item["kind"], f"Step {item['step']}")
     name = "" if item["kind"] == "warning" else f" {_code(item['name'])}"
-    noted = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
+    noted = f" ({', '.join(note for note in notes if note)})" if any(notes) else ""
     outcome = ("Error", item["error"]) if item["error"] else ("Result", item["output"])
     details = [
         ("Arguments", item["input"]),

@@ -110,7 +110,7 @@ function choose(run) {
 
 showTotals();
 showBreakdowns();
-const interval = lasting(report.cost_over_time.interval_seconds * 1e3);
+const interval = lasting(report.cost_over_time.interval_seconds * 1e3).replace(".0 ", " ");
 fill(byId("chart-key"), {}, key(["spend", `Per ${interval}`], ["total", "Running total (right)"], ["halts", "Stops"]));
 const drawChart = () => showChart(byId("chart"), report.cost_over_time);
 drawChart();

@@ -1,5 +1,6 @@
-"""Caps what Anthropic calls may cost, and stops tool loops. Needs `pip install anthropic` and ANTHROPIC_API_KEY.
+"""Caps what Anthropic calls may cost, and stops tool loops.
 
+Needs `pip install anthropic` and ANTHROPIC_API_KEY.
 Afterwards: stepguard report traces.jsonl
 """
 

@@ -1,5 +1,6 @@
-"""Caps what Gemini calls may cost, and stops tool loops. Needs `pip install google-genai` and GEMINI_API_KEY.
+"""Caps what Gemini calls may cost, and stops tool loops.
 
+Needs `pip install google-genai` and GEMINI_API_KEY.
 Afterwards: stepguard report traces.jsonl
 """
 

@@ -1,5 +1,6 @@
-"""Caps what OpenAI calls may cost, and stops tool loops. Needs `pip install openai` and OPENAI_API_KEY.
+"""Caps what OpenAI calls may cost, and stops tool loops.
 
+Needs `pip install openai` and OPENAI_API_KEY.
 Afterwards: stepguard report traces.jsonl
 """
 
