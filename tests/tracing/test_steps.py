@@ -15,6 +15,7 @@ from stepguard import (
     RetryLimitExceeded,
     Run,
     StepLimitExceeded,
+    ToolPolicy,
     Tracer,
     trace_tool,
 )
@@ -126,16 +127,23 @@ def test_events_inside_a_tools_span_describe_it(sink):
     assert not any("of_step" in event for event in sink.events)
 
 
-def test_errors_after_step_events_reach_the_guards(sink):
-    with Tracer(sink, guards=[RetryGuard(2)]).trace("run") as span:
-        span.event("tool.login")
-        span.event("tool.result", "welcome")
-        with pytest.raises(RetryLimitExceeded):
-            for attempt in range(9):
-                span.event("tool.fetch", {"attempt": attempt})
-                span.event("tool.error", {"message": "503"})
-    assert [event["of_step"] for event in sink.named("tool.error")] == [2, 3, 4]
-    assert sink.named("tool.result")[0]["result"] == "welcome"
+@pytest.mark.parametrize("guard", [RetryGuard(2), ToolPolicy("fetch", guards=[RetryGuard(2)])])
+def test_every_error_after_a_step_event_reaches_the_guards(sink, guard):
+    with Tracer(sink, guards=[guard]).trace("run") as span, pytest.raises(RetryLimitExceeded):
+        for attempt in range(9):
+            span.event("tool.fetch", {"attempt": attempt})
+            span.event("tool.error", {"message": "503"})
+    assert [event["of_step"] for event in sink.named("tool.error")] == [1, 2, 3]
+    assert sink.named("tool.error")[0]["result"] == "ToolError: 503"
+
+
+def test_step_events_stop_waiting_for_results_that_do_not_come():
+    with Tracer(guards=[RetryGuard(), LoopGuard()]).trace("run") as span:
+        span.event("tool.ls")
+        span.event("tool.ls")
+        assert span.run.steps_taken == 2
+        with pytest.raises(LoopDetected):
+            span.event("tool.ls")
 
 
 def test_a_step_whose_result_never_comes_still_counts(sink):
