@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 CORE := python/stepguard/_core.abi3.so
 SOURCES := Cargo.toml Cargo.lock $(shell find src -type f)
 export VIRTUAL_ENV := $(CURDIR)/.venv
+export UV_COMPILE_BYTECODE := 1
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: demo test lint test-rust test-python bench
@@ -43,3 +44,5 @@ bench: $(CORE) .venv/.dev
 $(CORE): .venv/.tools $(SOURCES)
 	$(BIN)/maturin develop --release --locked
 	touch $@
+
+include scripts/release.mk

@@ -1,10 +1,11 @@
 //! Time as integer nanoseconds, from a clock that tests can replace.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 pub const SECOND_NS: u64 = 1_000_000_000;
+/// Many of the kernel's ticks, of which there are at least 100 a second.
+pub const ROUGHNESS_NS: u64 = SECOND_NS / 5;
 
 /// Saturates, so that an enormous duration is simply never reached.
 pub fn to_ns(seconds: f64) -> u64 {
@@ -26,12 +27,19 @@ pub enum Clock {
 impl Clock {
     #[inline]
     pub fn now_ns(&self) -> u64 {
-        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        self.read(false)
+    }
+
+    /// The time, at most [`ROUGHNESS_NS`] behind. On Linux it is a fraction of the cost.
+    #[inline]
+    pub fn roughly_ns(&self) -> u64 {
+        self.read(true)
+    }
+
+    #[inline]
+    fn read(&self, roughly: bool) -> u64 {
         match self {
-            Clock::Monotonic => {
-                let elapsed = ORIGIN.elapsed();
-                elapsed.as_secs() * SECOND_NS + u64::from(elapsed.subsec_nanos())
-            }
+            Clock::Monotonic => monotonic_ns(roughly),
             Clock::Manual(now_ns) => now_ns.load(Ordering::Relaxed),
         }
     }
@@ -42,4 +50,25 @@ impl Clock {
         now_ns.store(now_ns.load(Ordering::Relaxed).saturating_add(duration_ns), Ordering::Relaxed);
         true
     }
+}
+
+#[cfg(target_os = "linux")]
+#[inline]
+fn monotonic_ns(roughly: bool) -> u64 {
+    let clock = if roughly { libc::CLOCK_MONOTONIC_COARSE } else { libc::CLOCK_MONOTONIC };
+    // SAFETY: all zeroes are a valid `timespec`, and the call only writes to it.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(clock, &mut time);
+        time
+    };
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+}
+
+#[cfg(not(target_os = "linux"))]
+fn monotonic_ns(_roughly: bool) -> u64 {
+    use std::sync::LazyLock;
+    use std::time::Instant;
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_nanos() as u64
 }

@@ -83,7 +83,7 @@ impl Plan {
     }
 
     /// A call as this plan's guards see it.
-    #[inline]
+    #[inline(always)]
     pub fn call<'a, V: Value>(&self, tool: &'a str, args: &'a V, excerpt: &'a mut Excerpt) -> Call<'a> {
         Call::new(tool, Text::new(digest(args, self.ignored(tool), excerpt)))
     }

@@ -13,7 +13,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(tool: &'a str, args: Text<'a>) -> Self {
         let tool_hash = hash::bytes(tool.as_bytes());
         Self { tool, tool_hash, hash: hash::pair(tool_hash, args.hash), args }

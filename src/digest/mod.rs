@@ -51,14 +51,36 @@ pub fn fingerprint<V: Value>(value: &V) -> u64 {
 
 /// The fingerprint of a value and its text: a string as it is, anything else as its scalars, a line
 /// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left out, at any depth.
-#[inline]
+#[inline(always)]
 pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
-    if let View::Text(Cow::Borrowed(text)) = value.view() {
-        return (hash::bytes(text), text);
-    }
-    (walk(value, ignored, Some(excerpt)), excerpt.finish())
+    Fetched::of(value).digest(ignored, excerpt)
 }
 
+/// A value whose text, if it is text, is on its way into the cache while other work is done.
+pub struct Fetched<'a, V> {
+    value: &'a V,
+    text: Option<&'a [u8]>,
+}
+
+impl<'a, V: Value> Fetched<'a, V> {
+    #[inline(always)]
+    pub fn of(value: &'a V) -> Self {
+        let text = if let View::Text(Cow::Borrowed(text)) = value.view() { Some(text) } else { None };
+        hash::prefetch(text.unwrap_or_default());
+        Self { value, text }
+    }
+
+    /// See [`digest`].
+    #[inline(always)]
+    pub fn digest(self, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
+        match self.text {
+            Some(text) => (hash::bytes(text), text),
+            None => (walk(self.value, ignored, Some(excerpt)), excerpt.finish()),
+        }
+    }
+}
+
+#[inline(never)]
 fn walk<V: Value>(value: &V, ignored: &[u64], excerpt: Option<&mut Excerpt>) -> u64 {
     let mut tree = Tree::new(ignored, excerpt);
     let hash = tree.visit(value, 0);
@@ -66,14 +88,8 @@ fn walk<V: Value>(value: &V, ignored: &[u64], excerpt: Option<&mut Excerpt>) -> 
 }
 
 /// Hashes a scalar and adds it to the excerpt, or says what kind of container this is.
-#[inline]
+#[inline(always)]
 fn scalar(view: View<'_>, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
-    let noted = |hash: u64, text: &[u8], excerpt: Option<&mut Excerpt>| {
-        if let Some(excerpt) = excerpt {
-            excerpt.push_line(text);
-        }
-        Ok(hash)
-    };
     match view {
         View::Text(text) => noted(hash::bytes(&text), &text, excerpt),
         View::Int(number) if excerpt.is_none() => Ok(Tag::Int.on(number as u64)),
@@ -82,11 +98,7 @@ fn scalar(view: View<'_>, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
         }
         View::Null => Ok(Tag::Null.on(0)),
         View::Bool(flag) => noted(Tag::Bool.on(flag.into()), if flag { b"true" } else { b"false" }, excerpt),
-        View::Float(number) if number.fract() == 0.0 => scalar(whole(number), excerpt),
-        View::Float(number) => {
-            let bits = if number.is_nan() { u64::MAX } else { number.to_bits() };
-            noted(Tag::Float.on(bits), ryu::Buffer::new().format(number).as_bytes(), excerpt)
-        }
+        View::Float(number) => float(number, excerpt),
         View::BigInt(digits) => {
             noted(Tag::BigInt.on(hash::bytes(digits.as_bytes())), digits.as_bytes(), excerpt)
         }
@@ -96,6 +108,23 @@ fn scalar(view: View<'_>, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
         View::Map => Err(Tag::Map),
         View::Object => Err(Tag::Object),
     }
+}
+
+#[inline(always)]
+fn noted(hash: u64, text: &[u8], excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+    if let Some(excerpt) = excerpt {
+        excerpt.push_line(text);
+    }
+    Ok(hash)
+}
+
+#[inline(never)]
+fn float(number: f64, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+    if number.fract() == 0.0 {
+        return scalar(whole(number), excerpt);
+    }
+    let bits = if number.is_nan() { u64::MAX } else { number.to_bits() };
+    noted(Tag::Float.on(bits), ryu::Buffer::new().format(number).as_bytes(), excerpt)
 }
 
 /// The integer that a float without a fraction equals.
@@ -160,10 +189,12 @@ impl<'a> Tree<'a> {
         Self { ignored, excerpt, nodes_left: TREE_NODES, too_big: false }
     }
 
-    #[inline]
+    #[inline(always)]
     fn visit<V: Value>(&mut self, value: &V, depth: u32) -> u64 {
-        scalar(value.view(), self.excerpt.as_deref_mut())
-            .unwrap_or_else(|tag| self.container(value, tag, depth))
+        match scalar(value.view(), self.excerpt.as_deref_mut()) {
+            Ok(hash) => hash,
+            Err(tag) => self.container(value, tag, depth),
+        }
     }
 
     fn container<V: Value>(&mut self, value: &V, tag: Tag, depth: u32) -> u64 {
@@ -217,7 +248,7 @@ impl<'a> Tree<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn member<V: Value>(&mut self, fold: &mut Fold, label: u64, member: &V, depth: u32) -> ControlFlow<()> {
         fold.add(label, self.visit(member, depth + 1));
         if self.too_big { Break(()) } else { Continue(()) }

@@ -1,6 +1,6 @@
 //! `Lineup`: a user's guard list, validated and sorted once.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -87,7 +87,7 @@ pub fn listed<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> 
             "guards must be a list of guards, such as [LoopGuard()], not {kind}"
         )));
     };
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     let mut items = items.collect::<PyResult<Vec<_>>>()?;
     items.retain(|guard| seen.insert(guard.as_ptr()));
     PyTuple::new(guards.py(), items)

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use super::value::small_int;
 use crate::clock::to_ns;
 use crate::money::Money;
 
@@ -37,7 +38,8 @@ pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
             Err(_) => Err(impossible(name, wanted, "a number this large")),
         }
     }
-    value.extract().or_else(|_| from_float(name, value))
+    let plain = value.cast_exact().ok().and_then(small_int).and_then(|number| number.try_into().ok());
+    plain.map_or_else(|| value.extract().or_else(|_| from_float(name, value)), Ok)
 }
 
 /// For `from_py_with`.

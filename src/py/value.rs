@@ -15,10 +15,20 @@ use pyo3::{ffi, intern};
 use crate::value::{Expansion, Value, View};
 
 #[derive(Clone)]
+#[repr(transparent)]
 pub struct PyValue<'py>(pub Bound<'py, PyAny>);
 
+impl<'py> PyValue<'py> {
+    /// Borrows, since under the stable ABI every change of a reference count is a function call.
+    #[inline]
+    pub fn of<'a>(value: &'a Bound<'py, PyAny>) -> &'a Self {
+        // SAFETY: `Self` is a transparent wrapper of that type, and the lifetimes are kept.
+        unsafe { &*std::ptr::from_ref(value).cast() }
+    }
+}
+
 /// A string's UTF-8, borrowed unless it holds a lone surrogate.
-#[inline]
+#[inline(always)]
 pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, [u8]> {
     #[cold]
     fn with_surrogates(text: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
@@ -27,23 +37,62 @@ pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, [u8]> {
             .call_method1(intern!(py, "encode"), (text, "utf-8", "surrogatepass"))?
             .extract()
     }
-    match text.to_str() {
-        Ok(valid) => Cow::Borrowed(valid.as_bytes()),
-        Err(_) => Cow::Owned(with_surrogates(text).unwrap_or_default()),
+    match valid_text(text) {
+        Some(valid) => Cow::Borrowed(valid.as_bytes()),
+        None => Cow::Owned(with_surrogates(text).unwrap_or_default()),
     }
 }
 
+/// A name, such as a tool's, with any lone surrogate replaced.
+#[inline(always)]
+pub fn name<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, str> {
+    valid_text(text).map_or_else(|| text.to_string_lossy(), Cow::Borrowed)
+}
+
+/// As `to_str`, whose large error type keeps it from being inlined.
+#[inline(always)]
+fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
+    let mut length = 0;
+    // SAFETY: the thread is attached and `text` is a live string. Python gives valid UTF-8 that lasts as
+    // long as the string does, or null with an error set, which is cleared here.
+    unsafe {
+        let start = ffi::PyUnicode_AsUTF8AndSize(text.as_ptr(), &mut length);
+        if start.is_null() {
+            ffi::PyErr_Clear();
+            return None;
+        }
+        Some(std::str::from_utf8_unchecked(std::slice::from_raw_parts(start.cast(), length as usize)))
+    }
+}
+
+/// `bool(value)`, for `from_py_with`.
 #[inline]
-fn integer(number: &Bound<'_, PyAny>) -> View<'static> {
-    number.extract().map(View::Int).unwrap_or_else(|_| {
+pub fn truth(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    value.cast_exact::<PyBool>().map_or_else(|_| value.is_truthy(), |flag| Ok(flag.is_true()))
+}
+
+/// The value of an `int`, if it fits.
+#[inline(always)]
+pub fn small_int(number: &Bound<'_, PyInt>) -> Option<i64> {
+    let mut overflow = 0;
+    // SAFETY: the thread is attached and `number` is a live `int`, for which this call sets no error.
+    let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(number.as_ptr(), &mut overflow) };
+    (overflow == 0).then_some(value)
+}
+
+#[inline(always)]
+fn integer(number: &Bound<'_, PyInt>) -> View<'static> {
+    #[cold]
+    fn digits(number: &Bound<'_, PyInt>) -> String {
         let py = number.py();
         let digits = py.get_type::<PyInt>().call_method1(intern!(py, "__format__"), (number, "#x"));
-        View::BigInt(digits.and_then(|digits| digits.extract()).unwrap_or_default())
-    })
+        digits.and_then(|digits| digits.extract()).unwrap_or_default()
+    }
+    small_int(number).map_or_else(|| View::BigInt(digits(number)), View::Int)
 }
 
 impl Value for PyValue<'_> {
-    #[inline]
+    #[inline(always)]
     fn view(&self) -> View<'_> {
         // Exact types first: under the stable ABI a subclass test is a function call.
         let value = &self.0;
@@ -51,8 +100,10 @@ impl Value for PyValue<'_> {
             View::Text(utf8(text))
         } else if value.is_exact_instance_of::<PyDict>() {
             View::Map
-        } else if value.is_exact_instance_of::<PyInt>() {
-            integer(value)
+        } else if let Ok(number) = value.cast_exact::<PyInt>() {
+            integer(number)
+        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
+            View::Bool(flag.is_true())
         } else if value.is_none() {
             View::Null
         } else {
@@ -86,7 +137,7 @@ impl Value for PyValue<'_> {
                     .then(|| (Bound::from_borrowed_ptr(py, key), Bound::from_borrowed_ptr(py, member)))
             }
         };
-        for _ in 0..dict.cast::<PyDict>().map_or(0, |dict| dict.len()) {
+        for _ in 0..dict.cast_exact::<PyDict>().or_else(|_| dict.cast()).map_or(0, |dict| dict.len()) {
             let Some((key, member)) = with_critical_section(dict, &mut next) else { break };
             visit(PyValue(key), PyValue(member))?;
         }
@@ -114,20 +165,19 @@ impl Value for PyValue<'_> {
 }
 
 impl PyValue<'_> {
+    #[inline(never)]
     fn rarer_view(&self) -> View<'_> {
         let value = &self.0;
         if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
             View::List
-        } else if let Ok(flag) = value.cast_exact::<PyBool>() {
-            View::Bool(flag.is_true())
         } else if let Ok(number) = value.cast::<PyFloat>() {
             View::Float(number.value())
         } else if let Ok(text) = value.cast::<PyString>() {
             View::Text(utf8(text))
         } else if value.is_instance_of::<PyDict>() {
             View::Map
-        } else if value.is_instance_of::<PyInt>() {
-            integer(value)
+        } else if let Ok(number) = value.cast::<PyInt>() {
+            integer(number)
         } else if let Ok(bytes) = value.cast::<PyBytes>() {
             View::Bytes(bytes.as_bytes().into())
         } else if let Ok(bytes) = value.cast::<PyByteArray>() {

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 pub use admission::{Admission, Attempt, Request};
 pub use hold::{Hold, OpenHold};
 
-use crate::clock::Clock;
+use crate::clock::{Clock, ROUGHNESS_NS};
 use crate::ledger::{Amount, Budget, BudgetSettings, Foreign, Limiter, Totals};
 use crate::money::Money;
 use crate::pipeline::{Pipeline, Plan};
@@ -113,6 +113,14 @@ impl Run {
         self.clock.now_ns().saturating_sub(self.started_ns.load(Ordering::Relaxed))
     }
 
+    /// The time for guards, which is exact only where a deadline is near.
+    #[inline]
+    fn guard_time_ns(&self) -> u64 {
+        let rough_ns = self.clock.roughly_ns().saturating_sub(self.started_ns.load(Ordering::Relaxed));
+        let near = |deadline_ns: u64| rough_ns.saturating_add(ROUGHNESS_NS) >= deadline_ns;
+        if self.deadline_ns.is_some_and(near) { self.elapsed_ns() } else { rough_ns }
+    }
+
     /// The time until this run's own deadline.
     #[inline]
     pub fn remaining_ns(&self) -> Option<u64> {
@@ -192,7 +200,7 @@ pub fn remaining_ns(chain: &[&Run]) -> Option<u64> {
 /// Tests the limits, and the guards that can judge `call` without its result. Records nothing.
 #[inline]
 pub fn check(chain: &[&Run], call: Option<&Call<'_>>, findings: &mut Findings) {
-    let elapsed_ns = chain[0].elapsed_ns();
+    let elapsed_ns = chain[0].guard_time_ns();
     if let Some((position, stop)) = lock(&chain[0].state).pipeline.peek(call, elapsed_ns) {
         findings.push(Finding { depth: 0, position, event: Event::Stop(stop) });
     }
@@ -202,7 +210,7 @@ pub fn check(chain: &[&Run], call: Option<&Call<'_>>, findings: &mut Findings) {
 /// Shows a step to the run's guards, and charges what it cost.
 #[inline]
 pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findings) {
-    let elapsed_ns = chain[0].elapsed_ns();
+    let elapsed_ns = chain[0].guard_time_ns();
     let mut state = lock(&chain[0].state);
     let slot = state.pipeline.steps_taken() as usize % RECENT_TOOLS;
     state.recent_tools[slot] = step.call.tool_hash as u32;
@@ -211,8 +219,10 @@ pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findin
         Verdict::Nudge(nudge) => findings.push(Finding { depth: 0, position, event: Event::Nudge(nudge) }),
         Verdict::Pass => {}
     });
+    state.spent = state.spent.plus(cost);
     drop(state);
     if cost != Amount::ZERO {
+        count(&chain[1..], cost);
         spend(chain, cost, findings);
     }
     review(chain, true, findings);
@@ -220,18 +230,27 @@ pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findin
 
 /// Charges spending that is no step and had no hold.
 pub fn charge(chain: &[&Run], amount: Amount, findings: &mut Findings) {
+    count(chain, amount);
     spend(chain, amount, findings);
     review(chain, false, findings);
 }
 
-fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
-    for run in chain {
+#[inline]
+fn count(runs: &[&Run], amount: Amount) {
+    for run in runs {
         let mut state = lock(&run.state);
         state.spent = state.spent.plus(amount);
     }
+}
+
+#[inline]
+fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
     let mut charged = smallvec::SmallVec::<[u64; 8]>::new();
-    for (depth, position, budget) in budgets(chain) {
-        if !charged.contains(&budget.backing.identity()) {
+    for (depth, run) in chain.iter().enumerate() {
+        for &(position, ref budget) in &run.budgets {
+            if charged.contains(&budget.backing.identity()) {
+                continue;
+            }
             charged.push(budget.backing.identity());
             match budget.charge(amount) {
                 Ok(totals) if budget.backing.is_shared() => share(chain, budget, totals),

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyNone, PyString, PyTuple};
 
 use super::{BuiltIn, Role};
 use crate::clock::Clock;
@@ -13,7 +13,7 @@ use crate::guards::{FuzzySettings, Guard, NearSettings, ProgressSettings, Repeat
 use crate::py::errors::raised;
 use crate::py::nudge::PyNudge;
 use crate::py::numbers::{self, at_least, impossible, span};
-use crate::py::value::PyValue;
+use crate::py::value::{self, PyValue};
 use crate::step::{Call, Moment, Step};
 use crate::sync::lock;
 use crate::text::{SIMILAR_CALLS, SIMILAR_STEPS, Text};
@@ -82,15 +82,16 @@ impl Detector {
     fn check<'py>(
         &self,
         tool: &Bound<'py, PyString>,
-        args: Option<Bound<'py, PyAny>>,
-        result: Option<Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = PyAnyMethods::is_truthy)] error: bool,
+        args: Option<&Bound<'py, PyAny>>,
+        result: Option<&Bound<'py, PyAny>>,
+        #[pyo3(from_py_with = value::truth)] error: bool,
     ) -> PyResult<Option<PyNudge>> {
-        let (py, tool) = (tool.py(), tool.to_string_lossy());
-        let (args, result) = (PyValue(args.unwrap_or_else(|| py.None().into_bound(py))), result.map(PyValue));
+        let (py, tool) = (tool.py(), value::name(tool));
+        let none = PyNone::get(py);
+        let (args, result) = (PyValue::of(args.unwrap_or(none.as_any())), result.map(PyValue::of));
         let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        let call = Call::new(&tool, Text::new(digest(&args, &[], &mut args_text)));
-        let result = result.as_ref().map(|result| Text::new(digest(result, &[], &mut result_text)));
+        let call = Call::new(&tool, Text::new(digest(args, &[], &mut args_text)));
+        let result = result.map(|result| Text::new(digest(result, &[], &mut result_text)));
         self.0.record(py, &Step { call, result, error, progress: None })
     }
 
@@ -137,11 +138,11 @@ impl LoopGuard {
     fn check<'py>(
         this: &Bound<'py, Self>,
         tool: &Bound<'py, PyString>,
-        args: Option<Bound<'py, PyAny>>,
+        args: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<()> {
         let py = this.py();
-        let args_hash = fingerprint(&PyValue(args.unwrap_or_else(|| py.None().into_bound(py))));
-        this.as_super().get().0.record_bare(py, &tool.to_string_lossy(), args_hash, false).map(drop)
+        let args_hash = fingerprint(PyValue::of(args.unwrap_or(PyNone::get(py).as_any())));
+        this.as_super().get().0.record_bare(py, &value::name(tool), args_hash, false).map(drop)
     }
 }
 
@@ -257,12 +258,12 @@ impl RetryGuard {
 
     /// Counts an attempt, and raises if it is one too many.
     fn check(&self, tool: &Bound<'_, PyString>) -> PyResult<()> {
-        self.0.record_bare(tool.py(), &tool.to_string_lossy(), 0, true).map(drop)
+        self.0.record_bare(tool.py(), &value::name(tool), 0, true).map(drop)
     }
 
     /// Clears the tool's attempts.
     fn record_success(&self, tool: &Bound<'_, PyString>) -> PyResult<()> {
-        self.0.record_bare(tool.py(), &tool.to_string_lossy(), 0, false).map(drop)
+        self.0.record_bare(tool.py(), &value::name(tool), 0, false).map(drop)
     }
 
     /// Clears every tool's attempts.

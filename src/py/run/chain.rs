@@ -38,6 +38,13 @@ impl<'py> Chain<'py> {
         Self { runs, lineage }
     }
 
+    /// `None` for a run that has no parent and no stop, whose steps need no chain.
+    #[inline]
+    pub fn unless_alone(run: &Bound<'py, PyRun>) -> Option<Self> {
+        let this = run.get();
+        (this.has_parent.load(Relaxed) | this.is_stopped.load(Relaxed)).then(|| Self::of(run, None))
+    }
+
     #[inline]
     pub fn cores(&self) -> SmallVec<[&Run; 4]> {
         let mut cores = SmallVec::new();

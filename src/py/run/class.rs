@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyNone, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::{Chain, PyAdmission, PyRun, Ready, Report};
@@ -14,6 +14,7 @@ use crate::py::context;
 use crate::py::lineup::Lineup;
 use crate::py::nudge::PyNudge;
 use crate::py::numbers::{self, dollars, impossible};
+use crate::py::value;
 use crate::run::{self, Request};
 use crate::sync::lock;
 use crate::verdict::quoted;
@@ -48,8 +49,8 @@ impl PyRun {
         tool: &Bound<'py, PyString>,
         args: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<()> {
-        let none = this.py().None();
-        Self::check_call(this, &tool.to_string_lossy(), args.unwrap_or(none.bind(this.py())))
+        let none = PyNone::get(this.py());
+        Self::check_call(this, &value::name(tool), args.unwrap_or(none.as_any()))
     }
 
     /// Shows a finished call to every guard. Raises if one trips.
@@ -60,14 +61,14 @@ impl PyRun {
         tool: &Bound<'py, PyString>,
         args: Option<&Bound<'py, PyAny>>,
         result: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = PyAnyMethods::is_truthy)] error: bool,
+        #[pyo3(from_py_with = value::truth)] error: bool,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
         cost_usd: f64,
         progress_score: Option<f64>,
     ) -> PyResult<Option<Py<PyNudge>>> {
         let cost = Amount { tokens, calls: 0, cost: dollars("cost_usd", cost_usd)? };
-        let none = this.py().None();
-        let (tool, args) = (&tool.to_string_lossy(), args.unwrap_or(none.bind(this.py())));
+        let none = PyNone::get(this.py());
+        let (tool, args) = (&value::name(tool), args.unwrap_or(none.as_any()));
         Self::record(this, &Report { tool, args, result, error, cost, progress: progress_score })
     }
 
@@ -271,7 +272,7 @@ impl PyRun {
     }
 
     fn _steps_since(&self, steps_taken: u64, tool: &Bound<'_, PyString>) -> usize {
-        self.core.steps_since(steps_taken, &tool.to_string_lossy())
+        self.core.steps_since(steps_taken, &value::name(tool))
     }
 
     fn _stream_guards<'py>(this: &Bound<'py, Self>) -> PyResult<Vec<(Bound<'py, Self>, Bound<'py, PyAny>)>> {

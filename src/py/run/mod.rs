@@ -21,7 +21,7 @@ use super::lineup::Lineup;
 use super::nudge::PyNudge;
 use super::value::PyValue;
 use crate::clock::Clock;
-use crate::digest::{Excerpt, digest};
+use crate::digest::{Excerpt, Fetched};
 use crate::ledger::Amount;
 use crate::run::{self, Event, Finding, Findings, Run};
 use crate::step::Step;
@@ -149,43 +149,46 @@ impl PyRun {
     /// Raises if the run may not make this call.
     #[inline]
     pub fn check_call<'py>(run: &Bound<'py, Self>, tool: &str, args: &Bound<'py, PyAny>) -> PyResult<()> {
-        let (py, this, chain) = (run.py(), run.get(), Chain::of(run, None));
-        chain.raise_latched()?;
-        let (value, mut excerpt) = (PyValue(args.clone()), Excerpt::default());
-        let call = this.core.plan.call(tool, &value, &mut excerpt);
+        let (py, this) = (run.py(), run.get());
+        let chain = Chain::unless_alone(run);
+        chain.as_ref().map_or(Ok(()), Chain::raise_latched)?;
+        let mut excerpt = Excerpt::default();
+        let call = this.core.plan.call(tool, PyValue::of(args), &mut excerpt);
         let mut findings = Findings::new();
-        run::check(&chain.cores(), Some(&call), &mut findings);
+        let cores = chain.as_ref().map(Chain::cores);
+        run::check(cores.as_deref().unwrap_or(&[&this.core]), Some(&call), &mut findings);
         this.ask_customs(py, &mut findings, |custom| {
             custom.call_method1(intern!(py, "check"), (tool, args, call.hash))
         })?;
-        chain.resolve(findings).map(drop)
+        if findings.is_empty() { Ok(()) } else { Chain::of(run, None).resolve(findings).map(drop) }
     }
 
     /// Shows a finished call to every guard.
     #[inline]
     pub fn record<'py>(run: &Bound<'py, Self>, report: &Report<'_, 'py>) -> PyResult<Option<Py<PyNudge>>> {
         let Report { tool, args, result, error, cost, progress } = *report;
-        let (py, this, chain) = (run.py(), run.get(), Chain::of(run, None));
-        if chain.is_latched() {
+        let (py, this) = (run.py(), run.get());
+        let fetched =
+            result.filter(|result| !result.is_none()).map(|result| Fetched::of(PyValue::of(result)));
+        let chain = Chain::unless_alone(run);
+        if let Some(chain) = chain.as_ref().filter(|chain| chain.is_latched()) {
             // The money is gone whether or not the run was allowed to spend it.
-            chain.spend(cost)?;
+            return chain.spend(cost).map(|()| None);
         }
-        let (args_value, result_value) = (PyValue(args.clone()), result.cloned().map(PyValue));
         let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        let call = this.core.plan.call(tool, &args_value, &mut args_text);
-        let known = result_value.as_ref().filter(|result| !result.0.is_none());
         let step = Step {
-            call,
-            result: known.map(|result| Text::new(digest(result, &[], &mut result_text))),
+            call: this.core.plan.call(tool, PyValue::of(args), &mut args_text),
+            result: fetched.map(|result| Text::new(result.digest(&[], &mut result_text))),
             error,
             progress,
         };
         let mut findings = Findings::new();
-        run::step(&chain.cores(), &step, cost, &mut findings);
+        let cores = chain.as_ref().map(Chain::cores);
+        run::step(cores.as_deref().unwrap_or(&[&this.core]), &step, cost, &mut findings);
         this.ask_customs(py, &mut findings, |custom| {
             custom.call_method1(intern!(py, "step"), (run, tool, args, step.call.hash, result, progress))
         })?;
-        chain.resolve(findings)
+        if findings.is_empty() { Ok(None) } else { Chain::of(run, None).resolve(findings) }
     }
 
     /// Charges spending that is no step and had no hold; then raises if the run may not go on.

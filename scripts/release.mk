@@ -1,0 +1,1 @@
+# Wheels and installs. The Makefile includes this.
