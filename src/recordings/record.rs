@@ -8,6 +8,8 @@ use crate::money::Money;
 
 /// The newest format that is understood.
 pub const TRACE_VERSION: u64 = crate::trace::record::VERSION as u64;
+/// The end of the year 9999. A later time is in milliseconds by mistake.
+const LATEST_TS: f64 = 253_402_300_799.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
@@ -152,7 +154,7 @@ impl<'a> Record<'a> {
             cost = record.lift_spending(cost);
         }
         let time = |raw: Raw<'_>| raw.as_f64().filter(|time| time.is_finite() && *time >= 0.0);
-        (record.ts, record.duration_ms) = (time(ts), time(duration));
+        (record.ts, record.duration_ms) = (time(ts).filter(|ts| *ts <= LATEST_TS), time(duration));
         record.cost = cost.as_f64().and_then(Money::from_usd);
         let tokens = total_tokens(record.usage);
         record.tokens = tokens.unwrap_or(0);

@@ -261,9 +261,16 @@ def test_the_runners_steps_replay_with_their_progress(path):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"cost_usd": -1}, {"cost_usd": float("nan")}, {"cost_usd": "1"}, {"usage": {"total_tokens": -5}}]
+    "bad",
+    [
+        {"cost_usd": -1},
+        {"cost_usd": float("nan")},
+        {"cost_usd": "1"},
+        {"ts": 1.7e12},
+        {"usage": {"total_tokens": -5}},
+    ],
 )
-def test_an_impossible_amount_is_named_and_not_charged(path, bad):
+def test_an_impossible_number_is_named_and_its_record_is_kept(path, bad):
     result = replayed(write_lines(path, [{"v": 1, "kind": "event", "name": "tool.a", "step": 1, **bad}]))
     assert ([line for line, _ in damage(result)], result["total"]["steps"]) == ([1], 1)
 

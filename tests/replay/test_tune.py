@@ -64,7 +64,7 @@ def test_held_out_runs_take_no_part_in_their_own_fit(tune):
     odd = {"task": "hard", "outcome": "success", "steps": runs[-1]["steps"][8:]}
     result = tune(runs + [{"id": f"odd{n}", **odd} for n in range(8)], "--max-false-stops", "5%", "--json")
     assert (result["fitted"]["false_stops"], result["held_out"]["false_stops"]) == (0, 8)
-    assert "above 5%" in result["warnings"][0]
+    assert ["above 5%" in warning for warning in result["warnings"]] == [True, True]
 
 
 def test_the_order_of_the_runs_makes_no_difference(tune):

@@ -139,6 +139,12 @@ def _warnings(result: Mapping[str, Any]) -> Iterator[str]:
             f"On held-out runs the tuned settings were above {limit}. `stepguard replay` shows which solved "
             "runs they stop; a ToolPolicy may spare those."
         )
+    unseen = result["unseen_source"]
+    if not result["kept_current"] and unseen and (unseen["false_stop_rate"] or 0) > rate:
+        yield (
+            f"On a source that was held out, false stops were above {limit}: tune again before you use these "
+            "settings for a different agent."
+        )
     if result["without_outcome"]:
         yield f"Left out {count(result['without_outcome'], 'run')} without an outcome: {HOW_TO_MARK}."
 
