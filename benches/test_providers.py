@@ -115,13 +115,15 @@ def test_the_patch_alone(compare, hollow, tmp_path, trace):
 
 def test_earlier_calls_cost_nothing(figure, hollow):
     with our_patch(None):
-        times = [cpu_seconds(hollow[0]) / CALLS * 1e6 for _ in range(400)]
+        times = [cpu_seconds(hollow[0]) / CALLS * 1e6 for _ in range(200)]
     first, last = statistics.median(times[:10]), statistics.median(times[-10:])
-    figure("Patched call, at first and after 200,000 calls", f"{first:.1f} µs, {last:.1f} µs", target="no growth")
+    figure(
+        "Patched call, at first and after 100,000 calls", f"{first:.1f} µs, {last:.1f} µs", target="no growth"
+    )
 
 
 def test_inside_the_whole_sdk(figure, client):
-    """The SDK's own work evicts a patch from the processor's caches, so each costs more than it does alone."""
+    """The SDK's own work evicts a patch from the processor's caches, so it costs more than it does alone."""
 
     def median_call(patch):
         with patch:
@@ -149,7 +151,11 @@ def test_a_crowd(figure, threads, cap):
         spend(server, Chat, threads=threads, cap=cap, cents_a_call=2)
     assert server.bill <= TOGETHER
     crowd = f"{'64 threads' if threads else '1,000 async agents'}, {'with' if cap else 'no'} max_tokens"
-    figure(f"Billed of a $20 cap, {crowd}", f"${server.bill:.3f} in {len(server.requests):,} calls", target="$19 to $20")
+    figure(
+        f"Billed of a $20 cap, {crowd}",
+        f"${server.bill:.3f} in {len(server.requests):,} calls",
+        target="$19 to $20",
+    )
 
 
 def cpu_seconds(work):

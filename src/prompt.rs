@@ -22,6 +22,8 @@ pub struct PromptSize {
     pub images: u64,
     /// Documents, sounds and videos, whether inline or only referred to.
     pub files: u64,
+    /// Whether any part asks to be cached, which Anthropic charges more for.
+    pub caches: bool,
 }
 
 enum Media {
@@ -67,6 +69,7 @@ impl PromptSize {
         map.entries(|key, member| {
             let View::Text(key) = key.view() else { return self.add(&member, depth + 1) };
             self.thirds += weigh(&key);
+            self.caches |= *key == *b"cache_control";
             if let View::Text(text) = member.view() {
                 match &*key {
                     b"type" => media = media.take().or(media_of_type(&text)),
@@ -92,10 +95,10 @@ impl PromptSize {
         })?;
         // A tool's arguments may say `"type": "file"` too, but have no payload beside it.
         match media.filter(|_| has_payload) {
-            Some(Media::Image) => *self = Self { images: before.images + 1, ..before },
+            Some(Media::Image) => *self = Self { images: before.images + 1, caches: self.caches, ..before },
             Some(Media::File) if encoded > 0 => {
                 let thirds = before.thirds + encoded * TOKEN / FILE_BYTES_PER_TOKEN;
-                *self = Self { thirds, files: before.files + 1, ..before };
+                *self = Self { thirds, files: before.files + 1, caches: self.caches, ..before };
             }
             // What the block wraps has been counted, as a file or as text.
             Some(Media::File) => self.files = self.files.max(before.files + 1),

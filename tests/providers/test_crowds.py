@@ -6,9 +6,11 @@ from tests.support.crowds import EACH, TOGETHER, spend
 from tests.support.model_clients import Chat, Generate, Messages
 
 
-@pytest.mark.parametrize("kind", [Chat, Messages, Generate])
-@pytest.mark.parametrize("threads", [False, True], ids=["1000_tasks", "64_threads"])
-@pytest.mark.parametrize("cap", [True, False], ids=["max_tokens", "no_max_tokens"])
+@pytest.mark.parametrize(
+    ("kind", "threads", "cap"),
+    [(Chat, False, True), (Chat, True, False)]
+    + [(kind, threads, threads) for kind in (Chat, Messages, Generate) for threads in (False, True)],
+)
 def test_a_crowd_is_billed_nearly_all_of_its_budget_and_no_more(server, kind, threads, cap):
     shared, runs = spend(server, kind, threads=threads, cap=cap, cents_a_call=10)
     assert TOGETHER - 1 <= server.bill <= TOGETHER

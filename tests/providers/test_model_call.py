@@ -115,6 +115,30 @@ def test_the_adapters_run_pays_for_every_attempt_though_it_is_not_current(connec
     assert own.state.calls_used == metered.budget.state.calls_used == 2
 
 
+def test_a_batch_opened_in_one_context_counts_each_call_once(connect, server, meter):
+    api = connect(Chat, is_async=True)
+    metered = meter(api)
+
+    async def batch():
+        calls = [ModelCall("gpt-4o", tracer=metered.tracer).reserve() for _ in range(4)]
+        await asyncio.gather(*(api.api.call() for _ in calls))
+        for call in calls:
+            call.settle(USAGE)
+
+    api.wait(batch())
+    assert metered.spent == approx(float(server.bill))
+    assert metered.budget.state.calls_used == len(metered.calls) == 4
+
+
+def test_an_adapters_span_ends_when_the_patch_refuses_its_call(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api, 0.01, lower_output_cap=False)
+    with pytest.raises(BudgetExceeded), ModelCall("gpt-4o", tracer=metered.tracer):
+        api.call()
+    assert [event["phase"] for event in metered.sink.named("llm.call")] == ["start", "end"]
+    assert metered.spent == 0
+
+
 def test_a_patch_takes_over_no_call_of_another_model_or_kind(connect, server, meter):
     api = connect(Chat)
     metered = meter(api)

@@ -17,6 +17,7 @@ from stepguard import (
     UnknownModelError,
     register_price,
 )
+from stepguard.testing import CapturingSink
 from tests.support.model_server import Reply
 
 
@@ -255,9 +256,14 @@ def test_an_unknown_model_is_refused_under_a_cap_until_it_has_a_price(api, serve
     assert metered.spent == approx(float(server.bill))
 
 
-def test_an_unknown_model_without_a_cap_has_a_null_cost_and_one_warning(connect, kind):
-    from stepguard.testing import CapturingSink
+def test_an_unknown_model_stops_its_run(connect, kind, server, meter):
+    api = connect(kind)
+    with meter(api).tracer.trace("agent") as root, pytest.raises(UnknownModelError) as stop:
+        api.call(model="house-model")
+    assert root.run.stopped is stop.value
 
+
+def test_an_unknown_model_without_a_cap_has_a_null_cost_and_one_warning(connect, kind):
     api, sink = connect(kind), CapturingSink()
     api.patch(Tracer(sink))
     with pytest.warns(UserWarning, match="house-model") as warned:

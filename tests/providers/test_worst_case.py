@@ -173,6 +173,15 @@ def test_a_limit_on_uses_shrinks_the_allowance_and_fees_are_held(connect, server
     assert seen[2] > 4 * seen[1]
 
 
+def test_the_price_of_writing_to_the_cache_is_held_only_if_asked_for(connect, server, meter):
+    api = connect(Messages)
+    metered, seen = meter(api), []
+    server.default = lambda _: seen.append(metered.budget.state.cost_held) or Reply()
+    for mark in {}, {"cache_control": {"type": "ephemeral", "ttl": "1h"}}:
+        api.call(cap=1, system=[{"type": "text", "text": "rule " * 10_000, **mark}])
+    assert seen[1] == pytest.approx(2 * seen[0], rel=0.01)
+
+
 def test_a_request_that_contains_itself_is_refused_clearly():
     loop = []
     loop += [loop, loop]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -13,10 +12,12 @@ from stepguard.errors import GuardError
 from stepguard.providers import handover, steps
 from stepguard.providers.call import ModelCall
 from stepguard.providers.estimate import history_tokens, prompt_tokens, remember_history
+from stepguard.providers.parsing import parse_json
 from stepguard.providers.steps import ToolCall, ToolResult
 from stepguard.run import offload
 
 if TYPE_CHECKING:
+    from stepguard._core import Hold
     from stepguard.providers.patching import Terms
 
 Json = dict[str, Any]
@@ -33,7 +34,7 @@ class Attempt(ModelCall):
 
     #: A stream's last event has come.
     ended = False
-    _host: ModelCall | None = None
+    _hosts_hold: Hold | None = None
     _stopped = False
     _usage_is_final = False
     _history_key: object = None
@@ -51,7 +52,7 @@ class Attempt(ModelCall):
         self._body = body
         self._base_url = base_url
         self._stream = stream
-        self._input_tokens = prompt_tokens(body, model)
+        self._input_tokens, self._asks_to_cache = prompt_tokens(body, model)
 
     def _read_request(self, body: Json) -> None:
         """Sets what the worst case depends on, other than the size of the body."""
@@ -78,17 +79,15 @@ class Attempt(ModelCall):
 
     def begin(self) -> None:
         """Records the tool results that the request brings, and reserves its worst case."""
-        if results := self._prepare():
-            self._record(results)
-        if self._host is not None:
-            self._take_over(self._host)
+        results = self._prepare()
+        if results or self._host:
+            self._catch_up(results)
         self._reserve()
 
     async def abegin(self) -> None:
-        if results := self._prepare():
-            await offload(self._has_store(), self._record, results)
-        if self._host is not None:
-            await offload(self._has_store(), self._take_over, self._host)
+        results = self._prepare()
+        if results or self._host:
+            await offload(self._has_store(), self._catch_up, results)
         await self._areserve()
 
     def failed(self, error: BaseException) -> None:
@@ -99,11 +98,11 @@ class Attempt(ModelCall):
         if isinstance(error, Exception) and not isinstance(error, GuardError):
             self._check_deadline()
 
-    def received(self, content: bytes | str) -> Any:
+    def received(self, content: bytes) -> Any:
         """Charges a whole reply, and returns it as parsed."""
         reply = None
         try:
-            reply = json.loads(content)
+            reply = parse_json(content)
             self._usage = Usage.parse(reply)
             self._served_model = reply.get("model")
             self._read_reply(reply)
@@ -152,6 +151,9 @@ class Attempt(ModelCall):
         if handover.in_use and self._api != "embeddings":
             current = current_run()
             self._host = host = handover.find(current, self.run, self.model)
+            if host is not None:
+                # At once, before any wait lets another request of the same batch find the same call.
+                self._hosts_hold = host.__dict__.pop("_hold", None)
             if host is not None and (host.run is current or host.run not in handover.lineage(current)):
                 self.run, self._parent = host.run, host._parent
         try:
@@ -161,15 +163,16 @@ class Attempt(ModelCall):
             _log.debug("could not read all of a request to %s", self.provider, exc_info=True)
             return ()
 
-    def _record(self, results: Sequence[ToolResult]) -> None:
-        span = self._enclosing_span()
-        steps.record(self.run, results, span or self._terms.tracer._span("llm.results"))
-
-    def _take_over(self, host: ModelCall) -> None:
-        if (hold := host.__dict__.pop("_hold", None)) is None:
+    def _catch_up(self, results: Sequence[ToolResult]) -> None:
+        """Takes over an adapter's call, and makes steps of the tools that have run since the last request."""
+        host, hold = self._host, self._hosts_hold
+        if hold is not None:
+            hold.release()
+        if results:
+            span = self._enclosing_span()
+            steps.record(self.run, results, span or self._terms.tracer._span("llm.results"))
+        if host is None or hold is None:
             return
-        hold.release()
-        self._span = host._span
         if self._also is None or self._also is host._also:
             self._calls = 0
         else:

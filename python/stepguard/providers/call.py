@@ -9,7 +9,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from stepguard._core import CostCeilingGuard, Model, Run, Usage, current_run, prompt_size
-from stepguard.errors import BudgetExceeded, GuardError
+from stepguard.errors import BudgetExceeded, GuardError, UnknownModelError
 from stepguard.providers import handover
 from stepguard.providers.estimate import prompt_tokens
 from stepguard.providers.failures import cost_nothing
@@ -54,6 +54,8 @@ class ModelCall:
     _parent: TraceContext | None = None
     _span: TraceContext | None = None
     _hold: Hold | None = None
+    #: An adapter's call, which this one has taken over.
+    _host: ModelCall | None = None
     _usage: Usage | None = None
     _api = "chat"
     _base_url = ""
@@ -91,7 +93,7 @@ class ModelCall:
         )
         self._tracer, self._parent = tracer, span
         self._also = tracer._also if tracer else None
-        self._input_tokens = prompt_tokens(prompt, model)
+        self._input_tokens, _ = prompt_tokens(prompt, model)
         self._asked_output = max_output_tokens
         self._stream = stream
 
@@ -132,7 +134,7 @@ class ModelCall:
 
     def fail(self, error: BaseException) -> None:
         """Releases the hold if `error` shows that nothing was spent, and otherwise charges an estimate."""
-        self._withdraw()
+        self._withdraw(error)
         if self._hold is None:
             return
         if self._pieces is None and self._usage is None and cost_nothing(error):
@@ -188,10 +190,14 @@ class ModelCall:
         handover.offer(self)
         return self
 
-    def _withdraw(self) -> None:
-        if self._offered:
-            self._offered = False
-            handover.withdraw(self)
+    def _withdraw(self, error: BaseException | None = None) -> None:
+        if not self._offered:
+            return
+        self._offered = False
+        handover.withdraw(self)
+        if self._hold is None and self._span is not None:
+            # A patch took the call over and was refused, so the span never passed to it.
+            self._span._end(error)
 
     def _reserve(self) -> None:
         try:
@@ -223,7 +229,7 @@ class ModelCall:
             quote = price.quote(tokens, self._tier, self._searches, self._writes_cache, self._audio)
         else:
             if run._has_cost_cap(self._also):
-                Model.require(self.model or "", self.provider, self._base_url)
+                self._stop_unpriced()
             quote = 0.0, 0.0
         if output is None:
             output = (price and price.max_output_tokens) or ASSUMED_OUTPUT_TOKENS
@@ -244,15 +250,19 @@ class ModelCall:
         self._hold = hold
         if hold.output_tokens < self._most_output:
             self.output_cap = hold.output_tokens // self._choices
-        if self._span is None:
-            name = f"llm.{self.provider or 'call'}"
-            data: dict[str, object] = {"model": self.model, "api": self._api}
-            if self.output_cap is not None:
-                data["output_cap"] = self.output_cap
-            if (parent := self._enclosing_span()) is not None:
-                self._span = parent.span(name, data)._start()
-            elif self._tracer is not None:
-                self._span = self._tracer._span(name, data)._start()
+        if self._host is not None and (span := self._host.__dict__.pop("_span", None)) is not None:
+            self._span = span
+            return
+        if (parent := self._enclosing_span()) is not None:
+            new_span = parent.span
+        elif self._tracer is not None and self._tracer.sinks:
+            new_span = self._tracer._span
+        else:
+            return
+        data: dict[str, object] = {"model": self.model, "api": self._api}
+        if self.output_cap is not None:
+            data["output_cap"] = self.output_cap
+        self._span = new_span(f"llm.{self.provider or 'call'}", data)._start()
 
     def _enclosing_span(self) -> TraceContext | None:
         """The call belongs in its run's trace, whichever tracer writes that."""
@@ -344,6 +354,14 @@ class ModelCall:
                 self.model or "", provider=self.provider, usage=usage, cost_usd=cost, estimated=estimated
             )
             span._end(error)
+
+    def _stop_unpriced(self) -> None:
+        self.run._gate(self._also)
+        try:
+            Model.require(self.model or "", self.provider, self._base_url)
+        except UnknownModelError as stop:
+            self.run._stop(stop)
+            raise
 
     def _stop_cut_short(self, reply: object) -> None:
         guard = self._tightest_guard()

@@ -21,11 +21,12 @@ _HISTORIES_KEPT = 16_384
 _histories: tuple[dict[str, int], dict[str, int]] = ({}, {})
 
 
-def prompt_tokens(prompt: object, model: str | None) -> int:
-    tokens, images, files = prompt_size(prompt)
+def prompt_tokens(prompt: object, model: str | None) -> tuple[int, bool]:
+    """The tokens, and whether any part asks to be cached."""
+    tokens, images, files, caches = prompt_size(prompt)
     if images:
         tokens += images * (MINI_IMAGE_TOKENS if "gpt-4o-mini" in (model or "") else IMAGE_TOKENS)
-    return tokens + files * UNSEEN_TOKENS
+    return tokens + files * UNSEEN_TOKENS, caches
 
 
 def with_server_tools(tokens: int, uses: int) -> int:

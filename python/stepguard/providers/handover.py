@@ -37,15 +37,19 @@ def withdraw(call: ModelCall) -> None:
 def find(current: Run | None, run: Run, model: str | None) -> ModelCall | None:
     """The adapter's call that a request of `model` belongs to. `current` is the run that is open, if any."""
     reference = _in_context.get()
-    call = reference and reference()
-    if call and call._offered and (current is None or _related(current, call.run)):
-        return call
-    for owner in lineage(run):
+    latest = reference() if reference else None
+    if latest is not None and not (latest._offered and (current is None or _related(current, latest.run))):
+        latest = None
+    if latest is not None and latest._hold is not None:
+        return latest
+    # A batch opens all its calls in one context before it sends any.
+    for owner in *lineage(latest.run if latest else None), *lineage(run):
         for reference in tuple(_in_run.get(owner, ())):
             call = reference()
             if call and call._hold and _same_model(call.model or "", model or ""):
                 return call
-    return None
+    # Its hold went to an earlier attempt, but its run pays for this one too.
+    return latest
 
 
 def lineage(run: Run | None) -> Iterator[Run]:

@@ -7,12 +7,12 @@ however the caller reads a stream, and in whichever task, the same events are se
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from stepguard.providers.attempt import Attempt
+from stepguard.providers.parsing import parse_json
 from stepguard.run import offload
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
@@ -45,7 +45,7 @@ class _Events:
             self._attempt.ended = self.done = True
             return True
         try:
-            parsed = json.loads(data)
+            parsed = parse_json(data)
         except (ValueError, RecursionError):
             return True
         return self._attempt.streamed(parsed)

@@ -18,6 +18,7 @@ class Messages(Attempt):
     def _read_request(self, body: Json) -> None:
         self._asked_output = count(body.get("max_tokens"))
         self._tier = "fast" if body.get("speed") == "fast" else body.get("service_tier")
+        self._writes_cache = self._asks_to_cache or "thread" in body
         if thinking := body.get("thinking"):
             # The API rejects a cap that does not exceed the thinking budget.
             self._least_output = LEAST_OUTPUT_TOKENS + (count(thinking.get("budget_tokens")) or 0)

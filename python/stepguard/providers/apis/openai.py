@@ -151,9 +151,9 @@ class Responses(Attempt):
             self._searches = uses if any(kind.startswith("web_search") for kind in hosted) else 0
 
     def _tool_results(self, body: Json) -> Sequence[ToolResult]:
-        results = []
-        items = body.get("input")
-        for item in reversed(items if isinstance(items, list) else ()):
+        results: list[ToolResult] = []
+        items: list[Json] = given if isinstance(given := body.get("input"), list) else []
+        for item in reversed(items):
             if item.get("role") == "assistant":
                 break
             # Results may alternate with their calls, so the search goes on past a call.

@@ -62,7 +62,7 @@ def _adjusted(request: Any, attempt: Attempt) -> Any:
 
 
 def _receive(attempt: Attempt, response: Any) -> None:
-    body = attempt.received(response.response_stream[0])
+    body = attempt.received(response.response_stream[0].encode(errors="replace"))
     if attempt.output_cap is not None:
         from google.genai.types import GenerateContentResponse
 

@@ -34,6 +34,12 @@ _APIS: dict[str, type[Attempt]] = {
 _UNMETERED = "/audio", "/images", "/videos", "/batches", "/threads", "/fine_tuning", "/realtime", "/decisions"
 
 
+def _base_url(client: Any) -> object:
+    """In version 3 the property runs an import statement, 2 µs. A subclass may give it another meaning."""
+    plain = type(client).__name__ in ("OpenAI", "AsyncOpenAI")
+    return (plain and getattr(client, "_configured_base_url", None)) or client.base_url
+
+
 class _Request:
     """One call of `request`, through all its attempts."""
 
@@ -46,7 +52,7 @@ class _Request:
         body = options.json_data or {}
         if extra:
             body = {**body, **extra}
-        self._recipe = terms, body.get("model"), body, address(client.base_url), stream
+        self._recipe = terms, body.get("model"), body, address(_base_url(client)), stream
         self.attempt = api(*self._recipe)
 
     def retry(self, options: Any) -> Attempt:
