@@ -77,7 +77,7 @@ impl<'a> Raw<'a> {
     #[inline]
     pub fn is(self, word: &str) -> bool {
         self.0.len() == word.len() + 2
-            && self.0.starts_with('"')
+            && self.0.as_bytes()[0] == b'"'
             && self.0.as_bytes()[1..=word.len()].eq_ignore_ascii_case(word.as_bytes())
     }
 
@@ -85,19 +85,22 @@ impl<'a> Raw<'a> {
         self.0
     }
 
+    #[inline]
     pub fn is_null(self) -> bool {
         self.0 == "null"
     }
 
+    #[inline]
     pub fn is_object(self) -> bool {
-        self.0.starts_with('{')
+        self.0.as_bytes()[0] == b'{'
     }
 
     pub fn is_array(self) -> bool {
-        self.0.starts_with('[')
+        self.0.as_bytes()[0] == b'['
     }
 
     /// `None` for a null.
+    #[inline]
     pub fn present(self) -> Option<Self> {
         (!self.is_null()).then_some(self)
     }
@@ -112,21 +115,22 @@ impl<'a> Raw<'a> {
 
     #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let inside = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if !inside.as_bytes().contains(&b'\\') {
-            return Some(inside.into());
+        let [b'"', inside @ .., b'"'] = self.0.as_bytes() else { return None };
+        if memchr::memchr(b'\\', inside).is_none() {
+            return Some(self.0[1..=inside.len()].into());
         }
         Jiter::new(self.0.as_bytes()).next_str().ok().map(|text| text.to_owned().into())
     }
 
     /// A string's content, and the JSON text of anything else.
+    #[inline]
     pub fn to_text(self) -> Cow<'a, str> {
         self.as_str().unwrap_or(self.0.into())
     }
 
     #[inline]
     pub fn as_f64(self) -> Option<f64> {
-        self.0.parse().ok()
+        self.present()?.0.parse().ok()
     }
 
     /// A whole number that is not negative, whether written as `3` or as `3.0`.

@@ -199,6 +199,9 @@ impl<'a> Record<'a> {
 /// `None` if a count is impossible.
 #[inline]
 fn total_tokens(usage: Raw<'_>) -> Option<u64> {
+    if usage.is_null() {
+        return Some(0);
+    }
     let [total, input, output, prompt, completion] =
         usage.pick(["total_tokens", "input_tokens", "output_tokens", "prompt_tokens", "completion_tokens"]);
     let count = |raw: Raw<'_>| raw.present().map_or(Some(0), Raw::as_u64);

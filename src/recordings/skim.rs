@@ -31,10 +31,11 @@ pub fn string(bytes: &[u8], start: usize) -> Option<usize> {
     }
     let mut at = start + 1;
     while at - start < LONGEST_STRING {
-        let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) else {
+        let Some(word) = bytes[at..].first_chunk() else {
             at += bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
             return (bytes[at] == b'"').then_some(at + 1);
         };
+        let word = u64::from_le_bytes(*word);
         // The lowest bit that this sets is in the first byte below `limit`.
         let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
         let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
@@ -50,14 +51,12 @@ pub fn string(bytes: &[u8], start: usize) -> Option<usize> {
 
 #[inline(always)]
 pub fn value(bytes: &[u8], at: usize, depth: u32) -> Option<usize> {
-    let word = |word: &[u8]| bytes[at..].starts_with(word).then_some(at + word.len());
-    match bytes.get(at)? {
-        b'"' => string(bytes, at),
-        b'n' => word(b"null"),
-        b't' => word(b"true"),
-        b'f' => word(b"false"),
-        b'0'..=b'9' => number(bytes, at),
-        b'{' if depth < DEEPEST => object(bytes, at, depth),
+    match bytes.get(at..)? {
+        [b'"', ..] => string(bytes, at),
+        [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Some(at + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some(at + 5),
+        [b'0'..=b'9', ..] => number(bytes, at),
+        [b'{', ..] if depth < DEEPEST => object(bytes, at, depth),
         _ => None,
     }
 }
