@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# build.sh [TARGET...]: builds the sdist and wheels in $DIST, with zig as the linker, and checks them.
+# shellcheck source=scripts/wheels/common.sh
+source "$(dirname "$0")/common.sh"
+
+dist=${DIST:-dist}
+targets=("$@")
+if ((${#targets[@]} == 0)); then
+    # Windows is left out because its wheel links against Microsoft's libraries, which zig lacks.
+    targets=({x86_64,aarch64}-{unknown-linux-gnu,unknown-linux-musl,apple-darwin})
+fi
+
+has_std() {
+    [[ -d $(rustc --print target-libdir --target "$1") ]]
+}
+
+if has micromamba; then
+    from_conda rust {rust,rust-src,rust-std-{x86_64,aarch64}-{unknown-linux-gnu,apple-darwin}}=1.94.0
+    PATH=$tools/rust/bin:$PATH
+elif has rustup; then
+    rustup target add "${targets[@]}"
+fi
+
+for target in "${targets[@]}"; do
+    build=(maturin build --release --locked --zig --compatibility pypi --target "$target" --out "$dist")
+    if has_std "$target"; then
+        "${build[@]}"
+    elif [[ -d $(rustc --print sysroot)/lib/rustlib/src ]]; then
+        # conda-forge has no standard library for musl, but it has the source.
+        RUSTC_BOOTSTRAP=1 "${build[@]}" -Z build-std
+    else
+        echo "Rust has no standard library for $target. Install rustup or micromamba, or set TARGETS." >&2
+        exit 1
+    fi
+done
+maturin sdist --out "$dist"
+python scripts/wheels/check.py "$dist"/*
