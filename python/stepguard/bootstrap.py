@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import difflib
 import functools
 import importlib.util
-import math
 import os
 import threading
 import warnings
@@ -15,18 +12,13 @@ from typing import Any
 
 from stepguard import providers
 from stepguard._after_import import AfterImport
-from stepguard.config import FILE_NAME, PROFILES, assemble, read_config
+from stepguard._settings import resolve
 from stepguard.guards import BudgetGuard
-from stepguard.prices import load_prices
 from stepguard.sinks.jsonl import JsonlFileSink
 from stepguard.tracing import Tracer
 
 __all__ = ["get_budget_guard", "get_tracer", "init", "shutdown"]
 
-_SETTINGS = ("budget_usd", "service", "trace_file", "profile", "prices")
-_VARIABLES = [name.upper() for name in (*_SETTINGS, "config")]
-# Read by other parts of the project.
-_OTHER_VARIABLES = ("CORPUS", "BENCH_HOLDS")
 _PATCHES = {
     "openai": providers.patch_openai,
     "anthropic": providers.patch_anthropic,
@@ -38,21 +30,7 @@ class Setup:
     """A tracer with its guards, made from arguments, else variables, else the configuration file."""
 
     def __init__(self, *, sinks: Iterable[Any] = (), **given: Any) -> None:
-        settings = _environment() | {name: value for name, value in given.items() if value is not None}
-        listed = None
-        if "config" in settings or os.path.lexists(FILE_NAME):
-            file = read_config(settings.get("config", FILE_NAME))
-            settings = {name: getattr(file, name) for name in _SETTINGS} | settings
-            listed = file.guards()
-
-        profile, budget_usd = settings.get("profile"), settings.get("budget_usd")
-        guards = assemble(
-            listed,
-            None if profile is None else _profile("profile", profile),
-            None if budget_usd is None else _dollars("budget_usd", budget_usd),
-        )
-        if settings.get("prices") is not None:
-            load_prices(settings["prices"])
+        settings, guards = resolve(given)
         if settings.get("trace_file") is not None:
             sinks = [JsonlFileSink(settings["trace_file"]), *sinks]
 
@@ -152,47 +130,6 @@ def shutdown() -> None:
         setup, _own = _own, None
         if setup:
             setup.close()
-
-
-def _environment() -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for variable, text in os.environ.items():
-        prefix, _, name = variable.partition("_")
-        if prefix.upper() != "STEPGUARD" or name in _OTHER_VARIABLES:
-            continue
-        text = text.strip()
-        if prefix != "STEPGUARD" or name not in _VARIABLES:
-            _complain_of(variable, name.upper())
-        elif name == "BUDGET_USD":
-            # Even an empty one is an error: it is what a script passes on when its own variable is unset.
-            settings["budget_usd"] = _dollars(variable, text)
-        elif text:
-            settings[name.lower()] = _profile(variable, text) if name == "PROFILE" else text
-    return settings
-
-
-def _complain_of(variable: str, name: str) -> None:
-    meant = difflib.get_close_matches(name, _VARIABLES, 1, 0.75)
-    meant += [known for known in _VARIABLES if name and known.startswith(name)]
-    if meant:
-        raise ValueError(f"{variable!r} is not a setting of stepguard; did you mean STEPGUARD_{meant[0]}?")
-    known = ", ".join(f"STEPGUARD_{each}" for each in _VARIABLES)
-    warnings.warn(f"{variable!r} has no effect. The settings are {known}.", stacklevel=5)
-
-
-def _dollars(source: str, given: Any) -> float:
-    dollars = math.nan
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        dollars = float(given)
-    if isinstance(given, bool) or not 0 <= dollars < math.inf:
-        raise ValueError(f"{source} must be a number of dollars, such as 5 or 0.25, not {given!r}")
-    return dollars
-
-
-def _profile(source: str, name: object) -> str:
-    if (profile := str(name).strip().lower()) in PROFILES:
-        return profile
-    raise ValueError(f"{source} must be {' or '.join(map(repr, PROFILES))}, not {name!r}")
 
 
 def _is_installed(package: str) -> bool:

@@ -72,11 +72,11 @@ def _core_works() -> Iterator[Finding]:
 
 
 def _config(given: str | None) -> Iterator[Finding]:
-    from stepguard.bootstrap import _environment
+    from stepguard._settings import environment
     from stepguard.config import FILE_NAME, read_config
     from stepguard.prices import load_prices
 
-    variables = _environment()
+    variables = environment()
     if "prices" in variables:
         load_prices(variables["prices"])
     if variables:
