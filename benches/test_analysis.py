@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import agentguard
 import pytest
@@ -16,7 +15,8 @@ MILLION = 1_000_000
 LAUNCHER = """
 import os, subprocess, sys
 usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2]
-print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), file=sys.stderr)
+peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(usage.ru_utime + usage.ru_stime, peak, file=sys.stderr)
 """
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="peak memory is read with wait4")
@@ -27,15 +27,14 @@ class Command:
         self.arguments = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", *map(str, arguments)]
 
     def __call__(self):
-        began = time.perf_counter()
         done = subprocess.run(self.arguments, capture_output=True, check=True)
-        self.seconds = time.perf_counter() - began
-        self.megabytes = int(done.stderr.split()[-1]) / 1e6
+        seconds, peak = done.stderr.split()[-2:]
+        self.seconds, self.megabytes = float(seconds), int(peak) / 1e6
         self.result = json.loads(done.stdout)
         return self
 
     def __str__(self):
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.2f} s of CPU, {self.megabytes:,.0f} MB"
 
 
 def report(*paths):
@@ -74,7 +73,7 @@ def test_a_million_events_of_agentguard47(scratch, compare, figure):
     ours, peer = report(trace), Command("agentguard", "report", "--json", trace)
     compare("report, a million events", ours, peer, target=20, rounds=1)
     figure(
-        "its peak memory", f"{ours.megabytes:.0f} MB; agentguard47 {peer.megabytes:,.0f} MB", target="100 MB"
+        "its CPU time and peak memory", f"{ours}; agentguard47 {peer}", target="100 MB"
     )
     assert ours.result["total_events"] == peer.result["total_events"] == MILLION
     assert ours.result["cost_usd"] == pytest.approx(peer.result["estimated_cost_usd"]) == 480
