@@ -129,16 +129,18 @@ pub fn quoted(name: &str) -> String {
     format!("'{short}'")
 }
 
-/// Evidence for a message, such as "steps 3, 5, 7; identical".
-pub fn cited(evidence: &[Evidence]) -> String {
+/// The steps of some evidence for a message, such as "steps 3, 5, 7".
+pub fn steps_of(evidence: &[Evidence]) -> String {
     const MOST: usize = 8;
     let shown = &evidence[evidence.len().saturating_sub(MOST)..];
     let steps = shown.iter().map(|item| item.step.to_string()).collect::<Vec<_>>().join(", ");
-    let earlier = if shown.len() < evidence.len() { "..., " } else { "" };
-    let least = evidence.iter().map(|item| item.similarity).fold(1.0, f32::min);
-    if least >= 1.0 {
-        format!("steps {earlier}{steps}; identical")
-    } else {
-        format!("steps {earlier}{steps}; at least {:.0}% alike", (least * 100.0).floor())
+    format!("steps {}{steps}", if shown.len() < evidence.len() { "..., " } else { "" })
+}
+
+/// Evidence for a message, such as "steps 3, 5, 7; identical".
+pub fn cited(evidence: &[Evidence]) -> String {
+    match evidence.iter().map(|item| item.similarity).fold(1.0, f32::min) {
+        1.0.. => format!("{}; identical", steps_of(evidence)),
+        least => format!("{}; at least {:.0}% alike", steps_of(evidence), (least * 100.0).floor()),
     }
 }

@@ -30,9 +30,34 @@ _HOMES = {
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)
 
+# Names load on first use, so that importing the package costs only the native module.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from stepguard.agent import *  # noqa: F403
+    from stepguard.analysis import *  # noqa: F403
+    from stepguard.bootstrap import *  # noqa: F403
+    from stepguard.config import *  # noqa: F403
+    from stepguard.errors import *  # noqa: F403
+    from stepguard.escalation import *  # noqa: F403
+    from stepguard.guards import *  # noqa: F403
+    from stepguard.prices import *  # noqa: F403
+    from stepguard.providers import *  # noqa: F403
+    from stepguard.run import *  # noqa: F403
+    from stepguard.sinks.base import TraceSink as TraceSink
+    from stepguard.sinks.http import *  # noqa: F403
+    from stepguard.sinks.jsonl import *  # noqa: F403
+    from stepguard.sinks.otel import *  # noqa: F403
+    from stepguard.sinks.stdout import *  # noqa: F403
+    from stepguard.tracing import *  # noqa: F403
+else:
 
-def __getattr__(name: str) -> object:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'stepguard' has no attribute {name!r}")
-    value = globals()[name] = getattr(__import__(f"stepguard.{_HOME_OF[name]}", fromlist=[name]), name)
-    return value
+    def __getattr__(name):
+        if name in ("batch", "governance", "guards", "integrations", "stores", "testing"):
+            return __import__(f"stepguard.{name}", fromlist=["__name__"])
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'stepguard' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"stepguard.{_HOME_OF[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__():
+        return [*__all__, "__version__"]

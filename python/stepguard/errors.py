@@ -7,6 +7,23 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+__all__ = [
+    "AgentGuardError",
+    "BudgetExceeded",
+    "BudgetWarning",
+    "EscalationRequired",
+    "GuardError",
+    "LoopDetected",
+    "NoProgress",
+    "RateLimitExceeded",
+    "RetryLimitExceeded",
+    "StepLimitExceeded",
+    "StoreError",
+    "TimeoutExceeded",
+    "ToolDenied",
+    "UnknownModelError",
+]
+
 
 class GuardError(RuntimeError):
     """A guard stopped a run, or refused a call.

@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 use super::Guard;
 use crate::step::{Moment, Step};
 use crate::text::Sketch;
-use crate::verdict::{Cause, Evidence, Stop, Verdict, cited, quoted};
+use crate::verdict::{Cause, Evidence, Stop, Verdict, quoted, steps_of};
 
 /// Room for this many failing tools is made at the start.
 const USUAL_TOOLS: usize = 8;
@@ -43,7 +43,7 @@ impl Retry {
                 "Retry limit: {} was tried {failures} times without success ({}). \
                  Set by RetryGuard(max_retries={}).",
                 quoted(tool),
-                cited(evidence),
+                steps_of(evidence),
                 self.max_retries
             ),
             evidence: evidence.to_vec(),

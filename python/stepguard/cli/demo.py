@@ -71,14 +71,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _take_step(script: Callable[[int], StepOutput], state: AgentState) -> StepOutput:
-    if state.nudge:
-        _say(f"Nudge after step {state.steps_taken}, which this agent ignores: {state.nudge}")
     output = script(state.steps_taken)
     output.input_tokens, output.output_tokens = output.input_tokens or 1500, 120
     if state.steps_taken < 3:
         print(f"  {state.steps_taken + 1}. {output.action.strip()}")
     elif state.steps_taken == 3:
         print("     ...")
+    if state.nudge:
+        _say(f"Nudge after step {state.steps_taken}, which this agent ignores: {state.nudge}")
     return output
 
 
