@@ -1,6 +1,6 @@
 """How many solved runs each rule stops, and how many wasted steps it saves, on a corpus of scored runs.
 
-    python -m benches.detection [CORPUS]
+python -m benches.detection [CORPUS]
 """
 
 import json

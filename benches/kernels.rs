@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use stepguard::guards::Guard;
 use stepguard::guards::stream::{Stream, StreamSettings};
 use stepguard::guards::stuck::{Sensitivity, Stuck};
-use stepguard::guards::Guard;
 use stepguard::hash;
 use stepguard::step::{Call, Moment, Step};
 use stepguard::text::Text;

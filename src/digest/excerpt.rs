@@ -2,6 +2,8 @@
 
 use arrayvec::ArrayVec;
 
+use crate::hash;
+
 /// Bytes kept from each end.
 const END: usize = 1024;
 
@@ -9,11 +11,30 @@ const END: usize = 1024;
 pub struct Excerpt {
     // The third part is slack, so that the tail is moved once per `END` bytes and not once per push.
     bytes: ArrayVec<u8, { 3 * END }>,
+    /// A hash of the scalars, apart from short ids and times.
+    steady: u64,
+    captioned: bool,
+    cut: bool,
 }
 
 impl Excerpt {
     #[inline]
-    pub(super) fn push_line(&mut self, text: &[u8]) {
+    pub(super) fn push_scalar(&mut self, hash: u64, text: &[u8]) {
+        if !self.captioned || text.len() > 64 {
+            self.steady = hash::pair(self.steady, hash);
+        }
+        self.captioned = false;
+        self.push_line(text);
+    }
+
+    /// Says that the next scalar is an id or a time, if `is_scalar`.
+    pub(super) fn push_caption(&mut self, caption: &str, is_scalar: bool) {
+        self.push_line(caption.as_bytes());
+        self.captioned = is_scalar;
+    }
+
+    #[inline]
+    fn push_line(&mut self, text: &[u8]) {
         if !self.bytes.is_empty() {
             self.push(b"\n");
         }
@@ -29,6 +50,7 @@ impl Excerpt {
 
     #[cold]
     fn push_past_the_end(&mut self, text: &[u8]) {
+        self.cut = true;
         let (head, rest) = text.split_at(END.saturating_sub(self.bytes.len()).min(text.len()));
         let tail = &rest[rest.len().saturating_sub(END)..];
         self.push(head);
@@ -38,18 +60,26 @@ impl Excerpt {
 
     fn keep_tail(&mut self, length: usize) {
         if self.bytes.len() > END + length {
+            self.cut = true;
             self.bytes.drain(END..self.bytes.len() - length);
         }
     }
 
     pub(super) fn clear(&mut self) {
         self.bytes.clear();
+        (self.steady, self.captioned, self.cut) = (0, false, false);
     }
 
-    /// The text; past 2 KiB, its first and last KiB, which may cut a character in two.
+    /// The text; past 2 KiB, its first and last KiB, which may cut a character in two. Sixteen letters
+    /// before the cut then stand for what is missing, so that a change there changes the text.
     #[inline]
     pub(super) fn finish(&mut self) -> &[u8] {
         self.keep_tail(END);
+        if self.cut {
+            for (index, letter) in self.bytes[END - 16..END].iter_mut().enumerate() {
+                *letter = b'g' + (self.steady >> (4 * index) & 15) as u8;
+            }
+        }
         &self.bytes
     }
 }

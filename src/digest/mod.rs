@@ -50,7 +50,8 @@ pub fn fingerprint<V: Value>(value: &V) -> u64 {
 }
 
 /// The fingerprint of a value and its text: a string as it is, anything else as its scalars, a line
-/// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left out, at any depth.
+/// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left
+/// out, at any depth.
 #[inline(always)]
 pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
     Fetched::of(value).digest(ignored, excerpt)
@@ -113,7 +114,7 @@ fn scalar(view: View<'_>, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
 #[inline(always)]
 fn noted(hash: u64, text: &[u8], excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
     if let Some(excerpt) = excerpt {
-        excerpt.push_line(text);
+        excerpt.push_scalar(hash, text);
     }
     Ok(hash)
 }
@@ -170,7 +171,7 @@ impl Fold {
 fn opaque<V: Value>(value: &V, excerpt: Option<&mut Excerpt>) -> u64 {
     let text = value.describe();
     if let Some(excerpt) = excerpt {
-        excerpt.push_line(text.as_bytes());
+        excerpt.push_scalar(hash::bytes(text.as_bytes()), text.as_bytes());
     }
     Tag::Object.on(hash::bytes(text.as_bytes()))
 }
@@ -242,7 +243,8 @@ impl<'a> Tree<'a> {
         sorted.sort_unstable_by_key(|(label, ..)| *label);
         sorted.iter().try_for_each(|(label, caption, member)| {
             if let (Some(caption), Some(excerpt)) = (caption, &mut self.excerpt) {
-                excerpt.push_line(caption.as_bytes());
+                let is_scalar = matches!(member.view(), View::Text(_) | View::Int(_) | View::Float(_));
+                excerpt.push_caption(caption, is_scalar);
             }
             self.member(fold, *label, member, depth)
         })

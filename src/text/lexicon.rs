@@ -5,6 +5,7 @@ use super::words::{each_word, mix};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sense {
     Write,
+    Search,
     Look,
     Talk,
     Success,
@@ -15,38 +16,44 @@ pub enum Sense {
     /// Like `No` before trouble, and meaningless alone.
     Zero,
     Null,
-    /// Good news before "0".
+    False,
+    /// Comes before an exit code or an HTTP status.
     Status,
-    /// What a search counts. A reply that counts them is no acknowledgement.
+    /// Bad news after "no".
     Hits,
     Id,
     Time,
     Unit,
 }
 
-const LISTS: [(Sense, &str); 14] = [
-    (Sense::Write, "edit editor write create replace patch insert update apply modify append save put"),
-    (Sense::Look, "read get list search find view open show fetch lookup look cat ls grep head tail"),
+const LISTS: [(Sense, &str); 16] = [
+    (Sense::Write, "edit editor write create replace patch insert update apply modify append add save put"),
+    (Sense::Search, "search find lookup grep"),
+    (Sense::Look, "read get list view open show fetch look retrieve describe inspect glob cat ls head tail"),
     (
         Sense::Talk,
-        "think thought thinking reason reasoning respond reply say message note plan text assistant",
+        "think thought thinking reason reasoning reflect respond reply say chat message comment note log plan \
+         assistant llm",
     ),
     (
         Sense::Success,
-        "ok okay done success successful successfully succeeded saved written wrote created updated edited \
-         applied deleted removed sent added passed completed accepted stored queued recorded uploaded inserted",
+        "ok okay true done success successful successfully succeeded saved written wrote created updated edited \
+         applied deleted removed sent added passed completed accepted stored queued recorded uploaded inserted \
+         processed delivered submitted scheduled registered acknowledged moved copied renamed published posted \
+         committed modified patched replaced appended",
     ),
     (
         Sense::Failure,
         "failed failure fail invalid denied rejected refused traceback exception cannot unable fatal mismatch",
     ),
-    (Sense::Trouble, "errors failures output issues problems warnings content"),
+    (Sense::Trouble, "errors failures output stdout stderr issues problems warnings content"),
     (Sense::No, "no not nothing"),
     (Sense::Zero, "0 any without"),
-    (Sense::Null, "null none false"),
+    (Sense::Null, "null none"),
+    (Sense::False, "false"),
     (Sense::Status, "code exit exit_code exitcode returncode return_code status"),
-    (Sense::Hits, "results matches hits"),
-    (Sense::Id, "id pid uuid guid trace request req nonce attempt"),
+    (Sense::Hits, "results matches hits found such"),
+    (Sense::Id, "id pid process uuid guid trace request req nonce attempt"),
     (Sense::Time, "time timestamp ts elapsed took duration latency uptime"),
     (Sense::Unit, "s ms us ns sec secs second seconds millis milliseconds"),
 ];
@@ -128,6 +135,8 @@ pub fn caption_of(key: &[u8]) -> Option<&'static str> {
 pub enum Tone {
     Good,
     Bad,
+    /// Brief, with a "no" in it and no good news.
+    Doubtful,
     Plain,
 }
 
@@ -137,25 +146,32 @@ pub const BRIEF: usize = 160;
 /// Whether a reply reports success or failure. Many tools fail without raising.
 pub fn tone_of(reply: &[u8]) -> Tone {
     use Sense::*;
-    let (mut failures, mut negated, mut succeeded, mut before) = (0, false, false, None);
+    let (mut failures, mut negated, mut doubted, mut succeeded, mut before) = (0, false, false, false, None);
     each_word(reply, |word| {
         let mut sense = if word.text.ends_with(b"error") { Some(Failure) } else { find(word.hash) };
         match (before, sense) {
+            (Some(Status), _) if word.text.len() <= 3 && word.text.iter().all(u8::is_ascii_digit) => {
+                let fine = matches!(word.text, b"0" | [b'2', _, _]);
+                (succeeded, failures) = (succeeded | fine, failures + i32::from(!fine));
+                sense = None;
+            }
             (_, None) => {}
             (Some(No | Zero), Some(Failure | Trouble)) => (succeeded, sense) = (true, None),
-            (Some(Status), Some(Zero)) => succeeded = true,
-            (Some(Failure), Some(Null)) => failures -= 1,
-            (_, Some(Failure)) => failures += 1,
-            (_, Some(No | Null | Hits)) => negated = true,
+            (Some(Failure), Some(Null | False)) => failures -= 1,
+            (Some(No | Zero), Some(Hits)) | (_, Some(Failure)) => failures += 1,
+            (_, Some(No)) => negated = true,
+            (_, Some(False)) => doubted = true,
             (_, Some(Success)) => succeeded |= !negated,
             _ => {}
         }
         before = sense;
     });
-    if failures > 0 || (negated && !succeeded && reply.len() <= BRIEF) {
+    if failures > 0 {
         Tone::Bad
     } else if succeeded {
         Tone::Good
+    } else if (negated || doubted) && reply.len() <= BRIEF {
+        Tone::Doubtful
     } else {
         Tone::Plain
     }

@@ -39,6 +39,12 @@ impl<'a> Text<'a> {
 
     #[inline]
     pub fn sketch(&self) -> &Sketch {
-        self.sketch.get_or_init(|| Sketch::of(self.hash, self.bytes))
+        self.sketch_from(None)
+    }
+
+    /// Takes the sketch of an equal text, if one is at hand.
+    #[inline]
+    pub fn sketch_from(&self, known: Option<&Sketch>) -> &Sketch {
+        self.sketch.get_or_init(|| known.copied().unwrap_or_else(|| Sketch::of(self.hash, self.bytes)))
     }
 }

@@ -90,6 +90,13 @@ impl Sketch {
         if decisive { share * DECISIVE } else { share }
     }
 
+    /// The plain share of their words that two texts have in common, whatever the others are.
+    #[inline]
+    pub fn resemblance(&self, other: &Sketch) -> f32 {
+        let (shared, all) = self.overlap(other);
+        shared as f32 / all.max(1) as f32
+    }
+
     /// How many words are in both, and how many in either.
     #[inline]
     fn overlap(&self, other: &Sketch) -> (u32, u32) {

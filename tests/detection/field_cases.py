@@ -22,6 +22,10 @@ ACKS = [
     {"success": True, "error": None},
     '{"ok": true, "error": null}',
     "(no output)",
+    "None",
+    {"ok": True, "dry_run": False},
+    "HTTP status 204",
+    "Your message has been delivered to its recipient.",
     "<returncode>0</returncode>\n<output>\n</output>",
     "Your command ran successfully and did not produce any output.",
     "The file has been updated. Review the changes and make sure that there are no duplicate lines.",
@@ -92,6 +96,7 @@ def next_part(m):
             lambda i: f"part {i} of the output: " + "lorem ipsum " * 20,
             lambda i: [str(uuid.UUID(int=m.getrandbits(128))) for _ in range(10)],
             lambda i: f"2031-03-04 10:00:{i:02} INFO imported batch {i}",
+            lambda i: f"{m.getrandbits(800):0200x}",
             lambda i: {"state": "copying", "bytes_done": 4096 * i, "share": i / 60},
         ]
     )
@@ -109,6 +114,7 @@ def paging(m):
     page = m.choice(
         [
             lambda at: m.page(),
+            lambda at: f"results from {at}, with no filter",
             lambda at: f"rows {at} to {at + size} of the table",
             lambda at: {"items": [{"id": n, "name": f"item {n}"} for n in range(at, at + 10)]},
         ]
@@ -157,7 +163,9 @@ def many_writes(m):
     reply = m.choice(
         [lambda i: m.ack, lambda i: m.ack, lambda i: f"Wrote record {10_000 + i}", lambda i: None]
     )
-    tools = m.choice([["write_file"], ["bash"], ["put"], ["create", "upload", "tag"]])
+    tools = m.choice(
+        [["write_file"], ["bash"], ["put"], ["add_to_list"], ["mark_read"], ["create", "upload", "tag"]]
+    )
     return [Step(tool, target(i), reply(i)) for i in range(200) for tool in tools]
 
 
@@ -210,11 +218,14 @@ def middle_line_changes(m):
             lambda i: f"balance: {48_000 + 17 * i}",
             lambda i: f"loss = {1 / (i + 2):.4f}",
             lambda i: f"FAILED test_case_{i}",
+            lambda i: f"checksum {m.getrandbits(64):016x}",
         ]
     )
     error = m.random() < 0.3
+    wrap = m.choice([str, lambda text: {"stdout": f"10:30:00 {text}", "pid": 4312}, str.splitlines])
     return [
-        Step("bash", m.args(command="make report"), f"{above}\n{line(i)}\n{below}", error) for i in range(60)
+        Step("bash", m.args(command="make report"), wrap(f"{above}\n{line(i)}\n{below}"), error)
+        for i in range(60)
     ]
 
 
@@ -320,7 +331,13 @@ def reworded_search(m):
 
 def rejected_edits(m):
     path, code, rejection = m.path(), m.code(), m.choice([*REJECTIONS, None])
-    change = m.choice([lambda i: f"{code} + {i}", lambda i: f"{code}  # {m.prose(2)}"])
+    change = m.choice(
+        [
+            lambda i: f"{code} + {i}",
+            lambda i: f"{code}  # {m.prose(2)}",
+            lambda i: f"{page}\n{m.prose(2)}\n{page}",
+        ]
+    )
     page, rereads = m.page(20), m.random() < 0.3
     error = m.flagged or rejection is REJECTIONS[-1]
     for i in itertools.count():
@@ -342,12 +359,13 @@ def template_loop(m):
             (m.page(2), False),
             ('Traceback (most recent call last):\n  File "/work/{}", line 2\nKeyError: 7', m.flagged),
             ("ImportError: no module named yaml", m.flagged),
+            ("Process completed with exit code 1", m.flagged),
         ]
     )
     reply = m.choice([lambda name: m.ack, lambda name: f"Created {name}", lambda name: f"[{name}]\n{code}"])
     create, edit, run = m.choice([("create", "edit", "run"), ("bash",) * 3])
     named = m.random() < 0.7
-    for name in map(stem.format, itertools.count(1)):
+    for name in map(stem.format, itertools.count(m.choice([1, 7, 95]))):
         yield Step(create, m.args(path=name), reply(name))
         yield Step(edit, m.args(path=name, text=code) if named else m.args(text=code), reply(name))
         yield Step(run, m.args(command=f"python {name}"), outcome.format(name), error)

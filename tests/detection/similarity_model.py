@@ -59,6 +59,12 @@ def features(text):
     return {bit_of(word) for word in words}, sorted(literals), sorted(fields)
 
 
+def resemblance(a, b):
+    """The plain share of words in common."""
+    words_a, words_b = features(a)[0], features(b)[0]
+    return float32(len(words_a & words_b) / max(len(words_a | words_b), 1))
+
+
 def similarity(a: str, b: str) -> float:
     """What the native code computes, rounded as it is: compare it with `float32(threshold)`."""
     if a == b:

@@ -4,16 +4,19 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from tests.detection.similarity_model import encoded, float32, similarity, split
+from tests.detection.similarity_model import encoded, float32, resemblance, similarity, split
 
 SOURCE = Path(__file__).parents[2] / "src"
 WEIGHTS_FILE = SOURCE / "guards" / "stuck" / "weights.rs"
 WINDOW = 64
 SAMPLE = 384
+LOOKS = ("Search", "Look")
+CAPTIONS = {"Id": "id", "Time": "time", "Unit": "time"}
 
 
 def word_lists():
@@ -31,66 +34,70 @@ SENSES = word_lists()
 
 
 def last_word(text):
-    found = re.search(rb"([A-Z]?[a-z]+|[A-Z]+)\Z", text)
+    found = re.search(rb"([A-Z]?[a-z]+|[A-Z]+)\Z", text[-20:])
     return SENSES.get(found[0].lower()) if found else None
 
 
 def text_of(value):
-    """A value as guards read it: its scalars a line each, with ids and times labelled."""
+    """A value as guards read it: its scalars a line each, with ids and times captioned."""
 
-    def lines(value):
+    def lines(value, caption=None):
+        if caption:
+            yield caption, False
         if isinstance(value, dict):
             for key in sorted(value, key=lambda key: xxh3(encoded(key))):
-                if label := {"Id": "id", "Time": "time", "Unit": "time"}.get(last_word(encoded(key))):
-                    yield label
-                yield from lines(value[key])
+                yield from lines(value[key], CAPTIONS.get(last_word(encoded(key))))
         elif isinstance(value, list):
             for item in value:
                 yield from lines(item)
         elif value is not None:
             whole = isinstance(value, float) and value.is_integer()
-            yield value if isinstance(value, str) else json.dumps(int(value) if whole else value)
+            text = value if isinstance(value, str) else json.dumps(int(value) if whole else value)
+            yield text, not caption or len(encoded(text)) > 64
 
     if isinstance(value, str):
         return value
-    data = encoded("\n".join(lines(value)).lstrip("\n"))
-    return data.decode("utf-8", "surrogatepass") if len(data) <= 2048 else cut(data)
-
-
-def cut(data):
-    return (data[:1024] + data[-1024:]).decode("ascii", "replace").replace("\ufffd", "?")
+    found = list(lines(value))
+    data = encoded("\n".join(dropwhile(lambda text: not text, (text for text, _ in found))))
+    if len(data) <= 2048:
+        return data.decode("utf-8", "surrogatepass")
+    steady = xxh3(encoded(repr([text for text, counts in found if counts])))
+    spelled = bytes(ord("g") + int(digit, 16) for digit in f"{steady:016x}")
+    return (data[:1008] + spelled + data[-1024:]).decode("ascii", "replace").replace("\ufffd", "?")
 
 
 def kind_of(tool, request):
     named = {SENSES.get(word.lower()) for word in re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", encoded(tool))}
-    for kind in ("Write", "Look", "Talk"):
+    for kind in ("Write", *LOOKS, "Talk"):
         if kind in named:
             return kind
     command = re.match(rb"([a-z]+) ", request)
-    return "Look" if command and SENSES.get(command[1]) == "Look" and b">" not in request[:128] else "Other"
+    kind = command and SENSES.get(command[1])
+    return kind if kind in LOOKS and b">" not in request[:128] else "Other"
 
 
 @lru_cache(maxsize=4096)
 def tone_of(text):
-    failures, negated, succeeded, before = 0, False, False, None
+    failures, negated, doubted, succeeded, before = 0, False, False, False, None
     for word in split(text)[0]:
         sense = "Failure" if word.endswith(b"error") else SENSES.get(word)
-        if sense in ("Failure", "Trouble") and before in ("No", "Zero"):
+        if before == "Status" and re.fullmatch(rb"0|2\d\d", word):
             succeeded, sense = True, None
-        elif sense == "Zero" and before == "Status":
-            succeeded = True
-        elif sense == "Null" and before == "Failure":
+        elif before == "Status" and re.fullmatch(rb"\d{1,3}", word):
+            failures, sense = failures + 1, None
+        elif before in ("No", "Zero") and sense in ("Failure", "Trouble"):
+            succeeded, sense = True, None
+        elif before == "Failure" and sense in ("Null", "False"):
             failures -= 1
-        elif sense == "Failure":
-            failures += 1
-        elif sense in ("No", "Null", "Hits"):
-            negated = True
-        elif sense == "Success" and not negated:
-            succeeded = True
+        else:
+            failures += sense == "Failure" or (before in ("No", "Zero") and sense == "Hits")
+            negated |= sense == "No"
+            doubted |= sense == "False"
+            succeeded |= sense == "Success" and not negated
         before = sense
-    if failures or (negated and not succeeded and len(encoded(text)) <= 160):
-        return "Bad"
-    return "Good" if succeeded else "Plain"
+    if failures or succeeded:
+        return "Bad" if failures else "Good"
+    return "Doubtful" if (negated or doubted) and len(encoded(text)) <= 160 else "Plain"
 
 
 def noise(data, match):
@@ -108,7 +115,9 @@ def noise(data, match):
             re.search(rb"[0-9a-f]{8}", token) or len(re.findall(rb"(?=\d[a-zA-Z]|[a-zA-Z]\d)", token)) >= 3
         )
     prefix = SENSES.get(re.match(rb"[a-z]*", token)[0])
-    return "Id" if random or "Id" in (key, prefix) else None
+    at_an_end = min(match.start(), len(data) - match.end()) < SAMPLE // 2
+    named = "Id" in (key, prefix) or (random and (at_an_end or len(token) == 36))
+    return "Id" if named and len(token) <= 48 else None
 
 
 def gist(data, masked, request=b""):
@@ -159,18 +168,19 @@ class Signals:
         slack = 24 + now.size // 128
         near = [s for s in self.window[-16:] if s.tool == now.tool and abs(s.size - now.size) <= slack]
         data, short = encoded(reply), now.size <= SAMPLE
-        if not near or not 0 < now.size <= 65536:
+        if not near or not 0 < now.size <= 2**18:
             return now.result
+        tone = "Plain" if kind in LOOKS and now.size > 160 else tone_of(reply)
         if any(seen.call == now.call for seen in near):
             parts = gist(data, "numbers" if error and short else "ids")
         elif not short and not any(seen.template == now.template for seen in near):
             return now.result
-        elif error or ((kind != "Look" or now.size <= 160) and tone_of(reply) == "Bad"):
+        elif error or (tone == "Bad" and kind not in LOOKS):
             parts = gist(data, "numbers", encoded(now.request))
-        elif short:
-            parts = gist(data, "times")
+        elif tone in ("Bad", "Doubtful"):
+            parts = gist(data, "times", encoded(now.request))
         else:
-            return now.result
+            parts = gist(data, "times") if short else (data,)
         return now.result if parts == (data,) else parts
 
     def of(self, tool, args, result, error=False, seconds=0):
@@ -200,27 +210,30 @@ class Signals:
         repeats = sum(seen.changes == self.changes for _, seen in pairs)
         writes = kind == "Write"
 
-        def acknowledges():
-            if error or now.size > SAMPLE or (not reply and result not in ("", {})):
-                return False
+        if error or now.size > SAMPLE or (not reply and result not in ("", {})):
+            tone = "Bad"
+        else:
             tone = tone_of(reply)
-            return tone == "Good" or (tone == "Plain" and now.size <= (96 if writes else 32))
+        acknowledged = tone == "Good" or (tone == "Plain" and now.size <= (96 if writes else 32))
 
         found, stale = [], False
         if repeats:
             found += ["repeat"] * (repeats >= 2)
-            found += ["repeat_soon"] * (pairs[0][0] <= 4) + ["repeat_look"] * (kind == "Look")
+            found += ["repeat_soon"] * (pairs[0][0] <= 4) + ["repeat_look"] * (kind in LOOKS)
         elif pairs:
-            found += ["resent"] * (writes and len(data) >= 32 and not acknowledges())
+            found += ["resent"] * (writes and len(data) >= 32 and not acknowledged)
         elif answered:
-            reworded = max(similarity(request, seen.request) for _, seen in answered[:4]) >= float32(0.41)
-            alike = reworded or any(seen.template == template for _, seen in answered[:4])
-            stale = (kind == "Look" and reworded) or not acknowledges()
-            count = sum(writes or seen.real_changes == self.real_changes for _, seen in answered)
+            latest = [seen for _, seen in answered[:4]]
+            reworded = max(similarity(request, seen.request) for seen in latest) >= float32(0.41)
+            renumbered = any(seen.template == template for seen in latest)
+            alike = renumbered or max(resemblance(request, seen.request) for seen in latest) >= float32(0.41)
+            stale = not acknowledged or (kind == "Search" and tone == "Plain" and reworded)
+            count = sum(seen.real_changes == self.real_changes for _, seen in answered)
             if not stale:
                 found += ["progress"]
-            elif count and (alike or len(data) <= 200):
+            elif alike or len(data) <= 200:
                 found += ["same_answer" if alike else "dead_end"] * (count >= 3) + ["futile_write"] * writes
+                found += ["template"] * (renumbered and count > 0 and answered[0][0] >= 3)
         elif not error:
             found += ["progress"]
         else:

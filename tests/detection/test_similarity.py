@@ -16,7 +16,9 @@ def reaches(a, b, threshold):
     return False
 
 
-pieces = st.sampled_from([*"  \n=/&.-\\_aB7é北京😀\ud800", "word", "a/long/path/to/some/file.py", " pad" * 40])
+pieces = st.sampled_from(
+    [*"  \n=/&.-\\_aB7é北京😀\ud800", "word", "a/long/path/to/some/file.py", " pad" * 40]
+)
 texts = st.lists(pieces, max_size=30).map("".join) | st.text(max_size=200)
 
 

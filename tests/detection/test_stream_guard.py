@@ -43,7 +43,8 @@ CHANTS = {
 HEALTHY = {
     "prose": Maker(3).page(2000),
     "chorus": (SENTENCE * 4).join(Maker(seed).page(3) for seed in range(20)),
-    "table": "| id | state | owner |\n|---|---|---|\n" + "".join(f"| {i} | open | nobody |\n" for i in range(3000)),
+    "table": "| id | state | owner |\n|---|---|---|\n"
+    + "".join(f"| {i} | open | nobody |\n" for i in range(3000)),
     "identical rows": "| not available | not available | unknown |\n" * 300,
     "rule lines": "=" * 50_000 + "\n" + "-+" * 30_000 + "─┼" * 30_000,
     "padding": " " * 100_000 + "." * 50_000 + "0" * 50_000 + "A" * 50_000 + "\n" * 50_000,
@@ -79,7 +80,7 @@ def ends_in_a_chant(text, repeats, least):
 def test_stops_only_what_the_naive_rule_stops_and_soon_after_it(seed, max_repeats, rounds):
     rng = random.Random(seed)
     passage = "quickly " + Maker(seed).prose(rng.randint(1, 12))
-    text = Maker(-seed).prose(rng.randint(0, 30)) + passage * rounds
+    text = Maker(seed + 1).prose(rng.randint(0, 30)) + passage * rounds
     _, place = verdict(text, StreamGuard(max_repeats, min_chars=64))
     if place is None:
         assert not ends_in_a_chant(text[:-64], max_repeats, 64)

@@ -35,7 +35,7 @@ def assert_agrees_with_the_model(steps):
 
 
 PIECES = (
-    "ok saved no not results output error KeyError null code 0 7 12 431 id pid= req_9 took ms 5s 10:15 0.25 "
+    "ok saved no not results output error KeyError null false true code 0 7 12 431 id pid= req_9 took ms 5s 10:15 0.25 "
     "1930000000 ab12cd34 a1b2 cat src/a.py try1.py try2.py > alpha beta Alpha 北京 天气"
 ).split()
 PADDING = ["", "", "", " lorem" * 8, " lorem" * 30, " lorem" * 70]
@@ -45,7 +45,9 @@ phrases = st.builds(
     st.sampled_from([" ", "  ", "\n", ": ", '"']),
     st.sampled_from(PADDING),
 )
-values = phrases | st.dictionaries(st.sampled_from(["path", "userId", "took_ms"]), phrases | st.integers(0, 2))
+values = phrases | st.dictionaries(
+    st.sampled_from(["path", "userId", "took_ms"]), phrases | st.integers(0, 2)
+)
 tools = st.sampled_from(["bash", "edit_file", "readFile", "think", "search_and_replace", "HTTPGet"])
 
 
@@ -79,7 +81,9 @@ def test_agrees_with_the_model_on_field_cases(name):
 
 
 def repeat(run, times, tool="probe"):
-    return [run.step(tool, {"query": "secret plans"}, "No results for the secret plans") for _ in range(times)]
+    return [
+        run.step(tool, {"query": "secret plans"}, "No results for the secret plans") for _ in range(times)
+    ]
 
 
 def test_the_nudge_says_what_is_repeated_and_the_stop_cites_its_steps():

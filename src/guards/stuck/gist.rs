@@ -8,6 +8,9 @@ use crate::text::lexicon::{Sense, sense_of, split_last_word};
 
 /// In a result with more ids than this, the ids are the content.
 const MOST_IDS: usize = 6;
+/// So is a longer token than this.
+const LONGEST_ID: usize = 48;
+const UUID_LENGTH: usize = 36;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mask {
@@ -33,7 +36,9 @@ fn without_echo(text: &[u8], request: &[u8]) -> Option<ArrayVec<u8, SAMPLE>> {
         return None;
     }
     let echo = request.split(|byte| matches!(byte, b'\n' | b'"')).max_by_key(|piece| piece.len())?;
-    let at = (echo.len() >= 4).then(|| memchr::memmem::find(text, echo))??;
+    // Setting up a substring search costs more than trying each place where the first byte occurs.
+    let first = *echo.first().filter(|_| echo.len() >= 4)?;
+    let at = memchr::memchr_iter(first, text).find(|at| text[*at..].starts_with(echo))?;
     let mut rest = ArrayVec::try_from(&text[..at]).ok()?;
     rest.try_extend_from_slice(&text[at + echo.len()..]).ok()?;
     Some(rest)
@@ -60,7 +65,7 @@ fn masked(text: &[u8], mask: Mask) -> Option<u64> {
     let (mut timeless, mut nameless, mut ids) = (Parts::default(), Parts::default(), 0);
     let mut end = 0;
     while let Some(digit) = next_digit(text, end) {
-        let start = (0..digit).rev().take_while(|at| in_token(text, *at)).last().unwrap_or(digit);
+        let start = (0..digit).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
         end = (digit..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len());
         let Some(noise) = (if mask == Mask::Numbers { Some(Mask::Times) } else { noise(text, start, end) })
         else {
@@ -127,11 +132,14 @@ fn noise(text: &[u8], start: usize, end: usize) -> Option<Mask> {
     if measured || matches!(key, Some(Sense::Time | Sense::Unit)) || token.contains(&b':') {
         return Some(Mask::Times);
     }
-    let random = match number.len() == token.len() {
-        true => leading(token, u8::is_ascii_digit).len() >= 9,
-        false => looks_random(token) || sense_of(leading(token, u8::is_ascii_lowercase)) == Some(Sense::Id),
-    };
-    (random || key == Some(Sense::Id)).then_some(Mask::Ids)
+    let is_number = number.len() == token.len();
+    let prefix = || sense_of(leading(token, u8::is_ascii_lowercase));
+    // In the middle of a long text, an odd token that has no name may be the line that matters.
+    let at_an_end = start.min(text.len() - end) < SAMPLE / 2;
+    let random = (at_an_end || token.len() == UUID_LENGTH)
+        && if is_number { leading(token, u8::is_ascii_digit).len() >= 9 } else { looks_random(token) };
+    let is_id = random || key == Some(Sense::Id) || (!is_number && prefix() == Some(Sense::Id));
+    (is_id && token.len() <= LONGEST_ID).then_some(Mask::Ids)
 }
 
 fn looks_random(token: &[u8]) -> bool {

@@ -9,6 +9,7 @@ pub enum Kind {
     Other,
     Talk,
     Look,
+    Search,
     Write,
 }
 
@@ -18,17 +19,36 @@ impl Kind {
         matches!(self, Kind::Write | Kind::Other)
     }
 
+    pub fn looks(self) -> bool {
+        matches!(self, Kind::Look | Kind::Search)
+    }
+
+    #[inline]
+    fn of_verb(word: &[u8]) -> Kind {
+        match sense_of(word) {
+            Some(Sense::Write) => Kind::Write,
+            Some(Sense::Search) => Kind::Search,
+            Some(Sense::Look) => Kind::Look,
+            Some(Sense::Talk) => Kind::Talk,
+            _ => Kind::Other,
+        }
+    }
+
+    /// `cat notes.txt` looks, and `cat > notes.txt` does not.
+    #[inline]
+    fn of_command(request: &[u8]) -> Kind {
+        let start = &request[..request.len().min(128)];
+        let (verb, rest) = start.split_at(start.iter().take_while(|byte| byte.is_ascii_lowercase()).count());
+        let kind = if rest.first() == Some(&b' ') { Kind::of_verb(verb) } else { Kind::Other };
+        if kind.looks() && memchr::memchr(b'>', rest).is_none() { kind } else { Kind::Other }
+    }
+
     fn named(mut name: &[u8]) -> Kind {
         let mut kind = Kind::Other;
         while let Some((_, shorter)) = name.split_last() {
             let (rest, word) = split_last_word(name);
             name = if word.is_empty() { shorter } else { rest };
-            kind = kind.max(match sense_of(word) {
-                Some(Sense::Write) => Kind::Write,
-                Some(Sense::Look) => Kind::Look,
-                Some(Sense::Talk) => Kind::Talk,
-                _ => Kind::Other,
-            });
+            kind = kind.max(Kind::of_verb(word));
         }
         kind
     }
@@ -48,14 +68,6 @@ impl Kinds {
         if known.0 != call.tool_hash {
             *known = (call.tool_hash, Kind::named(call.tool.as_bytes()));
         }
-        if known.1 == Kind::Other && is_shell_read(call.args.bytes) { Kind::Look } else { known.1 }
+        if known.1 == Kind::Other { Kind::of_command(call.args.bytes) } else { known.1 }
     }
-}
-
-/// True of `cat notes.txt`, and not of `cat > notes.txt`.
-#[inline]
-fn is_shell_read(request: &[u8]) -> bool {
-    let start = &request[..request.len().min(128)];
-    let (command, rest) = start.split_at(start.iter().take_while(|byte| byte.is_ascii_lowercase()).count());
-    rest.first() == Some(&b' ') && sense_of(command) == Some(Sense::Look) && !rest.contains(&b'>')
 }

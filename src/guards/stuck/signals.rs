@@ -14,7 +14,7 @@ use crate::text::{SAMPLE, SIMILAR_CALLS, SIMILAR_STEPS, Sketch, Text};
 use crate::value::Json;
 
 /// A longer result is compared exactly, which bounds the cost of a step.
-const LONGEST_MASKED: usize = 65_536;
+const LONGEST_MASKED: usize = 256 * 1024;
 /// A longer request that resembles no other is new work, whatever the answer.
 const LONGEST_QUERY: usize = 200;
 
@@ -53,27 +53,29 @@ struct Now<'a> {
 }
 
 impl Now<'_> {
-    /// Whether the reply says only that the work was done.
-    fn is_acknowledged(&self) -> bool {
+    /// The tone of a reply that says only that the work was done.
+    fn receipt(&self) -> Option<Tone> {
         // An empty list is a search's answer; an empty string or object is just no answer.
         static SILENCE: LazyLock<[u64; 2]> = LazyLock::new(|| {
             [hash::bytes(b""), fingerprint(&Json::Node(&serde_json::Value::Object(Default::default())))]
         });
         if self.seen.failed || self.reply.len() > SAMPLE {
-            return false;
+            return None;
         }
         if self.reply.is_empty() {
-            return SILENCE.contains(&self.seen.result);
+            return SILENCE.contains(&self.seen.result).then_some(Tone::Plain);
         }
-        match tone_of(self.reply) {
-            Tone::Plain => self.reply.len() <= if self.kind == Kind::Write { 96 } else { 32 },
-            tone => tone == Tone::Good,
-        }
+        let short = self.reply.len() <= if self.kind == Kind::Write { 96 } else { 32 };
+        Some(tone_of(self.reply)).filter(|tone| *tone == Tone::Good || (*tone == Tone::Plain && short))
     }
 
     /// The most similar of some earlier requests.
-    fn closest<'a>(&self, among: impl Iterator<Item = Earlier<'a>>) -> Option<(u64, f32)> {
-        let alike = among.map(|earlier| (earlier.seen.step, earlier.request.similarity(self.sketch)));
+    fn closest<'a>(
+        &self,
+        among: impl Iterator<Item = Earlier<'a>>,
+        measure: impl Fn(&Sketch, &Sketch) -> f32,
+    ) -> Option<(u64, f32)> {
+        let alike = among.map(|earlier| (earlier.seen.step, measure(earlier.request, self.sketch)));
         alike.reduce(|best, next| if next.1 > best.1 { next } else { best })
     }
 }
@@ -106,7 +108,9 @@ impl Signals {
                 return Finding::NOTHING;
             }
         };
-        let sketch = call.args.sketch();
+        let earlier_call = self.history.with(|seen| seen.call, call.hash).next();
+        let called = earlier_call.is_some();
+        let sketch = call.args.sketch_from(earlier_call.map(|earlier| earlier.request));
         let seen = Seen {
             step,
             tool: call.tool_hash,
@@ -121,7 +125,6 @@ impl Signals {
         let mut now = Now { seen, kind, request: call.args.bytes, sketch, reply };
         now.seen.outcome = self.outcome(&now).unwrap_or(result);
 
-        let called = self.history.with(|seen| seen.call, call.hash).next().is_some();
         let (finding, fruitful) = match self.answered(&now).next() {
             Some(_) => self.repeated(&now).map_or_else(|| self.same_answer(&now), |finding| (finding, false)),
             None if *error => (self.new_failure(&now, called), false),
@@ -162,12 +165,15 @@ impl Signals {
         if same_call {
             return gist(reply, if now.failed && short { Mask::Numbers } else { Mask::Ids }, b"");
         }
-        // What a read returns may well speak of errors without being one.
-        let may_complain = *kind != Kind::Look || reply.len() <= BRIEF;
-        if now.failed || (may_complain && tone_of(reply) == Tone::Bad) {
+        if now.failed {
             return gist(reply, Mask::Numbers, request);
         }
-        short.then(|| gist(reply, Mask::Times, b""))?
+        // What a read returns may well speak of errors without being one, and its numbers are content.
+        match if kind.looks() && reply.len() > BRIEF { Tone::Plain } else { tone_of(reply) } {
+            Tone::Bad if !kind.looks() => gist(reply, Mask::Numbers, request),
+            Tone::Bad | Tone::Doubtful => gist(reply, Mask::Times, request),
+            _ => short.then(|| gist(reply, Mask::Times, b""))?,
+        }
     }
 
     /// The earlier steps of this tool that had this outcome.
@@ -186,10 +192,10 @@ impl Signals {
         let weight = if unexcused(&last) {
             when(pairs.next().is_some_and(|same| unexcused(&same)), weights::REPEAT)
                 + when(last.age <= 4, weights::REPEAT_SOON)
-                + when(now.kind == Kind::Look, weights::REPEAT_LOOK)
+                + when(now.kind.looks(), weights::REPEAT_LOOK)
         } else {
             when(
-                now.kind == Kind::Write && now.request.len() >= 32 && !now.is_acknowledged(),
+                now.kind == Kind::Write && now.request.len() >= 32 && now.receipt().is_none(),
                 weights::RESENT,
             )
         };
@@ -198,19 +204,21 @@ impl Signals {
 
     /// Another request with the same outcome, and whether that is progress.
     fn same_answer(&self, now: &Now<'_>) -> (Finding, bool) {
-        let closest = || now.closest(self.answered(now).take(4));
-        let reworded =
-            |like: Option<(u64, f32)>| like.is_some_and(|(_, similarity)| similarity >= SIMILAR_STEPS);
-        if now.is_acknowledged() && !(now.kind == Kind::Look && reworded(closest())) {
+        let latest = || self.answered(now).take(4);
+        let close = |like: Option<(u64, f32)>| like.is_some_and(|(_, share)| share >= SIMILAR_STEPS);
+        // However short, one answer to a reworded search is no receipt.
+        let reworded = || now.kind == Kind::Search && close(now.closest(latest(), Sketch::similarity));
+        if now.receipt().is_some_and(|tone| tone == Tone::Good || !reworded()) {
             return (Finding::PROGRESS, true);
         }
-        let like = closest();
-        let alike =
-            reworded(like) || self.answered(now).take(4).any(|same| same.seen.template == now.seen.template);
-        let writes = now.kind == Kind::Write;
-        let unexcused = |same: &Earlier<'_>| writes || same.seen.changes.real == self.changes.real;
-        let count = self.answered(now).take(3).take_while(unexcused).count();
-        let weight = when(count == 3, if alike { weights::SAME_ANSWER } else { weights::DEAD_END })
+        let like = now.closest(latest(), Sketch::resemblance);
+        let renumbered = latest().any(|same| same.seen.template == now.seen.template);
+        let (alike, writes) = (renumbered || close(like), now.kind == Kind::Write);
+        let unexcused = |same: &Earlier<'_>| same.seen.changes.real == self.changes.real;
+        let count = latest().take_while(unexcused).count();
+        let in_a_cycle = count > 0 && latest().next().is_some_and(|last| last.age >= 3);
+        let weight = when(count >= 3, if alike { weights::SAME_ANSWER } else { weights::DEAD_END })
+            + when(renumbered && in_a_cycle, weights::TEMPLATE)
             + when(writes, weights::FUTILE_WRITE);
         let weight = when(alike || now.request.len() <= LONGEST_QUERY, weight);
         (Finding { weight, habit: Habit::SameAnswer, like }, false)
@@ -221,7 +229,8 @@ impl Signals {
         let failed = self.history.latest(if called { 0 } else { 8 }).filter(|Earlier { seen, .. }| {
             seen.failed && seen.tool == now.seen.tool && (writes || seen.changes.any == self.changes.any)
         });
-        let like = now.closest(failed).filter(|(_, similarity)| *similarity >= SIMILAR_CALLS);
+        let like =
+            now.closest(failed, Sketch::similarity).filter(|(_, similarity)| *similarity >= SIMILAR_CALLS);
         let weight = when(writes, weights::FAILED_WRITE) + when(like.is_some(), weights::FAILED_AGAIN);
         Finding { weight, habit: Habit::Failing, like }
     }
