@@ -1,18 +1,21 @@
 """The `stepguard` command.
 
 Each subcommand is a module here with `configure(parser)` and `run(args) -> int`. Only the one that is
-asked for is imported, because a hook starts a new process for every tool call.
+asked for is imported, because a hook starts a new process for every tool call. For the same reason a module
+may have `shortcut(arguments) -> int | None`, which is tried before any parser is made.
 """
 
 from __future__ import annotations
 
-import argparse
-import importlib
 import os
 import sys
 
 from stepguard import __version__
 from stepguard.errors import GuardError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import argparse
 
 COMMANDS = {
     "demo": "watch real guards stop runaway agents, offline",
@@ -46,10 +49,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
-        command = importlib.import_module(f"{__name__}.{name}")
-        parser = argparse.ArgumentParser(prog=f"stepguard {name}", description=COMMANDS[name])
-        command.configure(parser)
-        status: int = command.run(parser.parse_args(argv[1:]))
+        status = _run(name, argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has left, as `head` does. Python flushes once more at exit, so give it somewhere to.
@@ -63,7 +63,21 @@ def main(argv: list[str] | None = None) -> int:
     return status
 
 
+def _run(name: str, arguments: list[str]) -> int:
+    command = __import__(f"{__name__}.{name}", fromlist=["run"])
+    status: int | None = command.shortcut(arguments) if hasattr(command, "shortcut") else None
+    if status is not None:
+        return status
+    import argparse
+
+    parser = argparse.ArgumentParser(prog=f"stepguard {name}", description=COMMANDS[name])
+    command.configure(parser)
+    return int(command.run(parser.parse_args(arguments)))
+
+
 def _overview() -> argparse.ArgumentParser:
+    import argparse
+
     parser = argparse.ArgumentParser(prog="stepguard", description="Stops LLM agents that run away.")
     parser.add_argument("--version", action="version", version=f"stepguard {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")

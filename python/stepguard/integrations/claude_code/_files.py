@@ -1,0 +1,116 @@
+"""The folder in which a session's state waits for its next event."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+VERSION = 1
+KEPT_SECONDS = 30 * 24 * 3600
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        while True:
+            try:
+                return msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            except PermissionError:
+                time.sleep(0.005)
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def state_home() -> str:
+    """Outside the project, where an agent's edits and `git clean` do not reach."""
+    names = ("XDG_STATE_HOME", "LOCALAPPDATA")
+    given = [path for name in names if os.path.isabs(path := os.environ.get(name, ""))]
+    base = given[0] if given else os.path.join(os.path.expanduser("~"), ".local", "state")
+    return os.path.join(base, "stepguard", "claude-code")
+
+
+def file_name(identifier: str) -> str:
+    """Safe on every file system, whatever the id holds."""
+    return identifier.encode("utf-8", "surrogatepass").hex()
+
+
+class Folder:
+    """`with` waits for the session's lock, which the system releases if its holder is killed."""
+
+    def __init__(self, session: str) -> None:
+        self.path = os.path.join(state_home(), file_name(session))
+
+    def __enter__(self) -> Folder:
+        is_new = not os.path.isdir(self.path)
+        if is_new:
+            os.makedirs(state_home(), 0o700, exist_ok=True)
+            os.makedirs(self.path, 0o700, exist_ok=True)
+        self._descriptor = _open_private(os.path.join(self.path, "lock"), os.O_RDWR | os.O_CREAT)
+        _lock(self._descriptor)
+        if is_new:
+            _remove_idle_sessions()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _unlock(self._descriptor)
+        os.close(self._descriptor)
+
+    def load(self, name: str, shape: dict[str, Any]) -> dict[str, Any]:
+        """The file's values for the keys of `shape`, or `shape` itself if there is no file."""
+        try:
+            with open(os.path.join(self.path, name), "rb") as file:
+                document = json.loads(file.read())
+            if document["version"] <= VERSION:
+                return {key: document[key] for key in shape}
+        except FileNotFoundError:
+            return shape
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise ValueError(
+                f"{name} in {self.path} is damaged. Delete that folder to go on; what the session has spent "
+                "is then read again from its transcript."
+            ) from None
+        raise ValueError(f"{name} in {self.path} was written by a newer stepguard; upgrade to read it")
+
+    def save(self, name: str, document: dict[str, Any]) -> None:
+        """All or nothing. Under the lock, one temporary name will do, and a killed call leaves no litter."""
+        draft = os.path.join(self.path, "draft")
+        with open(draft, "wb", opener=_open_private) as file:
+            file.write(json.dumps({"version": VERSION, **document}, separators=(",", ":")).encode())
+        os.replace(draft, os.path.join(self.path, name))
+
+    def remove(self, prefix: str) -> None:
+        for name in os.listdir(self.path):
+            if name.startswith(prefix):
+                os.remove(os.path.join(self.path, name))
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _remove_idle_sessions() -> None:
+    """Every save renames a file, which renews its folder's time."""
+    for entry in list(os.scandir(state_home())):
+        try:
+            if entry.is_dir(follow_symlinks=False) and time.time() - entry.stat().st_mtime > KEPT_SECONDS:
+                import shutil
+
+                shutil.rmtree(entry.path)
+        except OSError:  # Another new session is removing it.
+            continue

@@ -1,0 +1,135 @@
+"""The Claude Agent SDK's callbacks, which keep their runs in memory."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any, cast
+
+from stepguard._core import Lineup, Run
+from stepguard.errors import GuardError
+from stepguard.integrations import _needs_extra
+from stepguard.integrations.claude_code import _protocol as protocol
+from stepguard.integrations.claude_code._session import Agent, Session
+from stepguard.run import entered
+from stepguard.tracing import Tracer
+
+with _needs_extra("claude-agent-sdk"):
+    import anyio.to_thread
+    from claude_agent_sdk import HookMatcher, ResultMessage
+
+_log = logging.getLogger("stepguard")
+
+_SESSIONS_KEPT = 4096
+# Longer than a request waits by default for other calls' holds on its budget.
+_TIMEOUT_SECONDS = 660
+
+
+class ClaudeAgentHooks:
+    """Guards Claude Agent SDK queries: `ClaudeAgentOptions(hooks=ClaudeAgentHooks(guards).hooks)`.
+
+    Each prompt is one run, so one object serves any number of queries at once.
+
+    Args:
+        guards: By default the tracer's guards, or without any, `default_guards()`.
+        tracer: Gets a trace for each prompt. Its guards apply too.
+    """
+
+    def __init__(self, guards: Iterable[object] | None = None, *, tracer: Tracer | None = None) -> None:
+        self._lineup = Lineup(() if guards is None and tracer and tracer.guards else guards)
+        self._tracer = tracer
+        self._sessions: OrderedDict[str, _LiveSession] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @property
+    def hooks(self) -> dict[Any, list[HookMatcher]]:
+        """A new value for `ClaudeAgentOptions(hooks=...)`. Append your own matchers to its lists."""
+        callback = cast("Any", self._callback)
+        return {
+            event: [HookMatcher(hooks=[callback], timeout=_TIMEOUT_SECONDS, on_failure=on_failure)]
+            for event in protocol.EVENTS
+            for on_failure in [cast("Any", "block" if event in protocol.GATES else None)]
+        }
+
+    def stopped(self, result: ResultMessage | str) -> GuardError | None:
+        """What stopped the latest prompt of a session, which is given by its result or its id."""
+        with self._lock:
+            session = self._sessions.get(result if isinstance(result, str) else result.session_id)
+        return session.stop if session else None
+
+    def raise_if_stopped(self, result: ResultMessage | str) -> None:
+        """Raises what `stopped` gives. The SDK itself reports a stopped query as a success."""
+        if stop := self.stopped(result):
+            raise stop
+
+    async def _callback(self, payload: object, tool_use_id: object, context: object) -> dict[str, Any]:
+        # In a thread, since it reads files, and may wait for them or for a store.
+        answer = await anyio.to_thread.run_sync(self._answer, payload)
+        return {"continue_" if key == "continue" else key: value for key, value in answer.items()}
+
+    def _answer(self, payload: object) -> dict[str, Any]:
+        try:
+            event = protocol.Event(payload)
+        except ValueError as flaw:
+            return protocol.stopping(protocol.name_of(payload), str(flaw))
+        if event.name not in protocol.EVENTS:
+            return {}
+        with self._lock:
+            session = self._sessions.pop(event.session, None) or _LiveSession(self._lineup, self._tracer)
+            self._sessions[event.session] = session
+            if len(self._sessions) > _SESSIONS_KEPT:
+                self._sessions.popitem(last=False)
+        return session.answer(event)
+
+
+class _LiveSession(Session):
+    def __init__(self, lineup: Lineup, tracer: Tracer | None) -> None:
+        super().__init__()
+        self._lineup, self._tracer = lineup, tracer
+        self._agents: dict[str, Agent] = {}
+        self._lock = threading.Lock()
+        self._id = ""
+
+    def answer(self, event: protocol.Event) -> dict[str, Any]:
+        with self._lock:
+            if self.prompt is None and event.name in protocol.ENDINGS:
+                return {}
+            self._id = event.session
+            try:
+                answer = self.handle(event)
+            except Exception as failure:
+                # Left to the SDK, a failure would deny one call and let the agent go on unguarded.
+                _log.exception("The guards of a Claude Code session failed")
+                self.stop = GuardError(f"The guards could not run: {failure}", code="hook_failed")
+                self.stop.__cause__ = failure
+                answer = protocol.stopping(event.name, str(self.stop))
+            if self.stop or event.name in protocol.ENDINGS:
+                self._end_spans()
+            return answer
+
+    def begin(self) -> None:
+        self._end_spans()
+        self._agents = {}
+        self._agents[""] = self._start("claude_code.prompt", {"session_id": self._id}, None)
+
+    def agent(self, name: str) -> Agent:
+        if name not in self._agents:
+            self._agents[name] = self._start("claude_code.subagent", {"agent_id": name}, self._agents[""])
+        return self._agents[name]
+
+    def _start(self, name: str, data: dict[str, str], parent: Agent | None) -> Agent:
+        if self._tracer:
+            above = parent.span if parent else None
+            span = self._tracer._root(name, data, guards=self._lineup.guards, parent=above)
+            return Agent(span.run, span._start())
+        if parent is None:
+            return Agent(Run(self._lineup))
+        with entered(parent.run):
+            return Agent(Run(self._lineup))
+
+    def _end_spans(self) -> None:
+        for agent in reversed(self._agents.values()):
+            if agent.span:
+                agent.span._end(self.stop if agent.run.stopped is self.stop else None)

@@ -1,0 +1,283 @@
+"""What only the command has: input on stdin, settings, and state in files."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from stepguard import summarize_trace
+from stepguard.cli import hook as command
+from stepguard.integrations.claude_code._files import Folder, state_home
+from stepguard.integrations.claude_code._journal import condensed
+from tests.support.claude_code import Script, hook, reply_line
+from tests.support.traces import stepguard
+
+COMMAND = [sys.executable, "-m", "stepguard", "hook", "claude-code"]
+CALL = {"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "Read"}
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    return now
+
+
+def state_of(script):
+    return Path(Folder(script.session).path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "--print-settings"),
+        (b'{"hook_event_name": "PreTo', "not JSON"),
+        (b'{"a": "\xff"}', "not JSON"),
+        (b"[1]", "must be a JSON object"),
+        (b'{"session_id": "s"}', '"hook_event_name"'),
+        (b'{"hook_event_name": ["Stop"]}', "must be text"),
+        pytest.param(b"[" * 1_000_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_input_without_an_event_blocks_by_its_status(content, cause):
+    output = hook(content)
+    assert output.status == 2 and cause in output.err and output.json["continue"] is False
+
+
+def test_input_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(command, "_MAX_INPUT_BYTES", 10)
+    assert "larger than the limit" in hook(CALL).err
+
+
+@pytest.mark.parametrize("fault", [{"session_id": None}, {"tool_name": 3}, {"agent_id": "a" * 101}])
+def test_a_faulty_call_is_denied_and_ends_the_prompt(fault):
+    output = hook(CALL | fault)
+    assert output.status == 0 and f'"{next(iter(fault))}"' in output.json["stopReason"]
+    assert output.json["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+@pytest.mark.parametrize("calls", [None, [1]])
+def test_a_faulty_batch_ends_the_prompt(script, calls):
+    assert '"tool_calls"' in script.send("PostToolBatch", tool_calls=calls)["stopReason"]
+
+
+def test_a_fault_at_the_end_never_keeps_the_agent_going():
+    output = hook({"hook_event_name": "Stop"})
+    assert output.status == 0 and list(output.json) == ["systemMessage"]
+
+
+def test_other_events_a_bom_and_odd_data_pass(script):
+    assert hook({"hook_event_name": "Notification"}) == (0, "", "")
+    assert hook(b"\xef\xbb\xbf" + json.dumps(CALL).encode() + b"\r\n") == (0, "", "")
+    deep = json.loads("[" * 300 + "]" * 300)
+    assert script.turn("A", {"x": float("nan"), "y": deep}, "\ud800" * 9000) == script.turn() == {}
+
+
+def test_broken_settings_stop_with_their_cause(script, configure, monkeypatch):
+    configure({"type": "LoopGard"})
+    assert 'the nearest is "LoopGuard"' in script.turn()["stopReason"]
+    configure()
+    monkeypatch.setenv("STEPGUARD_BUDGET_USD", "five")
+    assert "STEPGUARD_BUDGET_USD" in script.prompt()["reason"]
+
+
+def test_an_option_beats_a_variable_which_beats_the_file(tmp_path, configure, monkeypatch):
+    configure(budget_usd=0.05)
+    assert Script(tmp_path, "file").until_stopped()[0] == 1
+    monkeypatch.setenv("STEPGUARD_BUDGET_USD", "0.1")
+    assert Script(tmp_path, "variable").until_stopped()[0] == 2
+    assert Script(tmp_path, "option", "--budget-usd", "0.15").until_stopped()[0] == 3
+    assert Script(tmp_path, "parsed", "--budget-usd=0.15").until_stopped()[0] == 3
+
+
+def test_the_project_s_settings_and_prices_follow_the_agent(script, configure, project, monkeypatch):
+    price = {"model": "house-model", "input_per_mtok": 10, "output_per_mtok": 0}
+    (project / "prices.json").write_text(json.dumps({"version": 1, "models": [price]}))
+    configure(budget_usd=0.25, prices="prices.json")
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
+    monkeypatch.chdir(project.parent)
+    assert script.until_stopped(model="house-model")[0] == 2
+
+
+def test_only_a_higher_limit_or_a_new_session_lifts_a_spent_budget(script, configure, tmp_path):
+    configure(budget_usd=0.1)
+    assert script.until_stopped()[0] == 2
+    shutil.rmtree(state_of(script))
+    assert "stopReason" in script.prompt()
+    assert Script(tmp_path, "cleared").prompt() == {}
+    configure(budget_usd=0.2)
+    assert script.prompt() == {} and script.until_stopped()[0] == 2
+
+
+@pytest.mark.filterwarnings("ignore::stepguard.BudgetWarning")
+def test_a_budget_warns_the_person_once(script, configure):
+    configure({"type": "BudgetGuard", "max_cost_usd": 1, "warn_at_pct": 0.05})
+    script.prompt()
+    told = ["Budget warning" in script.turn().get("systemMessage", "") for _ in range(4)]
+    assert told == [False, True, False, False]
+
+
+def test_time_counts_from_the_prompt(script, configure, clock):
+    configure({"type": "TimeoutGuard", "max_seconds": 100})
+    script.prompt()
+    clock[0] += 99
+    assert script.turn() == {}
+    clock[0] += 2
+    assert script.turn(agent="new")["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert script.prompt() == script.turn() == {}
+
+
+def test_polling_every_few_minutes_is_waiting(script, clock):
+    call = ("Bash", {"command": "job status"}, "The job is still waiting in the queue for a runner.")
+    for _ in range(8):
+        clock[0] += 120
+        assert script.turn(*call) == {}
+    assert script.until_stopped(*call)[0]
+
+
+def test_step_limits_count_past_the_journal_which_stays_bounded(script, configure):
+    policy = {"type": "ToolPolicy", "tool": "Rare", "guards": [{"type": "MaxStepsGuard", "max_steps": 2}]}
+    configure({"type": "MaxStepsGuard", "max_steps": 300}, policy)
+
+    def batch(count):
+        calls = [{"tool_name": "Read", "tool_input": n, "tool_response": f"{n}" * 9000} for n in range(count)]
+        return script.send("PostToolBatch", tool_calls=calls)
+
+    assert script.turn("Rare") == script.turn("Rare") == batch(296) == {}
+    assert sum(file.stat().st_size for file in state_of(script).iterdir()) < 300_000
+    assert script.send("PreToolUse", tool_name="Read") == {}
+    assert "ToolPolicy" in script.send("PreToolUse", tool_name="Rare")["stopReason"]
+    assert script.prompt() == batch(298) == {}
+    assert script.until_stopped()[0] == 2
+
+
+def test_long_values_stay_apart_and_their_ignored_keys_stay_ignored(script, configure):
+    texts = [word.join(["line\n" * 5000] * 2) for word in ("1 failed", "2 failed")]
+    for shape in (str, lambda text: {"out": text}, str.split):
+        first, again, other = (json.dumps(condensed(shape(text))) for text in (texts[0], *texts))
+        assert first == again != other and len(first) < 5000
+    configure({"type": "LoopGuard"}, {"type": "ToolPolicy", "tool": "Write", "ignore": ["nonce"]})
+    answers = [script.turn("Write", {"content": texts[0], "nonce": n}) for n in range(3)]
+    assert ["stopReason" in answer for answer in answers] == [False, False, True]
+
+
+def test_a_long_failure_is_the_same_whatever_its_duration(script):
+    log = "a test ran and said much about it\n" * 400
+    runs = (("Bash", {"command": "pytest"}, f"{log}1 failed in {7.5 + n}s") for n in range(8))
+    assert any("stopReason" in script.turn(*run, error=True) for run in runs)
+
+
+def test_a_trace_has_one_run_for_each_prompt(script, configure):
+    configure(trace_file="trace.jsonl")
+    script.prompt()
+    steps, _ = script.until_stopped("Bash", {"command": "make"}, "error: it failed", error=True)
+    assert script.prompt() == script.turn() == {}
+    summary = summarize_trace("trace.jsonl")
+    assert summary["runs"] == 2 and summary["cost_usd"] == pytest.approx(0.045 * (steps + 1))
+    assert [stop["name"] for stop in summary["stops"]] == ["StuckGuard"] and summary[
+        "tool_calls"
+    ] == steps + 1
+    assert "StuckGuard" in stepguard("replay", "trace.jsonl").out
+
+
+def test_state_is_private_and_ids_are_never_paths(tmp_path):
+    script = Script(tmp_path, "../../Out:side\0")
+    assert script.turn(agent="x") == script.send("PostToolUse", tool_name="A", agent_id="../y") == {}
+    (folder,) = Path(state_home()).iterdir()
+    assert len(list(folder.iterdir())) == 4 and folder.name.isalnum()
+    if os.name == "posix":
+        assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+def test_a_new_session_removes_idle_ones(tmp_path):
+    old, recent = Script(tmp_path, "old"), Script(tmp_path, "recent")
+    for script, days in ((old, 31), (recent, 29)):
+        script.prompt()
+        os.utime(state_of(script), (0, time.time() - days * 86_400))
+    Script(tmp_path, "new").prompt()
+    assert not state_of(old).exists() and state_of(recent).exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("", "damaged"), ('{"version": 1}', "damaged"), ('{"version": 2}', "newer stepguard")],
+)
+def test_state_that_cannot_be_read_stops_and_is_left_alone(script, content, cause):
+    script.prompt()
+    (state_of(script) / "session.json").write_text(content)
+    assert cause in script.turn()["stopReason"]
+    assert (state_of(script) / "session.json").read_text() == content
+
+
+def test_state_of_version_1_is_read(script, configure, clock):
+    configure({"type": "LoopGuard"}, budget_usd=0.2)
+    shutil.copytree(Path(__file__).parents[2] / "fixtures" / "claude-code-v1", state_of(script))
+    assert (
+        "LoopGuard"
+        in script.send("PreToolUse", tool_name="Read", tool_input={"file_path": "a"})["stopReason"]
+    )
+    script.write(reply_line("session-1-1"))
+    assert script.prompt() == script.prompt() == {} and script.until_stopped()[0] == 2
+
+
+def test_parallel_processes_lose_no_step_and_a_killed_one_leaves_no_lock(script, configure):
+    configure({"type": "MaxStepsGuard", "max_steps": 9})
+    script.prompt()
+    hold = "from stepguard.integrations.claude_code._files import Folder\n"
+    hold += (
+        f"with Folder({script.session!r}) as f: open(f.path + '/draft', 'w').write('{{'); print(); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-u", "-c", hold], **pipes) as holder:
+        holder.stdout.readline()
+        hooks = [subprocess.Popen(COMMAND, **pipes) for _ in range(7)]
+        for number, process in enumerate(hooks):
+            with process.stdin as stdin:
+                stdin.write(json.dumps(script.payload("PostToolUse", tool_name=f"T{number}")).encode())
+        holder.kill()
+    for process in hooks:
+        with process:
+            assert (process.stdout.read(), process.wait()) == (b"", 0)
+    assert script.until_stopped()[0] == 2
+
+
+def test_an_event_loads_nothing_slow(configure):
+    configure(budget_usd=1)
+    program = "import sys; before = set(sys.modules); from stepguard.cli import main\n"
+    program += "main(['hook', 'claude-code', '--profile', 'coding-agent']); print(*set(sys.modules) - before)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", program], input=json.dumps(CALL), text=True
+    ).split()
+    assert "stepguard.cli.hook" in loaded
+    assert not {"argparse", "dataclasses", "logging", "pathlib", "threading", "typing"} & set(loaded)
+
+
+def test_printed_settings_carry_the_options_and_match_the_starter(project, configure):
+    configure()
+    printed = hook(b"", "--print-settings", "--config", "stepguard.json").json["hooks"]
+    installed = printed["PreToolUse"][0]["hooks"][0]
+    assert installed["args"][-2:] == ["--config", str(project / "stepguard.json")]
+    assert os.path.isabs(installed["command"]) and installed["onFailure"] == "block"
+
+    starter = stepguard("quickstart", "--framework", "claude-code").json["hooks"]
+    for event in (*printed, *starter):
+        theirs = starter[event][0]["hooks"][0]
+        assert printed[event][0]["hooks"][0] | {"command": "stepguard", "args": theirs["args"]} == theirs
+    assert hook(CALL, *theirs["args"][2:]) == (0, "", "")
+
+
+def test_wrong_settings_are_not_printed():
+    status, out, err = hook(b"", "--print-settings", "--budget-usd", "lots")
+    assert (status, out) == (2, "") and "number of dollars" in err

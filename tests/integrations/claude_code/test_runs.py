@@ -1,0 +1,245 @@
+"""What the guards do with a session's events, under the command and under the callbacks."""
+
+import asyncio
+import json
+import os
+import time
+from functools import partial
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stepguard import GuardError, Run, default_guards, load_guards
+from stepguard.integrations.claude_code import _journal, _session
+from stepguard.stores import read_budgets
+from tests.support.claude_code import USAGE, Script, context, reply_line
+
+FAILURE = "Exit code 1\nerror: the build failed"
+
+
+@pytest.fixture(params=["command", "callbacks"])
+def start(request, tmp_path):
+    """Starts a session under the guards that have been configured."""
+    if request.param == "command":
+        return partial(Script, tmp_path)
+    pytest.importorskip("claude_agent_sdk")
+    from stepguard.integrations.claude_code import ClaudeAgentHooks
+
+    def start(session="session-1"):
+        hooks = ClaudeAgentHooks(load_guards() if os.path.exists("stepguard.json") else None).hooks
+
+        def send(payload):
+            answer = asyncio.run(hooks[payload["hook_event_name"]][0].hooks[0](payload, None, {}))
+            assert "continue" not in answer
+            return {key.removesuffix("_"): value for key, value in answer.items()}
+
+        return Script(tmp_path, session, send=send)
+
+    return start
+
+
+def used(project):
+    return read_budgets(f"sqlite:///{project / 'budget.db'}")[0].to_dict()["used"]
+
+
+def stored(**limits):
+    return {"type": "BudgetGuard", "store": "sqlite:///budget.db", "key": "team", **limits}
+
+
+def test_a_healthy_agent_is_told_nothing(start):
+    script = start()
+    assert [script.prompt(), *(script.turn() for _ in range(8)), script.send("Stop")] == [{}] * 10
+
+
+def test_a_stop_denies_and_ends_and_lasts_until_the_next_prompt(start, configure):
+    configure({"type": "LoopGuard"})
+    script = start()
+    script.prompt()
+    turns, reason = script.until_stopped("Read", {"file_path": "a"})
+    assert turns == 3 and "LoopGuard" in reason
+    denial = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
+    assert script.turn("Grep") == {"continue": False, "stopReason": reason, "hookSpecificOutput": denial}
+    assert script.send("Stop") == {}
+    assert script.prompt() == script.turn("Read", {"file_path": "a"}) == {}
+
+
+def test_a_new_prompt_is_known_by_its_id_alone(start, configure):
+    configure({"type": "MaxStepsGuard", "max_steps": 2})
+    script = start()
+    assert script.until_stopped()[0] == 2
+    assert "stopReason" in script.send("PreToolUse", tool_name="Read", prompt_id="other", agent_id="late")
+    assert script.send("PreToolUse", tool_name="Read", prompt_id="other") == {}
+
+
+def test_a_reworded_description_is_the_same_command(start, configure):
+    configure({"type": "LoopGuard"})
+    script = start()
+    answers = [script.turn("Bash", {"command": "make", "description": word}) for word in ("a", "b", "c")]
+    assert ["stopReason" in answer for answer in answers] == [False, False, True]
+
+
+def test_errors_reach_the_guards_and_a_success_clears_them(start, configure):
+    configure({"type": "RetryGuard", "max_retries": 2})
+    script = start()
+    assert [script.turn("Bash", None, FAILURE, error=error) for error in (True, True, False)] == [{}] * 3
+    assert script.until_stopped("Bash", None, FAILURE, error=True)[0] == 3
+
+
+def test_without_the_batch_event_a_nudge_comes_at_once(start):
+    script = start()
+    call = {"tool_name": "Bash", "tool_input": {"command": "make"}, "error": FAILURE}
+    answers = [script.send("PostToolUseFailure", **call) for _ in range(4)]
+    assert sum("Try a different approach" in (context(answer) or "") for answer in answers) == 1
+
+
+def test_sub_agents_do_not_mix(start, configure):
+    configure({"type": "LoopGuard"})
+    script = start()
+    script.prompt()
+    call = ("Read", {"file_path": "README.md"})
+    assert [script.turn(*call, agent=agent) for agent in (None, "a", "b", "c") * 2] == [{}] * 8
+    assert "stopReason" in script.turn(*call, agent="b")
+    assert "stopReason" in script.turn()
+
+
+def test_a_budget_counts_sub_agents_and_outlasts_prompts(start, configure):
+    configure(budget_usd=0.2)
+    script = start()
+    script.prompt()
+    assert script.turn() == script.turn(agent="a") == script.turn(agent="b") == {}
+    assert "max_cost_usd=0.2" in script.turn()["stopReason"]
+    assert script.prompt()["decision"] == "block"
+
+
+@pytest.mark.parametrize(
+    "limit", [{"max_calls": 3}, {"max_tokens": 40_000}, {"max_calls": 3, "period": "month"}]
+)
+def test_the_request_that_would_not_fit_is_not_sent(start, configure, limit):
+    configure({"type": "BudgetGuard", **limit})
+    script = start()
+    script.prompt()
+    assert script.until_stopped()[0] == 3
+
+
+def test_a_cache_write_is_not_expected_again(start, configure):
+    configure(budget_usd=0.5)
+    script = start()
+    assert script.turn(usage={**USAGE, "input_tokens": 0, "cache_creation_input_tokens": 100_000}) == {}
+
+
+def test_a_ceiling_is_for_one_prompt(start, configure):
+    configure({"type": "CostCeilingGuard", "max_cost_usd": 0.2})
+    script = start()
+    for _ in range(2):
+        assert script.prompt() == {}
+        turns, reason = script.until_stopped()
+        assert turns == 4 and "CostCeilingGuard" in reason
+
+
+def test_a_rate_limit_counts_requests(start, configure):
+    configure({"type": "RateLimitGuard", "max_calls_per_minute": 3})
+    script = start()
+    script.prompt()
+    turns, reason = script.until_stopped()
+    assert turns == 3 and "RateLimitGuard" in reason
+
+
+@pytest.mark.parametrize(
+    "guard", [{"type": "BudgetGuard", "max_cost_usd": 1}, {"type": "MaxStepsGuard", "max_steps": 20}]
+)
+def test_a_wrap_up_is_asked_for_once(start, configure, guard):
+    configure({**guard, "wrap_up_at_pct": 0.1})
+    script = start()
+    script.prompt()
+    assert sum(context(script.turn()) is not None for _ in range(6)) == 1
+
+
+def test_sessions_share_a_store_and_each_reply_is_charged_once(start, configure, project):
+    configure(stored(max_cost_usd=0.25))
+    first, second = start("first"), start("second")
+    for script in (first, second):
+        assert script.prompt() == script.turn() == script.turn() == {}
+    assert used(project) == {"tokens": 44_000, "calls": 6, "cost_usd": 0.18}
+    assert "stopReason" in first.turn() and "stopReason" in second.turn()
+    assert used(project) == {"tokens": 66_000, "calls": 6, "cost_usd": 0.27}
+
+
+def test_the_final_reply_is_charged_and_stops_nothing(start, configure, project):
+    configure(stored(max_cost_usd=0.01))
+    script = start()
+    script.prompt()
+    script.write(reply_line("last"))
+    assert script.send("Stop") == script.send("SessionEnd") == {}
+    assert used(project)["cost_usd"] == 0.045
+
+
+def test_a_store_is_not_charged_for_the_past_of_a_resumed_session(start, configure, project):
+    configure(stored(max_cost_usd=1))
+    script = start()
+    script.write(reply_line("old"))
+    assert script.prompt() == script.turn() == {}
+    assert used(project)["cost_usd"] == 0.045
+
+
+def test_a_store_that_is_down_stops_the_agent_and_loses_nothing(start, configure, project):
+    configure(stored(max_cost_usd=1))
+    (project / "budget.db").mkdir()
+    script = start()
+    assert "budget.db" in script.turn()["stopReason"]
+    assert "budget.db" in script.send("SessionEnd")["systemMessage"]
+
+
+def test_an_unknown_model_stops_only_a_dollar_cap(start, configure):
+    configure({"type": "BudgetGuard", "max_tokens": 10**6})
+    assert start("uncapped").turn(model="house-model") == {}
+    configure(budget_usd=1)
+    script = start()
+    reason = script.turn(model="house-model")["stopReason"]
+    assert "house-model" in reason and "STEPGUARD_PRICES" in reason
+    assert script.prompt()["stopReason"] == reason
+
+
+def test_a_budget_without_a_transcript_stops(start, configure, monkeypatch):
+    monkeypatch.setattr(_session, "PATIENCE_SECONDS", 0)
+    configure(budget_usd=1)
+    script = start()
+    script.transcript.unlink()
+    assert script.prompt() == {}
+    assert "no transcript" in script.send("PostToolBatch", tool_calls=[])["stopReason"]
+
+
+def test_a_reply_that_is_written_late_is_waited_for(start, configure, monkeypatch):
+    configure(budget_usd=0.01)
+    script = start()
+    monkeypatch.setattr(time, "sleep", lambda _: script.write(reply_line("late", ["call"])))
+    assert "stopReason" in script.send(
+        "PostToolBatch", tool_calls=[{"tool_name": "A", "tool_use_id": "call"}]
+    )
+
+
+STEPS = st.tuples(
+    st.sampled_from(["Read", "Edit", "Grep"]),
+    st.sampled_from([{"path": "a.py"}, {"path": "b.py"}, {"path": "a.py", "line": 3}]),
+    st.sampled_from(["no match was found in any of the files", FAILURE, "ok", "def main():\n" * 90]),
+    st.booleans(),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(STEPS, min_size=10, max_size=40))
+def test_a_replayed_run_judges_as_a_live_one_does(steps):
+    def verdict(run, tool, args, result, error):
+        try:
+            return str(run.step(tool, args, result, error=error))
+        except GuardError as stop:
+            return str(stop)
+
+    live, state = Run(), {"steps": [], "earlier": {}}
+    for step in steps:
+        journal = _journal.Journal(json.loads(json.dumps(state)), default_guards())
+        assert verdict(journal.replay(0), *step) == verdict(live, *step)
+        if live.stopped:
+            break
+        journal.add(0, *step)
+        state = journal.state
