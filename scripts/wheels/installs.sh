@@ -3,16 +3,20 @@
 # shellcheck source=scripts/wheels/common.sh
 source "$(dirname "$0")/common.sh"
 
-# One path for all three, since PyO3 is rebuilt whenever the interpreter's path changes.
-environment=$scratch/environment
-python -m venv "$environment"
-PYO3_PYTHON=$environment/bin/python maturin build --release --locked --out "$scratch/dist"
-maturin sdist --out "$scratch/dist"
+# try NAME SOURCE
+try() {
+    local bin=$scratch/$1/bin log=$scratch/$1.log
+    echo "Installing the $1"
+    python -m venv "$scratch/$1"
+    (cd "$scratch" && "$bin/python" -m pip install --verbose "$2") &>"$log" || { cat "$log" && exit 1; }
+    # The builds share their dependencies, and cargo must not take an earlier build of ours for this one.
+    [[ $1 == wheel ]] || grep --only-matching 'Compiling stepguard v[^ ]*' "$log"
+    smoke_test "$bin/python"
+    "$bin/stepguard" --version
+}
 
-for source in "$scratch"/dist/*.whl "$scratch"/dist/*.tar.gz "git+file://$PWD@$(git rev-parse HEAD)"; do
-    echo "Installing $source"
-    python -m venv --clear "$environment"
-    (cd "$scratch" && "$environment/bin/python" -m pip install --quiet --disable-pip-version-check "$source")
-    smoke_test "$environment/bin/python"
-    "$environment/bin/stepguard" --version
-done
+maturin build --release --locked --out "$scratch/dist"
+maturin sdist --out "$scratch/dist"
+try wheel "$scratch"/dist/*.whl
+try sdist "$scratch"/dist/*.tar.gz
+try repository "git+file://$PWD@$(git rev-parse HEAD)"

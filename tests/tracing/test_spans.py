@@ -103,10 +103,13 @@ def test_a_span_brings_its_run_into_another_thread():
         with root.span("work"):
             return current_run()
 
-    with Tracer().trace("run") as root, ThreadPoolExecutor(1) as pool:
-        assert pool.submit(work, root).result() is root.run
-        assert pool.submit(current_run).result() is None
-        assert pool.submit(carry_run(current_span)).result() is root
+    with ThreadPoolExecutor(1) as pool:
+        # On a free-threaded build, a thread that started inside the run would inherit it.
+        pool.submit(int).result()
+        with Tracer().trace("run") as root:
+            assert pool.submit(work, root).result() is root.run
+            assert pool.submit(current_run).result() is None
+            assert pool.submit(carry_run(current_span)).result() is root
 
 
 def test_a_span_does_not_hide_a_run_opened_inside_its_own():
