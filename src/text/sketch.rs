@@ -3,9 +3,11 @@
 #[cfg(target_arch = "x86_64")]
 use super::classes::Avx2;
 use super::classes::{Kernel, Portable};
-use super::words::{self, PART, SAMPLE};
+use super::words;
 use crate::hash;
 
+/// Sketching is most of the cost of a step with long arguments, and grows with the sample.
+const PART: usize = 80;
 /// Different literals count as this many more different words.
 const OTHER_LITERALS: u32 = 5;
 /// What is left of the similarity after a decisive change: less than any guard's default.
@@ -46,15 +48,19 @@ impl Sketch {
     fn with(kernel: impl Kernel, hash: u64, text: &[u8]) -> Self {
         let mut words = [0; 16];
         let [mut literals, mut fields, mut all, mut without_digits] = [0u64; 4];
-        words::scan(kernel, text, |word| {
+        words::scan::<PART>(kernel, text, |word| {
             let bit = word.hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54;
-            words[bit as usize / 64] |= 1 << (bit % 64);
+            // Touching every lane keeps the set in vector registers. A store to a computed address
+            // held up the loads of the next word.
+            for (lane, bits) in words.iter_mut().enumerate() {
+                *bits |= (1 << (bit % 64)) & u64::from(bit / 64 == lane as u64).wrapping_neg();
+            }
             literals = literals.wrapping_add(word.hash * u64::from(word.literal));
             fields = fields.wrapping_add(word.hash * u64::from(word.field));
             all = all.wrapping_add(word.hash);
             without_digits = without_digits.wrapping_add(word.hash * u64::from(!word.has_digit));
         });
-        let ends = match text.len() > SAMPLE {
+        let ends = match text.len() > 3 * PART {
             true => hash::pair(hash::bytes(&text[..PART]), hash::bytes(&text[text.len() - PART..])),
             false => 0,
         };

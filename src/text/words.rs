@@ -2,9 +2,8 @@
 
 use super::classes::{BLOCK, Classes, Kernel, Portable};
 
-/// A longer text than [`SAMPLE`] is represented by this much of its start, its middle and its end.
-pub const PART: usize = 128;
-pub const SAMPLE: usize = 3 * PART;
+/// The most that is read of a text.
+pub const SAMPLE: usize = 384;
 
 /// Room for a line break before the sample, and for a block that no word reaches after it.
 const BUFFER: usize = SAMPLE + 2 * BLOCK;
@@ -23,12 +22,13 @@ pub struct Word<'a> {
 }
 
 /// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in
-/// for words in scripts without spaces.
+/// for words in scripts without spaces. The sample of a long text is `PART` bytes of its start, of its
+/// middle and of its end.
 #[inline(always)]
-pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word<'_>)) {
+pub fn scan<const PART: usize>(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word<'_>)) {
     let mut buffer = [b'\n'; BUFFER];
-    let length = text.len().min(SAMPLE);
-    if text.len() <= SAMPLE {
+    let length = text.len().min(3 * PART);
+    if text.len() <= 3 * PART {
         buffer[1..=length].copy_from_slice(text);
     } else {
         let last = text.len() - PART;
@@ -36,7 +36,8 @@ pub fn scan(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word<'_>)) {
             buffer[1 + part * PART..][..PART].copy_from_slice(&text[from..][..PART]);
         }
     }
-    let blocks = (length + 1) / BLOCK + 1;
+    // Knowing the bound, the compiler unrolls the loops, which multiplies the branches to mispredict.
+    let blocks = std::hint::black_box((length + 1) / BLOCK + 1);
     let mut classes = [Classes::default(); BLOCKS];
     let mut wide = 0;
     for (classes, block) in classes.iter_mut().zip(buffer.as_chunks_mut().0).take(blocks) {
@@ -104,12 +105,12 @@ pub fn each_word(text: &[u8], each: impl FnMut(Word<'_>)) {
     if let Some(kernel) = super::classes::Avx2::detect() {
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
         fn with_avx2(kernel: impl Kernel, text: &[u8], each: impl FnMut(Word<'_>)) {
-            scan(kernel, text, each);
+            scan::<{ SAMPLE / 3 }>(kernel, text, each);
         }
         // SAFETY: `kernel` proves that the CPU has the features.
         return unsafe { with_avx2(kernel, text, each) };
     }
-    scan(Portable, text, each);
+    scan::<{ SAMPLE / 3 }>(Portable, text, each);
 }
 
 const OPENS: [bool; 256] = table(b"\n=/");

@@ -6,13 +6,7 @@ import random
 import uuid
 from typing import Any, NamedTuple
 
-WORDS = (
-    "account amber anchor basket branch bridge budget cache candle canyon cargo circuit column copper "
-    "cursor delta engine falcon filter forest garden glacier handler harbour index island jacket kernel "
-    "ladder lantern ledger marble meadow module needle orbit packet parser pepper planet queue quartz "
-    "record river router saddle schema signal socket spruce stream summit thread timber token tunnel "
-    "valley vector violet walnut widget window winter yellow zephyr"
-).split()
+WORDS = ["account", "amber", "anchor", "basket", "branch", "bridge", "budget", "cache", "candle", "canyon", "cargo", "circuit", "column", "copper", "cursor", "delta", "engine", "falcon", "filter", "forest", "garden", "glacier", "handler", "harbour", "index", "island", "jacket", "kernel", "ladder", "lantern", "ledger", "marble", "meadow", "module", "needle", "orbit", "packet", "parser", "pepper", "planet", "queue", "quartz", "record", "river", "router", "saddle", "schema", "signal", "socket", "spruce", "stream", "summit", "thread", "timber", "token", "tunnel", "valley", "vector", "violet", "walnut", "widget", "window", "winter", "yellow", "zephyr"]
 ACKS = [
     "ok",
     "",
@@ -323,7 +317,7 @@ def reworded_search(m):
             query = " ".join([topic[0], *m.sample(WORDS, 4)])
         if chinese:
             query = (
-                "".join(m.sample("请 帮我 查询 最新 详细 现在 一下 官方".split(), 2))
+                "".join(m.sample(["请", "帮我", "查询", "最新", "详细", "现在", "一下", "官方"], 2))
                 + "北京到上海的高铁时刻表"
             )
         yield Step(tool, m.args(query=query), f"No results for '{query}'" if answer is None else answer)

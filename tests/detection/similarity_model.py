@@ -4,7 +4,7 @@ import re
 import struct
 from functools import lru_cache
 
-PART = 128
+PART = 80
 WORD = re.compile(rb"[a-z0-9_\x80-\xff]+(?:[-./\\][a-z0-9_\x80-\xff]+)*")
 MARK = re.compile(rb"[0-9_./\\]")
 BITS = 2**64
@@ -18,11 +18,11 @@ def encoded(text):
     return text.encode("utf-8", "surrogatepass")
 
 
-def sample(data):
-    if len(data) <= 3 * PART:
+def sample(data, part):
+    if len(data) <= 3 * part:
         return data
-    middle = (len(data) - PART) // 2
-    return data[:PART] + data[middle : middle + PART] + data[-PART:]
+    middle = (len(data) - part) // 2
+    return data[:part] + data[middle : middle + part] + data[-part:]
 
 
 def bit_of(word):
@@ -35,9 +35,9 @@ def bit_of(word):
 
 
 @lru_cache(maxsize=4096)
-def split(text):
+def split(text, part=PART):
     """The sample's words in order, those of them that are literals, and those that are fields."""
-    data = b"\n" + sample(encoded(text)).lower() + b"\n" * 8
+    data = b"\n" + sample(encoded(text), part).lower() + b"\n" * 8
     narrow = bytearray(data)
     words, pairs, literals, fields = [], [], [], []
     ends = {at: at + (4 if byte >= 0xF0 else 3) for at, byte in enumerate(data) if byte >= 0xE0}

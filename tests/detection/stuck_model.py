@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from tests.detection.similarity_model import encoded, float32, resemblance, similarity, split
+from tests.detection.similarity_model import PART, encoded, float32, resemblance, similarity, split
 
 SOURCE = Path(__file__).parents[2] / "src"
 WEIGHTS_FILE = SOURCE / "guards" / "stuck" / "weights.rs"
@@ -79,7 +79,7 @@ def kind_of(tool, request):
 @lru_cache(maxsize=4096)
 def tone_of(text):
     failures, negated, doubted, succeeded, before = 0, False, False, False, None
-    for word in split(text)[0]:
+    for word in split(text, SAMPLE // 3)[0]:
         sense = "Failure" if word.endswith(b"error") else SENSES.get(word)
         if before == "Status" and re.fullmatch(rb"0|2\d\d", word):
             succeeded, sense = True, None
@@ -126,7 +126,13 @@ def gist(data, masked, request=b""):
         echo = max(reversed(re.split(rb'[\n"]', request)), key=len)
         data = data.replace(echo, b"", 1) if len(echo) >= 4 else data
     tokens = [m for m in re.finditer(rb"(?:[\w.-]|(?<=\d):(?=\d))+", data) if re.search(rb"\d", m[0])]
-    kinds = [noise(data, match) if masked != "numbers" else "Time" for match in tokens]
+    kinds, plain = [], 0
+    for match in tokens:
+        if plain >= 12 and not re.search(rb"\d", data[max(match.start(), len(data) - 192) : match.end()]):
+            kinds.append(None)
+            continue
+        kinds.append("Time" if masked == "numbers" else noise(data, match))
+        plain = 0 if kinds[-1] else plain + 1
     dropped = ("Time", "Id") if masked == "ids" and kinds.count("Id") <= 6 else ("Time",)
     parts, at = [], 0
     for match, kind in zip(tokens, kinds, strict=True):
@@ -196,7 +202,7 @@ class Signals:
                 self.real_changes += 1
             return []
         words = sorted(split(request)[0])
-        wording = words if words and len(data) <= SAMPLE else exact(args)
+        wording = words if words and len(data) <= 3 * PART else exact(args)
         template = [word for word in words if not re.search(rb"\d", word)]
         now = Seen(
             tool, (tool, exact(args)), request, wording, template, exact(result), len(encoded(reply)), error

@@ -34,11 +34,8 @@ def assert_agrees_with_the_model(steps):
         assert native(steps, sensitivity) == expected[:end]
 
 
-PIECES = (
-    "ok saved no not results output error KeyError null false true code 0 7 12 431 id pid= req_9 took ms 5s 10:15 0.25 "
-    "1930000000 ab12cd34 a1b2 cat src/a.py try1.py try2.py > alpha beta Alpha 北京 天气"
-).split()
-PADDING = ["", "", "", " lorem" * 8, " lorem" * 30, " lorem" * 70]
+PIECES = ["ok", "saved", "no", "not", "results", "output", "error", "KeyError", "null", "false", "true", "code", "0", "7", "12", "431", "id", "pid=", "req_9", "took", "ms", "5s", "10:15", "0.25", "1930000000", "ab12cd34", "a1b2", "cat", "src/a.py", "try1.py", "try2.py", ">", "alpha", "beta", "Alpha", "北京", "天气"]
+PADDING = ["", "", "", " lorem" * 8, " lorem" * 30, " lorem" * 70, " 7" * 12 + " 5s" + " lorem" * 40]
 phrases = st.builds(
     lambda words, gap, padding: gap.join(words) + padding,
     st.lists(st.sampled_from(PIECES), max_size=4),

@@ -11,6 +11,8 @@ const MOST_IDS: usize = 6;
 /// So is a longer token than this.
 const LONGEST_ID: usize = 48;
 const UUID_LENGTH: usize = 36;
+/// After this many ordinary numbers in a row, as in a listing, only the end of the text is searched.
+const MOST_PLAIN: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mask {
@@ -63,14 +65,19 @@ impl Parts {
 
 fn masked(text: &[u8], mask: Mask) -> Option<u64> {
     let (mut timeless, mut nameless, mut ids) = (Parts::default(), Parts::default(), 0);
-    let mut end = 0;
+    let (mut end, mut plain) = (0, 0);
     while let Some(digit) = next_digit(text, end) {
         let start = (0..digit).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
         end = (digit..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len());
         let Some(noise) = (if mask == Mask::Numbers { Some(Mask::Times) } else { noise(text, start, end) })
         else {
+            plain += 1;
+            if plain == MOST_PLAIN {
+                end = end.max(text.len().saturating_sub(SAMPLE / 2));
+            }
             continue;
         };
+        plain = 0;
         if noise == Mask::Times {
             timeless.skip(text, start, end);
         } else {
