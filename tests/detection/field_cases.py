@@ -6,7 +6,15 @@ import random
 import uuid
 from typing import Any, NamedTuple
 
-WORDS = ["account", "amber", "anchor", "basket", "branch", "bridge", "budget", "cache", "candle", "canyon", "cargo", "circuit", "column", "copper", "cursor", "delta", "engine", "falcon", "filter", "forest", "garden", "glacier", "handler", "harbour", "index", "island", "jacket", "kernel", "ladder", "lantern", "ledger", "marble", "meadow", "module", "needle", "orbit", "packet", "parser", "pepper", "planet", "queue", "quartz", "record", "river", "router", "saddle", "schema", "signal", "socket", "spruce", "stream", "summit", "thread", "timber", "token", "tunnel", "valley", "vector", "violet", "walnut", "widget", "window", "winter", "yellow", "zephyr"]
+WORDS = str.split(
+    """
+    account amber anchor basket branch bridge budget cache candle canyon cargo circuit column copper
+    cursor delta engine falcon filter forest garden glacier handler harbour index island jacket
+    kernel ladder lantern ledger marble meadow module needle orbit packet parser pepper planet queue
+    quartz record river router saddle schema signal socket spruce stream summit thread timber token
+    tunnel valley vector violet walnut widget window winter yellow zephyr
+    """
+)
 ACKS = [
     "ok",
     "",

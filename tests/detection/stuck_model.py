@@ -216,10 +216,8 @@ class Signals:
         repeats = sum(seen.changes == self.changes for _, seen in pairs)
         writes = kind == "Write"
 
-        if error or now.size > SAMPLE or (not reply and result not in ("", {})):
-            tone = "Bad"
-        else:
-            tone = tone_of(reply)
+        informative = error or now.size > SAMPLE or (not reply and result not in ("", {}))
+        tone = "Bad" if informative else tone_of(reply)
         acknowledged = tone == "Good" or (tone == "Plain" and now.size <= (96 if writes else 32))
 
         found, stale = [], False

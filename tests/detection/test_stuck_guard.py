@@ -34,7 +34,12 @@ def assert_agrees_with_the_model(steps):
         assert native(steps, sensitivity) == expected[:end]
 
 
-PIECES = ["ok", "saved", "no", "not", "results", "output", "error", "KeyError", "null", "false", "true", "code", "0", "7", "12", "431", "id", "pid=", "req_9", "took", "ms", "5s", "10:15", "0.25", "1930000000", "ab12cd34", "a1b2", "cat", "src/a.py", "try1.py", "try2.py", ">", "alpha", "beta", "Alpha", "北京", "天气"]
+PIECES = str.split(
+    """
+    ok saved no not results output error KeyError null false true code 0 7 12 431 id pid= req_9 took
+    ms 5s 10:15 0.25 1930000000 ab12cd34 a1b2 cat src/a.py try1.py try2.py > alpha beta Alpha 北京 天气
+    """
+)
 PADDING = ["", "", "", " lorem" * 8, " lorem" * 30, " lorem" * 70, " 7" * 12 + " 5s" + " lorem" * 40]
 phrases = st.builds(
     lambda words, gap, padding: gap.join(words) + padding,
@@ -85,11 +90,11 @@ def repeat(run, times, tool="probe"):
 
 def test_the_nudge_says_what_is_repeated_and_the_stop_cites_its_steps():
     run = Run()
-    *quiet, nudge = repeat(run, 4)
-    assert quiet == [None] * 3
+    first, second, nudge, fourth = repeat(run, 4)
+    assert first is second is fourth is None
     assert (nudge.kind, nudge.guard) == ("repeating", "StuckGuard")
     assert "same call to 'probe'" in nudge.text
-    assert nudge.evidence == [(1, 1.0), (2, 1.0), (3, 1.0), (4, 1.0)]
+    assert nudge.evidence == [(1, 1.0), (2, 1.0), (3, 1.0)]
     with pytest.raises(LoopDetected, match=r"steps 1, 2, 3, 4, 5; identical.*sensitivity='medium'") as caught:
         repeat(run, 1)
     stop = caught.value
