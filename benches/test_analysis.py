@@ -71,10 +71,8 @@ def test_a_million_events_of_agentguard47(scratch, compare, figure):
                     tool.event("tool.result", data={"result": f"answer {run} {step}"})
     trace = copies(scratch / "million.jsonl", sample.read_text(), 1000, "trace_id")
     ours, peer = report(trace), Command("agentguard", "report", "--json", trace)
-    compare("report, a million events", ours, peer, target=20, rounds=1)
-    figure(
-        "its CPU time and peak memory", f"{ours}; agentguard47 {peer}", target="100 MB"
-    )
+    compare("report, a million events", ours, peer, target=20, rounds=3)
+    figure("its CPU time and peak memory", f"{ours}; agentguard47 {peer}", target="100 MB")
     assert ours.result["total_events"] == peer.result["total_events"] == MILLION
     assert ours.result["cost_usd"] == pytest.approx(peer.result["estimated_cost_usd"]) == 480
     assert ours.result["runs"] == 20_000

@@ -6,9 +6,6 @@ use serde::Serialize;
 
 use crate::recordings::{Kind, Raw, Record};
 
-/// The end of the year 9999, past which neither Python nor a browser has a date.
-const LATEST_TS: f64 = 253_402_300_799.0;
-
 /// A record that a timeline shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -101,7 +98,7 @@ pub fn is_loop(class: &str) -> bool {
 /// When what the record tells of began and ended.
 #[inline]
 pub fn period(record: &Record<'_>) -> Option<(f64, f64)> {
-    let ts = record.ts.filter(|ts| *ts <= LATEST_TS)?;
+    let ts = record.ts?;
     let lasted = if record.kind == Kind::End { record.duration_ms.unwrap_or(0.0) } else { 0.0 };
     Some(((ts - lasted / 1e3).max(0.0), ts))
 }

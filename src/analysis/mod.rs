@@ -1,5 +1,6 @@
 //! Figures and findings over recorded traces. Each is one pass, in memory that does not grow with the input.
 
+mod by_hash;
 mod export;
 mod items;
 mod latency;
@@ -32,7 +33,7 @@ fn clipped(text: &str, most: usize) -> String {
         return text.to_owned();
     }
     let end = (0..=most).rfind(|end| text.is_char_boundary(*end)).unwrap_or(0);
-    format!("{}…", &text[..end])
+    format!("{}...", &text[..end])
 }
 
 fn label(text: &str) -> String {

@@ -5,10 +5,11 @@
 //! at the end.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
+use super::by_hash::ByHash;
 use super::tally::Tally;
 use crate::hash;
 use crate::recordings::{ReadError, Record, Watch};
@@ -20,7 +21,7 @@ const BATCH_BUFFER_BYTES: usize = 8 << 10;
 #[derive(Default)]
 pub struct Runs {
     tallies: Vec<Tally>,
-    places: HashMap<u64, usize>,
+    places: ByHash<usize>,
     latest: usize,
     file: Option<File>,
     /// Where each batch starts in the file, and how many tallies it has.

@@ -1,10 +1,11 @@
 //! Everything that reports and gates know of a trace, from one pass over it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::by_hash::ByHash;
 use super::latency::Latency;
 use super::marks::{self, Mark};
 use super::runs::Runs;
@@ -125,9 +126,9 @@ struct Pass {
     series: Series,
     period: Option<(f64, f64)>,
     /// The tool that each open span is, or is inside of.
-    inside: HashMap<u64, Rc<str>>,
+    inside: ByHash<Rc<str>>,
     /// agentguard47 names a call's model in an event, and times the call by the span around that event.
-    awaiting_time: HashMap<u64, u64>,
+    awaiting_time: ByHash<u64>,
 }
 
 pub fn summarize(inputs: &[Input], watch: &mut dyn Watch, query: &Query) -> Result<Summary, ReadError> {
@@ -242,25 +243,23 @@ impl Pass {
             run.last_tool = hash::bytes(tool.as_bytes());
         }
         let last_tool = run.last_tool;
-        self.add_to_model(record);
-        self.add_to_tool(record, last_tool);
+        let trace = hash::bytes(record.trace_id.as_bytes());
+        let span = span_key(trace, &record.span_id);
+        self.add_to_model(record, span);
+        self.add_to_tool(record, trace, span, last_tool);
         Ok(())
     }
 
     #[inline]
-    fn add_to_model(&mut self, record: &Record<'_>) {
+    fn add_to_model(&mut self, record: &Record<'_>, span: u64) {
         if let Some(model) = &record.model {
             count_call(self.summary.models.row(model), record);
             if record.version == 0 && record.kind == Kind::Event {
-                remember(
-                    &mut self.awaiting_time,
-                    span_key(record, &record.span_id),
-                    hash::bytes(model.as_bytes()),
-                );
+                remember(&mut self.awaiting_time, span, hash::bytes(model.as_bytes()));
             }
         } else if record.kind == Kind::End
             && !self.awaiting_time.is_empty()
-            && let Some(model) = self.awaiting_time.remove(&span_key(record, &record.span_id))
+            && let Some(model) = self.awaiting_time.remove(&span)
             && let Some(ms) = record.duration_ms.filter(|_| record.name.starts_with("llm."))
             && let Some(row) = self.summary.models.row_by_hash(model)
         {
@@ -270,29 +269,28 @@ impl Pass {
 
     /// A tool is charged for its own steps, and for what is spent inside its span.
     #[inline]
-    fn add_to_tool(&mut self, record: &Record<'_>, last_tool: u64) {
-        let span = || span_key(record, &record.span_id);
+    fn add_to_tool(&mut self, record: &Record<'_>, trace: u64, span: u64, last_tool: u64) {
         if record.kind == Kind::Start {
             let own =
                 record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Rc::from);
-            if let Some(tool) = own.or_else(|| self.inside.get(&span_key(record, &record.parent_id)).cloned())
+            if let Some(tool) = own.or_else(|| self.inside.get(&span_key(trace, &record.parent_id)).cloned())
             {
-                remember(&mut self.inside, span(), tool);
+                remember(&mut self.inside, span, tool);
             }
             return;
         }
         let spends = record.tokens > 0 || record.cost.is_some();
         if let Some(tool) = record.tool() {
             count_call(self.summary.tools.row(tool), record);
-        } else if spends && let Some(tool) = self.inside.get(&span()) {
+        } else if spends && let Some(tool) = self.inside.get(&span) {
             let row = self.summary.tools.row(tool);
             row.spend(record.tokens, record.cost.unwrap_or_default());
             row.unpriced_calls += u64::from(is_unpriced(record));
         }
         if record.kind == Kind::End {
-            self.inside.remove(&span());
+            self.inside.remove(&span);
         } else if record.name == "tool.error"
-            && (record.of_step.is_some() || (record.version == 0 && !self.inside.contains_key(&span())))
+            && (record.of_step.is_some() || (record.version == 0 && !self.inside.contains_key(&span)))
             && last_tool != 0
             && let Some(row) = self.summary.tools.row_by_hash(last_tool)
         {
@@ -314,12 +312,12 @@ fn count_call(row: &mut Calls, record: &Record<'_>) {
 }
 
 #[inline]
-fn span_key(record: &Record<'_>, span_id: &str) -> u64 {
-    hash::pair(hash::bytes(record.trace_id.as_bytes()), hash::bytes(span_id.as_bytes()))
+fn span_key(trace: u64, span_id: &str) -> u64 {
+    hash::pair(trace, hash::bytes(span_id.as_bytes()))
 }
 
 #[inline]
-fn remember<T>(open: &mut HashMap<u64, T>, span: u64, value: T) {
+fn remember<T>(open: &mut ByHash<T>, span: u64, value: T) {
     if open.len() == MOST_OPEN_SPANS {
         open.clear();
     }

@@ -1,10 +1,10 @@
 //! Totals by name, for any number of names.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use serde::Serialize;
 
+use super::by_hash::ByHash;
 use super::latency::Latency;
 use super::{as_usd, label};
 use crate::hash;
@@ -31,7 +31,7 @@ struct Named<R> {
 
 #[derive(Default)]
 pub struct Table<R> {
-    rows: HashMap<u64, Named<R>>,
+    rows: ByHash<Box<Named<R>>>,
     other: Option<Named<R>>,
 }
 
@@ -42,12 +42,16 @@ impl<R: Row> Table<R> {
         if self.rows.len() == MOST_ROWS && !self.rows.contains_key(&key) {
             self.fold();
         }
-        &mut self.rows.entry(key).or_insert_with(|| Named { name: label(name), row: R::default() }).row
+        &mut self
+            .rows
+            .entry(key)
+            .or_insert_with(|| Box::new(Named { name: label(name), row: R::default() }))
+            .row
     }
 
     /// The row that has, or had, the name with this hash.
     pub fn row_by_hash(&mut self, key: u64) -> Option<&mut R> {
-        self.rows.get_mut(&key).or(self.other.as_mut()).map(|named| &mut named.row)
+        self.rows.get_mut(&key).map(Box::as_mut).or(self.other.as_mut()).map(|named| &mut named.row)
     }
 
     pub fn is_folded(&self) -> bool {
@@ -56,7 +60,7 @@ impl<R: Row> Table<R> {
 
     pub fn total(&self) -> R {
         let mut total = R::default();
-        self.rows.values().chain(&self.other).for_each(|named| total.absorb(&named.row));
+        self.rows.values().map(Box::as_ref).chain(&self.other).for_each(|named| total.absorb(&named.row));
         total
     }
 
@@ -77,7 +81,7 @@ impl<R: Row> Table<R> {
 
 impl<R: Row + Serialize> Serialize for Table<R> {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let mut rows: Vec<_> = self.rows.values().collect();
+        let mut rows: Vec<_> = self.rows.values().map(Box::as_ref).collect();
         rows.sort_by_key(|named| (Reverse(named.row.weight()), &named.name));
         out.collect_seq(rows.into_iter().chain(&self.other))
     }

@@ -14,7 +14,7 @@ from stepguard.analysis import _timelines
 from stepguard.analysis._summary import public
 from stepguard.analysis._traces import Json, Traces
 
-MOST_RUNS = 20_000
+MOST_RUNS = 10_000
 # The listing of runs that `write` needs, second in its summary.
 LISTING = {"order": "troubled", "limit": MOST_RUNS}
 _SCRIPTS = ("parts.js", "chart.js", "timeline.js", "main.js")
@@ -38,7 +38,7 @@ def write(file: TextIO, traces: Traces, summary: Json, notices: list[str]) -> No
         "item_fields": _timelines.ITEM_FIELDS + _timelines.TEXT_FIELDS,
         "text_fields": _timelines.TEXT_FIELDS,
     }
-    steps = _timelines.read(traces, runs, items=250_000, detailed=50_000, per_run=1000, longest_text=160)
+    steps = _timelines.read(traces, runs, items=200_000, detailed=50_000, per_run=1000, longest_text=160)
     fillings = {
         "style": [style],
         "script": [script],
