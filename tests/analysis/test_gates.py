@@ -134,7 +134,7 @@ def test_replay_uses_only_the_loop_guards_and_policies_that_it_is_given(suite):
 @pytest.mark.parametrize("tolerate", [False, True])
 def test_a_trace_without_records_always_fails(suite, content, tolerate):
     assert "has no records" in suite(content, tolerate_damage=tolerate).assert_no_errors().run().summary
-    assert not suite(content, tolerate_damage=tolerate).assert_no_errors().run().passed
+    assert "PASS" not in suite(content, tolerate_damage=tolerate).assert_no_errors().run().summary
     assert not suite(content, tolerate_damage=tolerate).run().passed
 
 

@@ -92,6 +92,7 @@ def test_the_latest_stopped_run_unless_one_is_named(tmp_path):
     assert "No guard stopped" in stepguard("incident", path, "--run", healthy.id).out
     assert stepguard("incident", path, "--run", healthy.id, "--json").json["run"] is None
     assert stepguard("incident", path, "--run", "zz").status == 2
+    assert "is empty" in stepguard("incident", write(tmp_path / "empty")).err
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from stepguard.analysis._traces import STDIN, Json, Path, Paths, Traces, identity
-from stepguard.analysis._words import damage
+from stepguard.analysis._words import damage, not_a_trace
 
 
 def export_json(input_path: Paths, output_path: Path) -> int:
@@ -47,7 +47,7 @@ def write_records(traces: Traces, file: TextIO, form: str, columns: Iterable[str
             raise ValueError("columns must be a list of field names, each given once")
     exported = traces.export({"csv": columns} if form == "csv" else form, file.write)
     if not exported["records"] and exported["damaged"]["count"]:
-        raise ValueError(f"the input has no trace records, only {damage(exported['damaged'])}")
+        raise not_a_trace(exported["damaged"])
     if (unknown := exported.pop("unknown_columns")) and exported["records"]:
         raise ValueError(f"no record has a field named {unknown[0]!r}; check the columns")
     return exported

@@ -14,6 +14,7 @@ from stepguard.analysis._traces import Json, Paths, Traces
 from stepguard.analysis._words import damage, dollars, lasting, printable
 
 _Verdict = tuple[bool, str]
+_NOTHING = (False, "no records to check")
 _LOOP_GUARDS = (
     built_in.StuckGuard,
     built_in.LoopGuard,
@@ -80,7 +81,10 @@ class EvalSuite:
         """
         with self._traces.rereadable() if self._replays else contextlib.nullcontext():
             summary = self._traces.summary(watch=self._watch)
-            results = [AssertionResult(printable(name), *check(summary)) for name, check in self._checks]
+            results = [
+                AssertionResult(printable(name), *(check(summary) if summary["total_events"] else _NOTHING))
+                for name, check in self._checks
+            ]
         flaws = [damage(summary["damaged"])] if summary["damaged"]["count"] else []
         flaws += [f"{printable(name)} has no records" for name in summary["empty_files"]]
         if flaws or not results:

@@ -39,6 +39,12 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def not_a_trace(damaged: Json) -> ValueError:
+    return ValueError(
+        f"the input has no trace records, which are one JSON object to a line; it has {damage(damaged)}"
+    )
+
+
 def damage(damaged: Json) -> str:
     """One line that counts the damaged lines and names the first few."""
     named = [printable(f"{line['file']}:{line['line']}: {line['reason']}") for line in damaged["named"][:5]]

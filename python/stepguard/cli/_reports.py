@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from stepguard.analysis._summary import public
 from stepguard.analysis._traces import Json
-from stepguard.analysis._words import damage, dollars, lasting, moment
+from stepguard.analysis._words import dollars, lasting, moment, not_a_trace
 from stepguard.cli._terminal import count, damage_lines, safe, table
 
 MOST_TOP = 10_000
@@ -40,7 +40,7 @@ def warn(command: str, found: Json) -> None:
     """Names damaged lines on standard error. Input that has nothing else is refused."""
     damaged = found["damaged"]
     if damaged["count"] and found.get("total_events") == 0:
-        raise ValueError(f"the input has no trace records, only {damage(damaged)}")
+        raise not_a_trace(damaged)
     for line in damage_lines(damaged):
         print(f"stepguard {command}: {line}", file=sys.stderr)
 

@@ -73,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
     with traces.rereadable():
         summary = traces.summary(named | {"statuses": ["stopped", "would_stop"], "limit": 6}, named)
         _reports.warn("incident", summary)
+        if not summary["total_events"]:
+            raise ValueError("the trace is empty")
         stopped, all_named = summary["listings"]
         if args.run is not None and not all_named["matching"]:
             raise ValueError(f"no run's id starts with {args.run!r}; `stepguard report` lists runs")

@@ -65,5 +65,10 @@ function showTimeline(host, run, items, stop) {
     ] : el("p", { class: "empty" }, "This run has no steps or model calls."),
   ]);
   const halt = list.querySelector(".stop, .would_stop");
-  if (halt) reveal(halt);
+  if (!halt) return;
+  reveal(halt);
+  // Start on a whole row, even where that needs room past the last one.
+  const top = rows.find((row) => row.offsetTop >= list.scrollTop) ?? halt;
+  list.style.paddingBottom = `${top.offsetTop - list.scrollTop + 1}px`;
+  list.scrollTop = top.offsetTop + 1;
 }
