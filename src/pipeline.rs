@@ -111,6 +111,8 @@ pub struct Pipeline {
     plan: Arc<Plan>,
     guards: Vec<Box<dyn Guard>>,
     steps_taken: u64,
+    /// See [`Moment::unheard`].
+    pub unheard: bool,
 }
 
 impl Pipeline {
@@ -119,7 +121,7 @@ impl Pipeline {
             if owner.is_some() { spec.start_for_one_tool() } else { spec.start() }
         };
         let guards = plan.entries.iter().map(start).collect();
-        Self { plan: plan.clone(), guards, steps_taken: 0 }
+        Self { plan: plan.clone(), guards, steps_taken: 0, unheard: false }
     }
 
     pub fn steps_taken(&self) -> u64 {
@@ -130,7 +132,7 @@ impl Pipeline {
     /// run's plain limits alone.
     #[inline]
     pub fn peek(&self, call: Option<&Call<'_>>, elapsed_ns: u64) -> Option<(usize, Box<Stop>)> {
-        let at = Moment { step: self.steps_taken + 1, elapsed_ns };
+        let at = Moment { step: self.steps_taken + 1, elapsed_ns, unheard: self.unheard };
         let policy = call.and_then(|call| self.plan.policy_of(call.tool_hash));
         let mut shown = self
             .plan
@@ -148,7 +150,7 @@ impl Pipeline {
     #[inline]
     pub fn record_each(&mut self, step: &Step<'_>, elapsed_ns: u64, mut report: impl FnMut(usize, Verdict)) {
         self.steps_taken += 1;
-        let at = Moment { step: self.steps_taken, elapsed_ns };
+        let at = Moment { step: self.steps_taken, elapsed_ns, unheard: self.unheard };
         let policy = self.plan.policy_of(step.call.tool_hash);
         for (entry, guard) in self.plan.entries.iter().zip(&mut self.guards) {
             if self.plan.shows(entry, policy, step.error) {
@@ -175,6 +177,7 @@ impl Pipeline {
     }
 
     pub fn forget(&mut self) {
+        self.unheard = false;
         self.guards.iter_mut().for_each(|guard| guard.forget());
     }
 }

@@ -37,4 +37,6 @@ pub struct Moment {
     pub step: u64,
     /// Since the run began.
     pub elapsed_ns: u64,
+    /// Nobody will hear the verdict, so a guard need not put it into words.
+    pub unheard: bool,
 }

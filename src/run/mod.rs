@@ -147,6 +147,11 @@ impl Run {
         steps.filter(|step| state.recent_tools[*step as usize % RECENT_TOOLS] == tool).count()
     }
 
+    /// Says that verdicts no longer matter, until [`Self::forget`]. The guards still weigh every step.
+    pub fn stop_listening(&self) {
+        lock(&self.state).pipeline.unheard = true;
+    }
+
     /// Drops detection history, but no total.
     pub fn forget(&self) {
         lock(&self.state).pipeline.forget();

@@ -128,7 +128,9 @@ impl Guard for Stuck {
             return Verdict::Pass;
         }
         self.cite(finding, at.step);
-        if self.nudged && self.sum >= self.limit {
+        if at.unheard {
+            Verdict::Pass
+        } else if self.nudged && self.sum >= self.limit {
             self.stop(finding.habit, step.call.tool)
         } else if !self.nudged && 2 * self.sum >= self.limit {
             self.nudged = true;

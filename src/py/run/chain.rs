@@ -163,6 +163,7 @@ impl<'py> Chain<'py> {
             if links.would_stop.is_none() {
                 links.would_stop = Some(error.clone().unbind());
                 drop(links);
+                owner.get().core.stop_listening();
                 announce(owner, "would_stop", &error)?;
             }
             return Ok(None);
