@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, TypeVar, cast
 
-from stepguard._core import TraceContext, value_hash
+from stepguard._core import TraceContext, current_span, value_hash
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.run import offload
 from stepguard.tracing._implicit import current_task
@@ -19,6 +20,9 @@ Function = Callable[..., Any]
 Opener = Callable[[tuple[Any, ...], dict[str, Any]], TraceContext]
 
 _MOST_KEPT_ITEMS = 32
+
+#: The spans by which framework adapters count tool calls. The tool's own function is no second step.
+adapter_steps: weakref.WeakSet[TraceContext] = weakref.WeakSet()
 
 
 def trace_agent(tracer: Tracer, name: str | None = None) -> Callable[[F], F]:
@@ -42,7 +46,14 @@ def trace_tool(tracer: Tracer, name: str | None = None) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         span_name = "tool." + (name or _name_of(function)).removeprefix("tool.")
         by_name = _argument_namer(function)
-        return cast(F, _wrap(function, lambda args, kwargs: tracer._span(span_name, by_name(args, kwargs))))
+
+        def open_span(args: tuple[Any, ...], kwargs: dict[str, Any]) -> TraceContext:
+            outer = current_span()
+            if outer is not None and outer.name == span_name and outer in adapter_steps:
+                return tracer._span(span_name.replace("tool", "function", 1))
+            return tracer._span(span_name, by_name(args, kwargs))
+
+        return cast(F, _wrap(function, open_span))
 
     return decorate
 

@@ -1,0 +1,374 @@
+"""Follows LangChain's callbacks, for the handler, the middleware and guarded nodes alike.
+
+Neither a middleware nor a node is told when its graph's run begins or ends, or what its model is sent. So a
+listener is attached to every LangChain run of the process. Outside a guarded one it only notes the node.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tracers.context import register_configure_hook
+
+from stepguard._core import current_span
+from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.integrations._call import Call
+from stepguard.run import offload
+
+_LENGTH_KEYS = ("finish_reason", "stop_reason", "stopReason")
+
+
+@dataclass(eq=False)
+class _Entry:
+    """One of LangChain's runs (a chain, a graph, a node, a model call or a tool call) while it lasts."""
+
+    id: UUID
+    parent: _Entry | None
+    invocation: Invocation | None = None
+    #: The invocations that end with it, outermost first.
+    began: list[Invocation] = field(default_factory=list)
+    children: set[_Entry] = field(default_factory=set)
+    is_tool: bool = False
+    outer_node: _Entry | None = None
+    step: Step | None = None
+    call: Call | None = None
+    #: Of several listeners, the one that reads the stream.
+    reader: object = None
+
+
+@dataclass
+class Scope:
+    """What a middleware or a node is guarding. `call` is reserved, and waits for its request."""
+
+    invocation: Invocation
+    call: Call | None = None
+
+
+_entries: dict[UUID, _Entry] = {}
+_lock = threading.RLock()
+_node: ContextVar[_Entry | None] = ContextVar("stepguard.langgraph_node", default=None)
+_scope: ContextVar[Scope | None] = ContextVar("stepguard.langchain_scope", default=None)
+
+
+@contextmanager
+def guarding(invocation: Invocation, call: Call | None = None) -> Iterator[Scope]:
+    """LangChain's model and tool calls in this block belong to `invocation`."""
+    scope = Scope(invocation, call)
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def guarded_invocation() -> Invocation | None:
+    scope = _scope.get()
+    return scope.invocation if scope else None
+
+
+def invocation_of_graph(settings: Settings, name: str) -> Invocation:
+    """The run of the graph whose node is executing. It begins on first use and ends with the graph's."""
+    node = _open_node()
+    if node is None or (graph := node.parent) is None:
+        return settings.ambient()
+    with _lock:
+        for invocation in graph.began:
+            if settings in invocation.adapters:
+                return invocation
+        graph.began.append(Invocation.begin(name, [settings], _innermost(graph.invocation)))
+        return graph.began[-1]
+
+
+def outcome(output: object) -> tuple[object, bool]:
+    """A tool's result without the ids that differ on every call, and whether it failed."""
+    update = getattr(output, "update", None)
+    if isinstance(update, dict) and isinstance(messages := update.get("messages"), list) and messages:
+        output = messages[-1]
+    if isinstance(output, ToolMessage):
+        return output.content, output.status == "error"
+    return output, False
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    """LangGraph pauses and redirects a graph by exceptions."""
+    errors = sys.modules.get("langgraph.errors")
+    return errors is not None and isinstance(error, errors.GraphBubbleUp)
+
+
+def end_step(step: Step, error: BaseException) -> None:
+    if is_interrupt(error):
+        step.pause()
+    else:
+        step.fail(error)
+
+
+def _open_node() -> _Entry | None:
+    node = _node.get()
+    while node is not None and node.id not in _entries:
+        node = node.outer_node
+    return node
+
+
+def _innermost(inherited: Invocation | None) -> Invocation | None:
+    scoped = guarded_invocation()
+    return inherited if scoped is None or (inherited and scoped.contains(inherited.run)) else scoped
+
+
+def _entry(run_id: UUID, parent_id: UUID | None, name: str) -> _Entry:
+    if (entry := _entries.get(run_id)) is not None:
+        return entry
+    parent = _entries.get(parent_id) if parent_id else None
+    entry = _Entry(run_id, parent, _innermost(parent.invocation if parent else None))
+    if parent is not None:
+        parent.children.add(entry)
+        if name and parent.is_tool and entry.invocation is not None:
+            # An agent that a tool calls is a sub-agent, with steps of its own.
+            entry.invocation = Invocation.begin(name, [], entry.invocation)
+            entry.began.append(entry.invocation)
+    return _entries.setdefault(run_id, entry)
+
+
+def _close(run_id: UUID, error: BaseException | None = None) -> None:
+    if (entry := _entries.pop(run_id, None)) is None:
+        return
+    if entry.parent is not None:
+        entry.parent.children.discard(entry)
+    if error is not None:
+        # Work that is cancelled, or that another handler refuses, does not always report its end.
+        for child in tuple(entry.children):
+            _close(child.id, error)
+        if entry.call is not None:
+            entry.call.fail(error)
+        if entry.step is not None:
+            end_step(entry.step, error)
+    began, entry.began = entry.began, []
+    # The context may go on referring to a node.
+    entry.parent = entry.invocation = entry.call = entry.step = None
+    stop = None if error else next(filter(None, (each.swallowed_stop() for each in began)), None)
+    for invocation in reversed(began):
+        invocation.end(None if is_interrupt(error) else error or stop)
+    if stop is not None:
+        raise stop
+
+
+def _has_store(run_id: UUID) -> bool:
+    if (entry := _entries.get(run_id)) is None:
+        return False
+    return any(each.run._has_store() for each in (entry.invocation, *entry.began) if each)
+
+
+class _Twofold:
+    """A callback that is a coroutine to LangChain's async manager, and a plain method to anyone else.
+
+    LangChain swallows what a coroutine raises in a sync run. In an async run it calls a plain method either
+    on the loop, which a wait for a budget would block, or in a pool, which such waits would exhaust.
+    """
+
+    def __init__(self, plain: Callable[..., None], coroutine: Callable[..., Awaitable[None]] | None = None):
+        async def off_loop(listener: Listener, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+            await offload(_has_store(run_id), plain, listener, *args, run_id=run_id, **kwargs)
+
+        self._plain, self._coroutine = plain, coroutine or off_loop
+
+    def __get__(self, listener: object, owner: type) -> Any:
+        caller = sys._getframe(1)
+        is_manager = caller.f_globals.get("__name__") == "langchain_core.callbacks.manager"
+        awaited = is_manager and caller.f_code.co_flags & inspect.CO_COROUTINE
+        return (self._coroutine if awaited else self._plain).__get__(listener, owner)
+
+
+class Listener(BaseCallbackHandler):
+    """Meters model calls and makes steps of tool calls, once however many listeners hear of them."""
+
+    raise_error = True
+    run_inline = True
+    _settings: Settings | None = None
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
+    ) -> None:
+        is_node = any(tag.startswith("graph:step:") for tag in map(str, details.get("tags") or ()))
+        if not is_node and self._is_idle(parent_run_id):
+            return
+        name = f"agent.{details.get('name') or 'langchain'}"
+        if is_node and parent_run_id is not None:
+            _entry(parent_run_id, None, "")
+        entry = _entry(run_id, parent_run_id, name)
+        if is_node and _node.get() is not entry:
+            entry.outer_node = _open_node()
+            _node.set(entry)
+        if self._settings is not None and not self._covers(entry):
+            entry.invocation = Invocation.begin(name, [self._settings], entry.invocation)
+            entry.began.append(entry.invocation)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
+        _close(run_id)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
+        if (entry := _entries.get(run_id)) and entry.call and entry.reader is self:
+            entry.call.feed(token if isinstance(token, str) else getattr(details.get("chunk"), "text", ""))
+
+    def _is_idle(self, parent_id: UUID | None) -> bool:
+        if self._settings is not None or _scope.get() is not None:
+            return False
+        parent = _entries.get(parent_id) if parent_id else None
+        return parent is None or parent.invocation is None
+
+    def _covers(self, entry: _Entry) -> bool:
+        return entry.invocation is not None and self._settings in entry.invocation.adapters
+
+    def _join(self, run_id: UUID, details: dict[str, Any]) -> tuple[_Entry, Invocation] | None:
+        """A model or tool call's entry and invocation, if it is guarded."""
+        if self._is_idle(parent_id := details.get("parent_run_id")):
+            return None
+        entry = _entry(run_id, parent_id, "")
+        if self._settings is not None and not self._covers(entry):
+            # The handler was given to the model or the tool itself, and has heard of no chain.
+            if entry.invocation is None:
+                entry.invocation = invocation_of_graph(self._settings, "agent.langchain")
+            else:
+                entry.invocation = Invocation.begin("agent.langchain", [self._settings], entry.invocation)
+                entry.began.append(entry.invocation)
+        return (entry, entry.invocation) if entry.invocation else None
+
+    def _new_call(self, prompt: object, run_id: UUID, details: dict[str, Any]) -> Call | None:
+        """The call to reserve, unless that has been done."""
+        if (joined := self._join(run_id, details)) is None:
+            return None
+        entry, invocation = joined
+        about, params = details.get("metadata") or {}, details.get("invocation_params") or {}
+        model = about.get("ls_model_name") or params.get("model") or params.get("model_name")
+        entry.reader = entry.reader or self
+        if entry.call is None and (scope := _scope.get()) is not None:
+            entry.call, scope.call = scope.call, None
+        if entry.call is not None and entry.call.invocation is invocation and entry.call.model == model:
+            return None
+        entry.call = Call(
+            invocation,
+            model,
+            (prompt, params.get("tools"), params.get("response_format")),
+            about.get("ls_provider"),
+            about.get("ls_max_tokens") or params.get("max_tokens") or params.get("max_completion_tokens"),
+            replaces=entry.call,
+        )
+        return entry.call
+
+    def _model_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if call := self._new_call(prompt, run_id, details):
+                call.reserve()
+
+    async def _amodel_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if call := self._new_call(prompt, run_id, details):
+                await call.areserve()
+
+    def _model_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if (entry := _entries.get(run_id)) and entry.call:
+                _settle(entry.call, response)
+        _close(run_id)
+
+    def _error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        _close(run_id, error)
+
+    def _new_step(self, serialized: Any, text: str, run_id: UUID, details: dict[str, Any]) -> Step | None:
+        if (joined := self._join(run_id, details)) is None or joined[0].is_tool:
+            return None
+        entry, invocation = joined
+        entry.is_tool = True
+        tool = (serialized or {}).get("name") or details.get("name") or "tool"
+        span = current_span()
+        if span is not None and span.name == f"tool.{tool}" and span.run is invocation.run:
+            return None  # The middleware, or a node of the tool's name, has made a step of it.
+        inputs = details.get("inputs")
+        entry.step = Step(invocation, tool, text if inputs is None else inputs)
+        return entry.step
+
+    def _tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if step := self._new_step(serialized, input_str, run_id, details):
+                step.start()
+                step.enter()
+
+    async def _atool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if step := self._new_step(serialized, input_str, run_id, details):
+                await step.astart()
+                step.enter()
+
+    def _tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
+        with _closed_on_error(run_id):
+            if step := _left(run_id):
+                result, failed = outcome(output)
+                step.end(result, failed=failed)
+        _close(run_id)
+
+    async def _atool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
+        _left(run_id)
+        await offload(_has_store(run_id), self._tool_end, output, run_id=run_id)
+
+    def _tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        _left(run_id)
+        _close(run_id, error)
+
+    async def _atool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
+        _left(run_id)
+        await offload(_has_store(run_id), _close, run_id, error)
+
+    on_chain_error = on_llm_error = _Twofold(_error)
+    on_chat_model_start = on_llm_start = _Twofold(_model_start, _amodel_start)
+    on_llm_end = _Twofold(_model_end)
+    on_tool_start = _Twofold(_tool_start, _atool_start)
+    on_tool_end = _Twofold(_tool_end, _atool_end)
+    on_tool_error = _Twofold(_tool_error, _atool_error)
+
+
+@contextmanager
+def _closed_on_error(run_id: UUID) -> Iterator[None]:
+    """LangChain reports nothing more of a call whose callback has raised."""
+    try:
+        yield
+    except BaseException as error:
+        _close(run_id, error)
+        raise
+
+
+def _left(run_id: UUID) -> Step | None:
+    entry = _entries.get(run_id)
+    if (step := entry.step if entry else None) is not None:
+        step.leave()
+    return step
+
+
+def _settle(call: Call, response: LLMResult) -> None:
+    first = next((each for choices in response.generations for each in choices), None)
+    message, extra = getattr(first, "message", None), response.llm_output or {}
+    about = getattr(message, "response_metadata", None) or {}
+    usage = getattr(message, "usage_metadata", None) or extra.get("token_usage") or extra.get("usage")
+    # This is how LangChain marks a reply from its cache.
+    if isinstance(usage, dict) and usage.get("total_cost") == 0:
+        return call.release()
+    reasons = {str(about.get(key)).lower() for key in _LENGTH_KEYS}
+    return call.settle(
+        usage,
+        model=about.get("model_name") or about.get("model") or extra.get("model_name"),
+        cut_short=bool(reasons & {"length", "max_tokens"}) or about.get("status") == "incomplete",
+        reply=message or getattr(first, "text", None),
+    )
+
+
+# Where the user's handler listens, this one is left out.
+_LISTENER = Listener()
+register_configure_hook(ContextVar("stepguard.langchain_listener", default=_LISTENER), True, Listener)

@@ -1,0 +1,159 @@
+"""Guards for LangChain: a callback handler for any runnable, and a middleware for `create_agent`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from stepguard._deadline import cancelled_at_deadline
+from stepguard.integrations import _needs_extra
+from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.integrations._call import Call
+from stepguard.tracing import Tracer
+
+with _needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
+    from langchain_core.messages import HumanMessage
+
+    from stepguard.integrations._lc_events import Listener, end_step, guarding, invocation_of_graph, outcome
+
+__all__ = ["AgentGuardCallbackHandler", "AgentGuardMiddleware"]
+
+# What chat models call their output limit.
+_CAP_FIELDS = ("max_tokens", "max_output_tokens")
+
+
+class AgentGuardCallbackHandler(Listener):
+    """Makes each invocation a guarded run: `runnable.invoke(x, {"callbacks": [handler]})`.
+
+    A callback cannot change a request, so this sends no nudges and lowers no output cap.
+
+    Args:
+        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
+        loop_guard: A guard to use in place of `default_guards()`.
+        budget_guard: A budget that all invocations share.
+        guards: Any guards, in place of `default_guards()`.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer | None = None,
+        loop_guard: object = None,
+        budget_guard: object = None,
+        *,
+        guards: Iterable[object] | None = None,
+    ) -> None:
+        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+
+
+class AgentGuardMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Makes each invocation a guarded run: `create_agent(model, tools, middleware=[middleware])`.
+
+    It also delivers nudges and wrap-ups, lowers the output cap to what the budget pays for, and cancels
+    async work at the deadline. List it first. The arguments are those of `AgentGuardCallbackHandler`.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer | None = None,
+        loop_guard: object = None,
+        budget_guard: object = None,
+        *,
+        guards: Iterable[object] | None = None,
+    ) -> None:
+        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
+        invocation = self._invocation()
+        request, call = _prepared(invocation, request)
+        with invocation.current(), guarding(invocation, call.reserve()) as scope:
+            try:
+                response = handler(_capped(request, call))
+            finally:
+                if scope.call is not None:
+                    call.release()
+        return _unless_swallowed(invocation, response)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[Any]]
+    ) -> Any:
+        invocation = self._invocation()
+        request, call = _prepared(invocation, request)
+        with invocation.current(), guarding(invocation, await call.areserve()) as scope:
+            try:
+                response = await cancelled_at_deadline(invocation.run, handler(_capped(request, call)))
+            finally:
+                if scope.call is not None:
+                    await call.arelease()
+        return _unless_swallowed(invocation, response)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        invocation = self._invocation()
+        step = Step(invocation, request.tool_call["name"], request.tool_call["args"])
+        step.start()
+        try:
+            with step, guarding(invocation):
+                output = handler(request)
+        except BaseException as error:
+            end_step(step, error)
+            raise
+        result, failed = outcome(output)
+        step.end(result, failed=failed)
+        return output
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        invocation = self._invocation()
+        step = Step(invocation, request.tool_call["name"], request.tool_call["args"])
+        await step.astart()
+        try:
+            with step, guarding(invocation):
+                output = await cancelled_at_deadline(invocation.run, handler(request))
+        except BaseException as error:
+            await step.off_loop(end_step, step, error)
+            raise
+        result, failed = outcome(output)
+        await step.off_loop(step.end, result, failed=failed)
+        return output
+
+    def _invocation(self) -> Invocation:
+        return invocation_of_graph(self._settings, "agent.langchain")
+
+
+def _prepared(invocation: Invocation, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], Call]:
+    if nudge := invocation.nudge():
+        request = request.override(messages=[*request.messages, HumanMessage(nudge)])
+    describe = getattr(request.model, "_get_ls_params", dict)
+    about = describe(**request.model_settings)
+    tools = [
+        tool if isinstance(tool, dict) else (tool.name, tool.description, tool.args) for tool in request.tools
+    ]
+    field = _cap_field(request)
+    call = Call(
+        invocation,
+        about.get("ls_model_name"),
+        (request.system_message, request.messages, tools),
+        about.get("ls_provider"),
+        request.model_settings.get(field or "") or about.get("ls_max_tokens"),
+        can_cap=field is not None,
+    )
+    return request, call
+
+
+def _cap_field(request: ModelRequest[Any]) -> str | None:
+    fields = getattr(type(request.model), "model_fields", ())
+    return next((name for name in _CAP_FIELDS if name in fields), None)
+
+
+def _capped(request: ModelRequest[Any], call: Call) -> ModelRequest[Any]:
+    if call.output_cap is None or (field := _cap_field(request)) is None:
+        return request
+    return request.override(model_settings={**request.model_settings, field: call.output_cap})
+
+
+def _unless_swallowed(invocation: Invocation, response: Any) -> Any:
+    # A retrying middleware further in turns any exception into a message.
+    if stop := invocation.swallowed_stop():
+        raise stop
+    return response

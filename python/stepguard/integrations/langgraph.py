@@ -1,0 +1,177 @@
+"""Guards for the nodes of a LangGraph graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+from stepguard._deadline import cancelled_at_deadline
+from stepguard.integrations import _needs_extra
+from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.tracing import Tracer
+
+with _needs_extra("langgraph"):
+    from langchain_core.messages import BaseMessage, ToolMessage
+    from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Command
+    from pydantic import BaseModel
+
+    from stepguard.integrations._lc_events import end_step, guarded_invocation, guarding, invocation_of_graph
+
+__all__ = ["guard_node", "guarded_node", "take_nudge"]
+
+N = TypeVar("N")
+
+
+def guarded_node(
+    tracer: Tracer | None = None,
+    loop_guard: object = None,
+    budget_guard: object = None,
+    name: str | None = None,
+    *,
+    guards: Iterable[object] | None = None,
+) -> Callable[[N], N]:
+    """Makes each execution of a node a step, and guards the LangChain models and tools that it calls.
+
+    Within one invocation of a graph, nodes that are given the same tracer and guards share one run.
+
+    Args:
+        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
+        loop_guard: A guard to use in place of `default_guards()`.
+        budget_guard: A budget that all invocations share.
+        name: The step's name. By default the function's.
+        guards: Any guards, in place of `default_guards()`.
+    """
+    if inspect.isroutine(tracer):
+        raise TypeError("write @guarded_node(), with the parentheses, or guard_node(function)")
+    if not isinstance(name, str | None):
+        raise TypeError(f"name must be text, not {type(name).__name__}")
+    settings = Settings(tracer, loop_guard, budget_guard, guards)
+    return lambda node: cast(N, _guard(node, settings, name))
+
+
+def guard_node(
+    fn: N,
+    tracer: Tracer | None = None,
+    loop_guard: object = None,
+    budget_guard: object = None,
+    name: str | None = None,
+    *,
+    guards: Iterable[object] | None = None,
+) -> N:
+    """`guarded_node` as a call. `fn` is a function, a coroutine function, or a runnable like `ToolNode`."""
+    return guarded_node(tracer, loop_guard, budget_guard, name, guards=guards)(fn)
+
+
+def take_nudge() -> str | None:
+    """In a guarded node, what the guards want the model told. Send it as the request's last message."""
+    invocation = guarded_invocation()
+    return invocation.nudge() if invocation else None
+
+
+def _guard(node: Any, settings: Settings, name: str | None) -> Any:
+    if isinstance(node, Runnable):
+        return _guard_runnable(node, settings, name or node.get_name())
+    if not callable(node) or inspect.isgeneratorfunction(node) or inspect.isasyncgenfunction(node):
+        raise TypeError(f"a guarded node is a function that returns, or a runnable, not {node!r}")
+    step_name = name or str(getattr(getattr(node, "func", node), "__name__", type(node).__name__))
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        return _run(settings, step_name, _state(args, kwargs), lambda: node(*args, **kwargs))
+
+    async def aguarded(*args: Any, **kwargs: Any) -> Any:
+        return await _arun(settings, step_name, _state(args, kwargs), lambda: node(*args, **kwargs))
+
+    is_async = inspect.iscoroutinefunction(node) or inspect.iscoroutinefunction(type(node).__call__)
+    # LangGraph reads the signature, through `__wrapped__`, to decide what to pass.
+    wrapper = functools.wraps(node)(aguarded if is_async else guarded)
+    wrapper.__name__ = getattr(node, "__name__", step_name)
+    return wrapper
+
+
+def _guard_runnable(node: Runnable[Any, Any], settings: Settings, name: str) -> Runnable[Any, Any]:
+    # Its tool calls are the steps.
+    step_name = None if isinstance(node, ToolNode) else name
+
+    def guarded(state: Any, config: RunnableConfig) -> Any:
+        return _run(settings, step_name, state, lambda: node.invoke(state, config))
+
+    async def aguarded(state: Any, config: RunnableConfig) -> Any:
+        return await _arun(settings, step_name, state, lambda: node.ainvoke(state, config))
+
+    return RunnableLambda(guarded, aguarded, name=name)
+
+
+def _state(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    # A method's state comes after its object.
+    return args[-1] if args else kwargs.get("state")
+
+
+def _invocation(settings: Settings) -> Invocation:
+    return invocation_of_graph(settings, "agent.langgraph")
+
+
+def _run(settings: Settings, name: str | None, state: object, work: Callable[[], Any]) -> Any:
+    invocation = _invocation(settings)
+    if name is None:
+        with invocation.current(), guarding(invocation):
+            return work()
+    step = Step(invocation, name, _essence(state))
+    step.start()
+    try:
+        with step, guarding(invocation):
+            update = work()
+    except BaseException as error:
+        end_step(step, error)
+        raise
+    step.end(_essence(update))
+    return update
+
+
+async def _arun(
+    settings: Settings, name: str | None, state: object, work: Callable[[], Awaitable[Any]]
+) -> Any:
+    invocation = _invocation(settings)
+    if name is None:
+        with invocation.current(), guarding(invocation):
+            return await cancelled_at_deadline(invocation.run, work())
+    step = Step(invocation, name, _essence(state))
+    await step.astart()
+    try:
+        with step, guarding(invocation):
+            update = await cancelled_at_deadline(invocation.run, work())
+    except BaseException as error:
+        await step.off_loop(end_step, step, error)
+        raise
+    await step.off_loop(step.end, _essence(update))
+    return update
+
+
+def _essence(state: object) -> object:
+    """A state or an update as the guards see it. A history always grows, so only its latest turn counts."""
+    if isinstance(state, Command):
+        return {"goto": state.goto, "update": _essence(state.update)}
+    if not isinstance(state, BaseMessage) and (
+        isinstance(state, BaseModel) or dataclasses.is_dataclass(state)
+    ):
+        state = getattr(state, "__dict__", state)
+    if isinstance(state, Mapping):
+        return {key: _latest_turn(value) for key, value in state.items()}
+    return _latest_turn(state)
+
+
+def _latest_turn(value: object) -> object:
+    if isinstance(value, BaseMessage):
+        # Ids and usage differ every time.
+        calls = [(call["name"], call["args"]) for call in getattr(value, "tool_calls", ())]
+        return (value.content, calls) if calls else value.content
+    if not (isinstance(value, list) and value and isinstance(value[-1], BaseMessage)):
+        return value
+    start = len(value) - 1
+    while start and isinstance(value[start], ToolMessage):
+        start -= 1
+    return [_latest_turn(message) for message in value[start:]]

@@ -1,0 +1,219 @@
+"""Guards for the OpenAI Agents SDK, as run hooks.
+
+The SDK runs each hook in a task of its own, whose context nothing else sees. It calls the hook in the task
+that does the work, though, so the hooks that start something are plain methods that return a coroutine.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+import threading
+import weakref
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from typing import Any
+
+from stepguard.errors import GuardError
+from stepguard.integrations import _needs_extra
+from stepguard.integrations._base import Invocation, Settings, Step, disguised
+from stepguard.integrations._call import Call
+from stepguard.tracing import Tracer
+
+with _needs_extra("openai-agents"):
+    import agents
+    from agents.models import get_default_model
+    from agents.tool_context import ToolContext
+
+__all__ = ["AgentGuardRunHooks"]
+
+# These tools' hooks are not given the arguments, which are in the model's reply under this type.
+_ITEM_TYPES = {
+    agents.ApplyPatchTool: "apply_patch_call",
+    agents.ComputerTool: "computer_call",
+    agents.LocalShellTool: "local_shell_call",
+    agents.ShellTool: "shell_call",
+}
+
+
+class _Run:
+    """One call of `Runner.run`, and what it has in flight."""
+
+    def __init__(self, invocation: Invocation, identity: object) -> None:
+        self.invocation, self.identity = invocation, identity
+        self.call: Call | None = None
+        self.steps: dict[object, Step] = {}
+        self.requested: list[Any] = []
+
+    def end(self, error: BaseException | None) -> None:
+        if error is not None:
+            if self.call is not None:
+                self.call.fail(error)
+            for step in tuple(self.steps.values()):
+                step.fail(error)
+        self.invocation.end(error)
+
+
+class AgentGuardRunHooks(agents.RunHooks[Any]):
+    """Makes each run a guarded run: `Runner.run(agent, task, hooks=hooks)`.
+
+    Args:
+        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
+        loop_guard: A guard to use in place of `default_guards()`.
+        budget_guard: A budget that all runs share.
+        guards: Any guards, in place of `default_guards()`.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer | None = None,
+        loop_guard: object = None,
+        budget_guard: object = None,
+        *,
+        guards: Iterable[object] | None = None,
+    ) -> None:
+        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+        self._runs: dict[int, _Run] = {}
+
+    def on_llm_start(
+        self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]
+    ) -> Coroutine[Any, Any, None]:
+        run = self._run(context, agent)
+        self._end_if_turn_fails(run)
+        if nudge := run.invocation.nudge():
+            input_items.append({"role": "user", "content": nudge})
+        model, max_tokens = _request(agent, sys._getframe(1).f_locals)
+        tools = [
+            (getattr(t, "description", None), getattr(t, "params_json_schema", None)) for t in agent.tools
+        ]
+        call = run.call = Call(
+            run.invocation, model, (system_prompt, input_items, tools), "openai", max_tokens
+        )
+        call.announce()
+        return _passing(call.areserve())
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        run = self._run(context, agent)
+        run.requested = [
+            item for item in response.output if getattr(item, "type", "") in _ITEM_TYPES.values()
+        ]
+        call, run.call = run.call, None
+        if call is not None:
+            await call.asettle(response.usage, reply=response.output)
+
+    def on_tool_start(self, context: Any, agent: Any, tool: Any) -> Coroutine[Any, Any, None]:
+        run = self._run(context, agent)
+        step = run.steps[_key(context, tool)] = Step(
+            run.invocation, tool.name, _arguments(run, context, tool)
+        )
+        if isinstance(tool, agents.FunctionTool):
+            # Each such call has a task of its own, so there is nothing to undo.
+            step.enter()
+        return _passing(step.astart())
+
+    async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
+        run = self._run(context, agent)
+        if (step := run.steps.pop(_key(context, tool), None)) is not None:
+            with _stopping():
+                await step.off_loop(step.end, result, failed=_has_failed(context, result))
+
+    async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
+        run = self._run(context, from_agent)
+        step = Step(run.invocation, agents.Handoff.default_tool_name(to_agent), {"from": from_agent.name})
+        with _stopping():
+            await step.astart()
+            await step.off_loop(step.end)
+
+    async def on_agent_end(self, context: Any, agent: Any, output: Any) -> None:
+        if (run := self._runs.get(id(context._tool_invocations))) is not None:
+            self._end(run, None)
+
+    def _run(self, context: Any, agent: Any) -> _Run:
+        # Each hook gets another context object. This record is all that those of one run share with no other.
+        identity = context._tool_invocations
+        if (run := self._runs.get(id(identity))) is None:
+            run = _Run(Invocation.begin(f"agent.{agent.name}", [self._settings]), identity)
+            self._runs[id(identity)] = run
+            # No hook hears of a run that pauses for approval or runs out of turns.
+            weakref.finalize(context.usage, _forget, self._runs, id(identity), weakref.ref(run))
+        return run
+
+    def _end(self, run: _Run, error: BaseException | None) -> None:
+        _forget(self._runs, id(run.identity), weakref.ref(run))
+        if run.call is not None and error is not None and run.invocation.run._has_store():
+            threading.Thread(target=run.end, args=(error,), name="stepguard-settle").start()
+        else:
+            run.end(error)
+
+    def _end_if_turn_fails(self, run: _Run) -> None:
+        """No hook hears of a failed request either, whose hold would keep other runs waiting.
+
+        The turn's span is finished on the way out, though, even if the SDK's tracing is off.
+        """
+        if (span := agents.get_current_span()) is None or "finish" in vars(span):
+            return
+        finish, handled_by_caller, alive = span.finish, sys.exc_info()[1], weakref.ref(run)
+
+        def finished(*args: Any, **kwargs: Any) -> None:
+            del vars(span)["finish"]
+            error, run = sys.exc_info()[1], alive()
+            if run is not None and error is not None and error is not handled_by_caller:
+                self._end(run, error)
+            finish(*args, **kwargs)
+
+        vars(span)["finish"] = finished
+
+
+@contextlib.contextmanager
+def _stopping() -> Iterator[None]:
+    """The SDK wraps any exception of a tool's hook in a `UserError`, except its own."""
+    try:
+        yield
+    except GuardError as stop:
+        twin = disguised(stop, agents.AgentsException)
+        vars(twin).setdefault("run_data", None)
+        raise twin from None
+
+
+async def _passing(work: Coroutine[Any, Any, object]) -> None:
+    with _stopping():
+        await work
+
+
+def _forget(runs: dict[int, _Run], key: int, run: weakref.ref[_Run]) -> None:
+    if runs.get(key) is run():
+        runs.pop(key, None)
+
+
+def _request(agent: Any, caller: Mapping[str, Any]) -> tuple[object, object]:
+    """The model's name and output limit. A `RunConfig` may override the agent's, and no hook is given it."""
+    model = caller.get("model") if isinstance(caller.get("model"), agents.Model) else agent.model
+    settings = caller.get("model_settings")
+    settings = settings if isinstance(settings, agents.ModelSettings) else agent.model_settings
+    return getattr(model, "model", model) or get_default_model(), settings.max_tokens
+
+
+def _key(context: Any, tool: Any) -> object:
+    return id(tool) if type(tool) in _ITEM_TYPES else getattr(context, "tool_call_id", id(tool))
+
+
+def _arguments(run: _Run, context: Any, tool: Any) -> object:
+    if (kind := _ITEM_TYPES.get(type(tool))) is None and isinstance(context, ToolContext):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(context.tool_arguments)
+        return context.tool_arguments
+    for item in run.requested:
+        if item.type == kind:
+            run.requested.remove(item)
+            return [getattr(item, name, None) for name in ("action", "actions", "operation")]
+    # Unknown arguments must not look like the same arguments.
+    return {"step": run.invocation.run.steps_taken}
+
+
+def _has_failed(context: Any, result: object) -> bool:
+    """The SDK has already turned a tool's exception into a text for the model."""
+    if getattr(agents.get_current_span(), "error", None):
+        return True
+    return isinstance(result, str) and result.startswith(
+        agents.default_tool_error_function(context, Exception())
+    )

@@ -1,0 +1,285 @@
+"""What is particular to one framework."""
+
+import asyncio
+import contextlib
+import gc
+from typing import TypedDict
+
+import pytest
+
+import stepguard as sg
+from stepguard.testing import CapturingSink
+from tests.support import frameworks
+from tests.support.model_server import Reply
+
+SEARCH = Reply(tool_calls=[("search", {"query": "again"})])
+CHANT = Reply("I will now check the archive once more. " * 200)
+TASK = {"messages": [("user", "go")]}
+
+
+class TestLangChain:
+    @pytest.fixture(autouse=True)
+    def _nothing_is_left(self):
+        from stepguard.integrations import _lc_events
+
+        yield
+        gc.collect()
+        assert _lc_events._entries == {}
+        assert sg.current_run() is None
+
+    @pytest.mark.parametrize("place", [0, 1])
+    def test_a_retrying_middleware_neither_hides_the_stop_nor_the_attempts(self, server, place):
+        from langchain.agents.middleware import ModelRetryMiddleware
+
+        from stepguard.integrations.langchain import AgentGuardMiddleware
+
+        server.default = Reply(status=500)
+        middleware = [ModelRetryMiddleware(max_retries=5, initial_delay=0, jitter=False)]
+        middleware.insert(place, AgentGuardMiddleware(budget_guard=sg.BudgetGuard(max_calls=2)))
+        with pytest.raises(sg.BudgetExceeded):
+            frameworks.Middleware(server, str).agent(*middleware).invoke(TASK)
+        assert len(server.requests) == 2
+
+    def test_a_model_that_is_swapped_further_in_is_priced_as_itself(self, server):
+        from langchain.agents.middleware import wrap_model_call
+
+        from stepguard.integrations.langchain import AgentGuardMiddleware
+
+        mini = frameworks.Middleware(server, str, model="gpt-4o-mini").chat_model()
+        swap = wrap_model_call(lambda request, handler: handler(request.override(model=mini)))
+        budget = sg.BudgetGuard(max_cost_usd=1)
+        frameworks.Middleware(server, str).agent(AgentGuardMiddleware(budget_guard=budget), swap).invoke(TASK)
+        assert (budget.state.calls_used, budget.state.cost_held) == (1, 0)
+        assert budget.state.cost_used == pytest.approx(float(server.bill))
+
+    def test_a_cached_reply_costs_nothing(self, server):
+        from langchain_core.caches import InMemoryCache
+
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler
+
+        budget, model = sg.BudgetGuard(max_cost_usd=1), frameworks.Handler(server, str).chat_model()
+        model.cache = InMemoryCache()
+        model.callbacks = [AgentGuardCallbackHandler(budget_guard=budget)]
+        assert model.invoke("hello").content == model.invoke("hello").content
+        assert len(server.requests) == 1
+        assert budget.state.cost_used == pytest.approx(float(server.bill))
+
+    def test_two_handlers_on_a_bare_model_both_count(self, server):
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler
+
+        budgets = [sg.BudgetGuard(max_calls=5), sg.BudgetGuard(max_calls=5)]
+        handlers = [AgentGuardCallbackHandler(budget_guard=budget) for budget in budgets]
+        frameworks.Handler(server, str).chat_model().invoke("hello", {"callbacks": handlers})
+        for budget in budgets:
+            assert (budget.state.calls_used, budget.state.cost_used) == (1, pytest.approx(float(server.bill)))
+
+    @pytest.mark.parametrize("inside_a_run", [False, True])
+    def test_a_hand_written_loop_is_seen(self, inside_a_run):
+        from langchain_core.tools import Tool
+
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler
+
+        calls, config = [], {"callbacks": [AgentGuardCallbackHandler(loop_guard=sg.LoopGuard())]}
+        tool = Tool("search", calls.append, "Searches.")
+        with sg.Run([]) if inside_a_run else contextlib.nullcontext(), pytest.raises(sg.LoopDetected):
+            for _ in range(5):
+                tool.invoke("again", config)
+        assert len(calls) == 2
+
+    def test_a_sync_run_inside_an_event_loop_is_stopped(self, server):
+        server.default = SEARCH
+
+        async def notebook():
+            frameworks.Handler(server, str, {"loop_guard": sg.LoopGuard()}).run()
+
+        with pytest.raises(sg.LoopDetected):
+            asyncio.run(notebook())
+
+    @pytest.mark.parametrize("kind", [frameworks.Handler, frameworks.Middleware])
+    def test_a_sub_agent_has_steps_of_its_own(self, server, kind):
+        server.script(SEARCH, SEARCH, SEARCH, Reply("Inner."), Reply("Outer."))
+        inner, budget = kind(server, str), sg.BudgetGuard(max_cost_usd=1)
+        outer = kind(server, lambda query: inner.run(), {"guards": [sg.MaxStepsGuard(3), budget]})
+        inner.config = None
+        assert outer.run() == "Outer."
+        assert (budget.state.calls_used, budget.state.cost_used) == (5, pytest.approx(float(server.bill)))
+
+    @pytest.mark.parametrize("kind", [frameworks.Handler, frameworks.Middleware, frameworks.Nodes])
+    def test_a_chanting_stream_is_cut(self, server, kind):
+        server.default, agent = CHANT, kind(server, str, {"guards": [sg.StreamGuard()]})
+        with pytest.raises(sg.LoopDetected):
+            list(agent.graph.stream(TASK, agent.config, stream_mode="messages"))
+
+    @pytest.mark.parametrize("kind", [frameworks.Handler, frameworks.Middleware, frameworks.Nodes])
+    def test_an_abandoned_stream_ends_its_run(self, server, kind):
+        server.default, sink = SEARCH, CapturingSink()
+        agent = kind(server, str, {"tracer": sg.Tracer(sink)})
+        stream = agent.graph.stream(TASK, agent.config, stream_mode="updates")
+        next(stream)
+        stream.close()
+        assert sink.events[-1]["run"]["calls"] == 1
+
+
+class Count(TypedDict):
+    count: int
+
+
+class TestLangGraph:
+    def test_an_interrupt_passes_and_is_no_failure(self):
+        from langchain_core.runnables import RunnableConfig
+        from langgraph.checkpoint.memory import InMemorySaver
+        from langgraph.graph import START, StateGraph
+        from langgraph.types import Command, interrupt
+
+        from stepguard.integrations.langgraph import guarded_node
+
+        sink = CapturingSink()
+
+        @guarded_node(sg.Tracer(sink), guards=[sg.RetryGuard(max_retries=0)])
+        def ask(state: Count, config: RunnableConfig):
+            return Command(update={"count": interrupt(config["configurable"]["thread_id"])})
+
+        graph = StateGraph(Count).add_node(ask).add_edge(START, "ask").compile(InMemorySaver())
+        config = {"configurable": {"thread_id": "one"}}
+        assert graph.invoke({"count": 0}, config)["__interrupt__"][0].value == "one"
+        assert graph.invoke(Command(resume=7), config) == {"count": 7}
+        assert [event["error"] for event in sink.events if event["error"]] == []
+
+    def test_a_retry_policy_does_not_get_past_the_stop(self):
+        from langgraph.graph import START, StateGraph
+        from langgraph.types import RetryPolicy
+
+        from stepguard.integrations.langgraph import guard_node
+
+        attempts = []
+
+        def fetch(state):
+            attempts.append(state)
+            raise ConnectionError("down")
+
+        policy = RetryPolicy(initial_interval=0, jitter=False, max_attempts=9, retry_on=Exception)
+        graph = StateGraph(Count).add_node(guard_node(fetch, guards=[sg.RetryGuard(1)]), retry_policy=policy)
+        with pytest.raises(sg.RetryLimitExceeded):
+            graph.add_edge(START, "fetch").compile().invoke({"count": 0})
+        assert len(attempts) == 2
+
+    def test_a_counting_graph_runs_to_its_end(self):
+        from langgraph.graph import END, START, StateGraph
+        from pydantic import BaseModel
+
+        from stepguard.integrations.langgraph import guard_node
+
+        class State(BaseModel):
+            count: int
+
+        graph = StateGraph(State).add_node("add", guard_node(lambda state: {"count": state.count + 1}))
+        graph.add_edge(START, "add").add_conditional_edges("add", lambda s: END if s.count == 60 else "add")
+        assert graph.compile().invoke({"count": 0}) == {"count": 60}
+
+    def test_misuse_is_explained(self):
+        from stepguard.integrations.langgraph import guard_node, guarded_node
+
+        with pytest.raises(TypeError, match="parentheses"):
+            guarded_node(lambda state: state)
+        with pytest.raises(TypeError, match="function that returns"):
+            guard_node("think")
+        with pytest.raises(TypeError, match="name must be text"):
+            guarded_node(name=1)
+
+
+class TestOpenAIAgents:
+    def test_a_streamed_run_is_stopped(self, server):
+        from agents import Runner
+
+        server.default, agent = SEARCH, frameworks.OpenAIAgents(server, str, {"loop_guard": sg.LoopGuard()})
+
+        async def stream():
+            async for _ in Runner.run_streamed(agent.agent(), "go", hooks=agent.hooks).stream_events():
+                pass
+
+        with pytest.raises(sg.LoopDetected):
+            asyncio.run(stream())
+        assert len(server.requests) == 3
+        assert agent.hooks._runs == {}
+
+    def test_the_run_configs_model_is_the_one_priced(self, server):
+        from agents import OpenAIResponsesModel, RunConfig, Runner
+
+        budget = sg.BudgetGuard(max_cost_usd=1)
+        agent = frameworks.OpenAIAgents(server, str, {"budget_guard": budget}, model="gpt-4o-mini")
+        config = RunConfig(model=OpenAIResponsesModel("gpt-4o", agent.client()))
+        asyncio.run(Runner.run(agent.agent(), "go", hooks=agent.hooks, run_config=config))
+        assert budget.state.cost_used == pytest.approx(float(server.bill))
+
+    def test_agents_that_hand_a_task_back_and_forth_are_stopped(self, server):
+        from agents import Runner
+
+        framework = frameworks.OpenAIAgents(server, str, {"loop_guard": sg.LoopGuard()})
+        one, two = framework.agent().clone(name="one"), framework.agent().clone(name="two")
+        one.handoffs, two.handoffs = [two], [one]
+        server.default = lambda request: Reply(
+            tool_calls=[(request.body["tools"][-1]["function"]["name"], {})]
+        )
+        with pytest.raises(sg.LoopDetected):
+            asyncio.run(Runner.run(one, "go", hooks=framework.hooks))
+
+    def test_a_run_that_is_out_of_turns_is_forgotten(self, server):
+        from agents import MaxTurnsExceeded, Runner
+
+        server.default, sink = SEARCH, CapturingSink()
+        agent = frameworks.OpenAIAgents(server, str, {"tracer": sg.Tracer(sink)})
+        with contextlib.suppress(MaxTurnsExceeded):
+            asyncio.run(Runner.run(agent.agent(), "go", hooks=agent.hooks, max_turns=2))
+        gc.collect()
+        gc.collect()
+        assert agent.hooks._runs == {}
+        assert sink.events[-1]["run"]["steps"] == 2
+
+
+class TestPydanticAI:
+    def stream(self, agent):
+        async def read():
+            async with agent.run_stream("go") as reply:
+                return await reply.get_output()
+
+        return asyncio.run(read())
+
+    def test_a_stream_is_charged_its_usage(self, server):
+        budget = sg.BudgetGuard(max_cost_usd=1)
+        server.script(SEARCH, Reply("Done."))
+        assert self.stream(frameworks.PydanticAI(server, str, {"budget_guard": budget}).agent()) == "Done."
+        assert (budget.state.calls_used, budget.state.cost_used) == (2, pytest.approx(float(server.bill)))
+
+    def test_a_chanting_stream_is_cut(self, server):
+        server.default = CHANT
+        with pytest.raises(sg.LoopDetected):
+            self.stream(frameworks.PydanticAI(server, str, {"guards": [sg.StreamGuard()]}).agent())
+
+    def test_each_fallback_is_an_attempt_at_its_own_price(self, server):
+        from pydantic_ai.models.fallback import FallbackModel
+
+        budget = sg.BudgetGuard(max_cost_usd=1)
+        first = frameworks.PydanticAI(server, str, {"budget_guard": budget})
+        second = frameworks.PydanticAI(server, str, model="gpt-4o-mini")
+        server.script(Reply(status=503))
+        asyncio.run(first.agent().run("go", model=FallbackModel(first.chat_model(), second.chat_model())))
+        assert (budget.state.calls_used, budget.state.cost_used) == (2, pytest.approx(float(server.bill)))
+
+    def test_invalid_arguments_are_failures(self, server):
+        server.default = Reply(tool_calls=[("search", {"wrong": 1})])
+        with pytest.raises(sg.RetryLimitExceeded):
+            frameworks.PydanticAI(server, str, {"guards": [sg.RetryGuard(1)]}).run()
+        assert len(server.requests) == 2
+
+    def test_a_wait_for_approval_is_no_failure(self, server):
+        from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests
+
+        def ask(query):
+            raise ApprovalRequired
+
+        server.default, made = SEARCH, frameworks.PydanticAI(server, ask, {"guards": [sg.RetryGuard(0)]})
+        outputs = [str, DeferredToolRequests]
+        agent = Agent(
+            made.chat_model(), tools=[made.search], output_type=outputs, capabilities=made.capabilities
+        )
+        assert len(asyncio.run(agent.run("go")).output.approvals) == 1
