@@ -390,3 +390,33 @@ def test_an_async_batch_never_asks_a_store_on_the_loop(tmp_path, monkeypatch):
 
     assert 0 < len(asyncio.run(main())) < 50
     assert threads and threading.current_thread() not in threads
+
+
+def test_the_tasks_that_never_ran_are_a_list_if_the_input_has_a_length(drain):
+    batch, _ = drain(GuardedReActAgent(finish, [BudgetGuard(max_calls=2)]), range(5), concurrency=1)
+    assert batch.never_ran == [2, 3, 4]
+    assert list(batch.never_ran) == [2, 3, 4]
+
+
+def test_asking_too_early_what_never_ran_takes_no_task_from_the_batch():
+    batch = GuardedReActAgent(finish).run_many(iter(range(4)), concurrency=1)
+    for task in range(2):
+        with pytest.raises(RuntimeError, match="read to its end"):
+            list(batch.never_ran)
+        assert next(batch).task == task
+    batch.close()
+    assert list(batch.never_ran) == [2, 3]
+
+
+@pytest.mark.parametrize("method", ["run_many", "arun_many"])
+def test_a_batch_that_nobody_reads_says_that_nothing_ran(method):
+    with pytest.warns(RuntimeWarning, match="never read"):
+        getattr(GuardedReActAgent(finish), method)([1])
+
+
+def test_threads_refuse_an_async_agent_before_any_task_is_spent_on_it():
+    async def act(task, state):
+        return DONE
+
+    with pytest.raises(TypeError, match="arun_many"):
+        GuardedReActAgent(act).run_many([1])

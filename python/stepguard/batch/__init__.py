@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +30,8 @@ def run_many(
     """Runs tasks in threads, as the batch is read. Progress is shown by default if stderr is a terminal."""
     if isinstance(tasks, AsyncIterable):
         raise TypeError("tasks is an async iterable; use arun_many")
+    if inspect.iscoroutinefunction(agent._agent_fn):
+        raise TypeError("agent_fn is async; use arun_many")
     return Batch(Job(agent, tasks, concurrency, progress))
 
 

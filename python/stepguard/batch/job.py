@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import logging
-from collections.abc import AsyncIterable, Iterator, Sized
+import warnings
+from collections.abc import AsyncIterable, Iterable, Iterator, Sized
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -63,7 +65,8 @@ class Job:
         self.agent, self.concurrency = agent, concurrency
         # The parent of every task's run. It sums their spending, and stopping it stops them.
         self.run = Run(())
-        self.progress = Progress(progress, len(tasks) if isinstance(tasks, Sized) else None, self.run)
+        self._total = len(tasks) if isinstance(tasks, Sized) else None
+        self.progress = Progress(progress, self._total, self.run)
         self.source: Any = aiter(tasks) if isinstance(tasks, AsyncIterable) else iter(tasks)
         self.pull: asyncio.Future[Any] | None = None
         self.context: Context = copy_context()
@@ -77,7 +80,14 @@ class Job:
         self.taken = 0
         self.exhausted = False
         self.waits_on_close = True
+        self.phase: Literal["unread", "running", "over"] = "unread"
+        self._never_ran: Iterable[Any] | None = None
         self._refusals = 0
+
+    def __del__(self) -> None:
+        if getattr(self, "phase", None) == "unread":
+            message = "A batch was never read, so none of its tasks ran. Iterate over it for their results."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def has_room(self, running: int) -> bool:
         return running < self.concurrency and not self.exhausted and self.stopped is None
@@ -148,6 +158,18 @@ class Job:
                 self.progress.counts.total(),
                 self.stopped,
             )
+
+    def require_over(self) -> None:
+        """Until then, reading the input would take tasks away from the batch."""
+        if self.phase != "over":
+            raise RuntimeError("never_ran is known only once the batch has been read to its end, or closed")
+
+    def never_ran(self) -> Iterable[Any]:
+        self.require_over()
+        if self._never_ran is None:
+            rest = itertools.chain(self.skipped_in_order(), self.source)
+            self._never_ran = rest if self._total is None else list(rest)
+        return self._never_ran
 
     def skipped_in_order(self) -> Iterator[Any]:
         for index in sorted(self.skipped):

@@ -6,12 +6,8 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from stepguard.run import Run
-
-if TYPE_CHECKING:
-    pass
 
 
 class Progress:

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from stepguard.batch.job import Job, TaskResult
 from stepguard.errors import BudgetExceeded, GuardError
 from stepguard.run import offload
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
@@ -44,6 +40,7 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
             future.add_done_callback(finished.put_nowait)
             running.add(future)
 
+    job.phase = "running"
     try:
         while True:
             while job.has_room(len(running)) and job.pull is None:
@@ -77,6 +74,7 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
         await asyncio.gather(*running, return_exceptions=True)
         raise
     finally:
+        job.phase = "over"
         job.progress.finish()
 
 
@@ -105,9 +103,8 @@ class AsyncBatch(Generic[T]):
     def never_ran(self) -> Any:
         """As in `Batch`, but an async iterator if the input was one."""
         job = self._job
-        if isinstance(job.source, AsyncIterator):
-            return _rest(job)
-        return itertools.chain(job.skipped_in_order(), job.source)
+        job.require_over()
+        return _rest(job) if isinstance(job.source, AsyncIterator) else job.never_ran()
 
     def __aiter__(self) -> AsyncBatch[T]:
         return self
@@ -117,6 +114,7 @@ class AsyncBatch(Generic[T]):
 
     async def aclose(self) -> None:
         await self._results.aclose()
+        self._job.phase = "over"
 
     async def __aenter__(self) -> AsyncBatch[T]:
         return self

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import queue
 import sys
 import threading
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Generator, Iterable
+from typing import Any, Generic, TypeVar
 
 from stepguard.batch.job import Job, TaskResult
 from stepguard.errors import GuardError
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
@@ -71,7 +67,7 @@ class _Pool:
 
 
 def _results(job: Job) -> Generator[TaskResult[Any], None, None]:
-    pool = _Pool(job)
+    pool, job.phase = _Pool(job), "running"
     try:
         while True:
             while job.has_room(pool.running) and (taken := job.take(job.source.__next__)):
@@ -98,6 +94,7 @@ def _results(job: Job) -> Generator[TaskResult[Any], None, None]:
     finally:
         if pool.running:
             job.cancel()
+        job.phase = "over"
         job.progress.finish()
         pool.close(job.waits_on_close)
 
@@ -115,9 +112,12 @@ class Batch(Generic[T]):
         return self._job.stopped
 
     @property
-    def never_ran(self) -> Iterator[T]:
-        """Once the batch is over, the tasks that were not started. It is as lazy as the input."""
-        return itertools.chain(self._job.skipped_in_order(), self._job.source)
+    def never_ran(self) -> Iterable[T]:
+        """Once the batch is over, the tasks that were not started.
+
+        It is a list if the input has a length, and otherwise an iterator as lazy as the input.
+        """
+        return self._job.never_ran()
 
     def __iter__(self) -> Batch[T]:
         return self
@@ -127,6 +127,7 @@ class Batch(Generic[T]):
 
     def close(self) -> None:
         self._results.close()
+        self._job.phase = "over"
 
     def __enter__(self) -> Batch[T]:
         return self
