@@ -230,4 +230,4 @@ def test_the_terminal_prompt():
     os.close(keyboard)
     os.close(terminal)
     with subprocess.Popen(command, **pipes) as agent:
-        assert "approver failed" in agent.communicate("60\n")[0]
+        assert "no terminal" in agent.communicate("60\n")[0]

@@ -2,6 +2,7 @@ import hashlib
 import hmac
 import json
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -314,3 +315,10 @@ def test_command_takes_a_key_and_a_head(new_log, tmp_path, capsys, monkeypatch):
     assert "record 4 is missing" in capsys.readouterr().out
     for bad in ([*verify, "--head", ""], [*verify, "--key-env", "NOT_SET"], ["audit", "verify", "absent"]):
         assert main(bad) == 2
+
+
+def test_a_pickled_log_continues_the_keyed_chain(tmp_path):
+    log = AuditLog(tmp_path / "audit.jsonl", key="secret")
+    log.append("parent")
+    head = pickle.loads(pickle.dumps(log)).append("worker")
+    assert verify_audit_log(log.path, key="secret", head=head).records == 2

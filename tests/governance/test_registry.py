@@ -269,3 +269,27 @@ def test_every_invariant_names_a_property_test():
     for file, name in rows:
         functions = {getattr(node, "name", None): node for node in ast.parse((here / file).read_bytes()).body}
         assert any(ast.unparse(mark).startswith("given(") for mark in functions[name].decorator_list), name
+
+
+@pytest.mark.filterwarnings("error")
+def test_guards_that_a_run_puts_out_of_use_are_named_once():
+    guards = [LoopGuard()]
+    registry = registry_of(guards=guards)
+    registry.call("double", {"number": 0})
+    with Run(guards):
+        registry.call("double", {"number": 1})
+    with Run([]):
+        with pytest.warns(RuntimeWarning, match="LoopGuard will not see"):
+            registry.call("double", {"number": 2})
+        registry.call("double", {"number": 3})
+
+
+def test_slow_tools_leave_the_loops_threads_to_the_audit_log(log):
+    together = threading.Barrier(3)
+    registry = registry_of(lambda: together.wait(10), audit=log)
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        return await asyncio.gather(*(registry.acall("double") for _ in range(3)))
+
+    assert sorted(asyncio.run(main())) == [0, 1, 2]

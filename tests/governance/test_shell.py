@@ -245,3 +245,8 @@ def test_git_sees_only_a_repository_at_the_root(tmp_path, program):
     (root / ".git/config").write_text("[broken")
     with pytest.raises(ToolDenied, match="could not be read"):
         shell(root)("git status")
+
+
+def test_a_path_is_not_taken_for_a_workspace(tmp_path):
+    with pytest.raises(TypeError, match="Workspace"):
+        Shell(tmp_path)

@@ -222,3 +222,15 @@ def test_tools_carry_their_permissions(root):
     assert registry.call("read_file", {"path": "sub/file"}) == "plain"
     with pytest.raises(ToolDenied, match="read-only"):
         registry.call("write_file", {"path": "new", "content": ""})
+
+
+@pytest.mark.parametrize("entry", ["*.toml", "tests/**", "/tests", ".."])
+def test_an_entry_that_would_protect_nothing_is_refused(tmp_path, entry):
+    with pytest.raises(ValueError, match=r"pattern|outside"):
+        Workspace(tmp_path, protect=[entry])
+
+
+def test_a_directorys_name_does_not_become_a_file(tmp_path):
+    with pytest.raises(ValueError, match="directory"):
+        Workspace(tmp_path).write_file("docs/", "")
+    assert not any(tmp_path.iterdir())

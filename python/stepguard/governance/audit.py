@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -32,10 +33,10 @@ class AuditLog:
         self, path: str | os.PathLike[str], *, key: bytes | str | None = None, max_data_bytes: int = 1 << 20
     ) -> None:
         self._max_data_bytes = _settings.count("max_data_bytes", max_data_bytes, most=4 << 20)
-        secret = _key_bytes(key)
+        self._key = _key_bytes(key)
         self.path = Path(path).resolve()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._chain = AuditChain(self.path, secret)
+        self._chain = AuditChain(self.path, self._key)
         _opened.add(self.path)
 
     def append(self, kind: str, data: object = None) -> str:
@@ -56,6 +57,9 @@ class AuditLog:
     def head(self) -> str | None:
         """The last record's hash. Saved elsewhere, it lets verification notice a cut tail."""
         return self._chain.head()
+
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+        return functools.partial(type(self), key=self._key, max_data_bytes=self._max_data_bytes), (self.path,)
 
     def __repr__(self) -> str:
         return f"AuditLog({str(self.path)!r})"

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
+import warnings
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from stepguard.governance.approval import ApprovalPolicy, ask, ask_async
 from stepguard.governance.audit import AuditLog
 from stepguard.governance.call import Call, Journal
 from stepguard.governance.steps import Step
 from stepguard.governance.tool import Declaration, Tool
-from stepguard.run import current_run, offload
+from stepguard.run import Run, current_run, offload
 from stepguard.tracing import Tracer
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_MAX_TOOL_THREADS = 64
+# Not a loop's default threads: a few slow tools would take them all from the stores and the audit log.
+_tool_threads: WeakKeyDictionary[object, ThreadPoolExecutor] = WeakKeyDictionary()
 
 
 class ToolRegistry:
@@ -47,6 +55,7 @@ class ToolRegistry:
         self._policy = policy or ApprovalPolicy("read-only")
         self._journal = Journal(audit)
         self._tracer = tracer if guards is None else Tracer(guards=guards)
+        self._own_guards = self._tracer.guards if self._tracer else ()
         self._tools: dict[str, Tool] = {}
 
     def register(
@@ -122,8 +131,11 @@ class ToolRegistry:
         await offload(blocks, call.authorize, decision, asked)
         if tool is not None and tool.is_async:
             return await call.perform_async()
+        loop = asyncio.get_running_loop()
+        if loop not in _tool_threads:
+            _tool_threads[loop] = ThreadPoolExecutor(_MAX_TOOL_THREADS, "stepguard-tool")
         # A thread cannot be cancelled, so it audits its own outcome.
-        return await asyncio.to_thread(call.perform)
+        return await loop.run_in_executor(_tool_threads[loop], contextvars.copy_context().run, call.perform)
 
     def callables(self, *, asynchronous: bool = False) -> list[Callable[..., Any]]:
         """Each tool as a plain function, with its name, signature and docstring, for any framework.
@@ -147,8 +159,25 @@ class ToolRegistry:
         tool = self._tools.get(name) if isinstance(name, str) else None
         label = tool.name if tool is not None else str(name)[:128].encode(errors="replace").decode()
         run = current_run() if self._tracer is None else self._tracer._run()
+        if self._own_guards and current_run() is not None:
+            self._warn_of_idle_guards(run)
         step = None if run is None else Step(run, self._tracer, label)
         return Call(label, tool, self._policy, self._journal, step), tool
+
+    def _warn_of_idle_guards(self, run: Run | None) -> None:
+        idle = {id(guard): guard for guard in self._own_guards}
+        while run is not None:
+            for guard in run.guards:
+                idle.pop(id(guard), None)
+            run = run.parent
+        if idle:
+            self._own_guards = ()
+            warnings.warn(
+                f"The registry's {', '.join(type(guard).__name__ for guard in idle.values())} will not see "
+                "this call: inside a run, only that run's guards apply. List them in the run or the agent.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
 
     def _governed(self, tool: Tool, asynchronous: bool) -> Callable[..., Any]:
         def governed(*positional: Any, **keywords: Any) -> Any:

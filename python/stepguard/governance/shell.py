@@ -13,12 +13,12 @@ from stepguard.errors import ToolDenied
 from stepguard.governance import _settings
 from stepguard.governance.git import inspect_repository
 from stepguard.governance.process import Outcome, execute
+from stepguard.governance.workspace import Workspace
 from stepguard.run import current_run
 
 if TYPE_CHECKING:
     from stepguard.governance.registry import ToolRegistry
     from stepguard.governance.tool import Permission
-    from stepguard.governance.workspace import Workspace
 
 # Others, such as GREP_OPTIONS, RIPGREP_CONFIG_PATH and GIT_*, change what a program does.
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "TMPDIR", "TEMP")
@@ -55,6 +55,8 @@ class Shell:
         max_output_bytes: int = 1 << 16,
         env: Mapping[str, str] | None = None,
     ) -> None:
+        if not isinstance(workspace, Workspace):
+            raise TypeError(f"workspace must be a Workspace, not {workspace!r}")
         self._workspace = workspace
         self._timeout_seconds = _settings.seconds("timeout_seconds", timeout_seconds)
         self._max_output_bytes = _settings.count("max_output_bytes", max_output_bytes)

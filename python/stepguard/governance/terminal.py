@@ -57,9 +57,13 @@ else:
     import termios
 
     def _answer(question: str, withdrawn: threading.Event) -> str:
+        try:
+            descriptor = os.open("/dev/tty", os.O_RDWR)
+        except OSError:
+            raise OSError("this process has no terminal to ask on") from None
         # Polled, not read outright: a read that outlived its question would take the next one's answer.
         # It is `select` because macOS cannot poll a terminal in any other way.
-        with open(os.open("/dev/tty", os.O_RDWR), "wb") as terminal, selectors.SelectSelector() as selector:
+        with open(descriptor, "wb") as terminal, selectors.SelectSelector() as selector:
             termios.tcflush(terminal, termios.TCIFLUSH)
             terminal.write(question.encode())
             terminal.flush()

@@ -23,7 +23,7 @@ class Workspace:
 
     Args:
         root: An existing directory.
-        protect: More files and directories that may not be written, relative to the root or absolute.
+        protect: More files and directories within the root that may not be written. Paths, not patterns.
         max_output_bytes: What one read, listing or search returns is cut here, with a notice.
     """
 
@@ -34,11 +34,11 @@ class Workspace:
         protect: Iterable[str | os.PathLike[str]] = (),
         max_output_bytes: int = 1 << 16,
     ) -> None:
-        if isinstance(protect, str):
+        if isinstance(protect, str | os.PathLike):
             raise TypeError("protect must be a list of paths")
         self.root = Path(root).resolve()
         self._directory = ConfinedDirectory(self.root)
-        self._protected = {(self.root / path).resolve() for path in protect}
+        self._protected = {self._protectable(path) for path in protect}
         self._max_output_bytes = _settings.count("max_output_bytes", max_output_bytes)
 
     def resolve(self, path: str | os.PathLike[str]) -> Path:
@@ -57,6 +57,8 @@ class Workspace:
 
     def write_file(self, path: str, content: str) -> str:
         """Create or replace a text file, and its directories. The path is relative to the workspace root."""
+        if os.fspath(path).endswith(("/", os.sep)):
+            raise ValueError(f"{path!r} names a directory; give the path of a file")
         data = content.encode()
         self._directory.write(path, data, self._protected_places())
         return f"Wrote {len(data)} bytes to {path}"
@@ -74,6 +76,15 @@ class Workspace:
         for reader in (self.read_file, self.list_files, self.search_files):
             registry.register(reader, permission="read")
         registry.register(self.write_file, permission="write")
+
+    def _protectable(self, path: str | os.PathLike[str]) -> Path:
+        """An entry that would protect nothing is refused, since nothing else would show the mistake."""
+        place, shown = (self.root / path).resolve(), os.fspath(path)
+        if not place.is_relative_to(self.root):
+            raise ValueError(f"protect: {shown!r} is outside the workspace; give a path relative to its root")
+        if {"*", "?"} & set(str(place.relative_to(self.root))) and not place.exists():
+            raise ValueError(f"protect: {shown!r} is a pattern; list the files, or their directory")
+        return place
 
     def _protected_places(self) -> list[Path]:
         places = self._protected | opened_logs()
