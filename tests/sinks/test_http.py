@@ -11,6 +11,7 @@ import weakref
 import pytest
 
 from stepguard import HttpSink, Tracer
+from tests.support.collector import Collector
 
 
 @pytest.fixture
@@ -152,7 +153,8 @@ def test_an_idle_sink_has_no_thread_and_can_be_collected(collector):
 EXIT = """
     import sys
     from stepguard import HttpSink
-    HttpSink(sys.argv[1], flush_interval=600, allow_private=True).emit({"n": 1})
+    for url in sys.argv[1:]:
+        HttpSink(url, flush_interval=600, allow_private=True).emit({"n": 1})
 """
 
 
@@ -161,9 +163,12 @@ def test_exit_flushes(collector, script):
     assert collector.records == [{"n": 1}]
 
 
-def test_a_hung_collector_does_not_hang_exit(collector, script):
+def test_a_hung_collector_neither_hangs_exit_nor_costs_another_its_records(collector, script):
     collector.open.clear()
-    assert "lost 1 trace record(s): the collector had not accepted" in script(EXIT, collector.url).stderr
+    with Collector() as live:
+        errors = script(EXIT, collector.url, live.url).stderr
+    assert errors.count("lost 1 trace record(s): the collector had not accepted") == 1
+    assert live.records == [{"n": 1}]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

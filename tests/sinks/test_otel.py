@@ -133,3 +133,8 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ImportError, match=r"stepguard\[otel\]"):
         OtelTraceSink()
+
+
+def test_a_tracer_is_not_taken_for_its_provider():
+    with pytest.raises(TypeError, match="TracerProvider"):
+        OtelTraceSink(TracerProvider().get_tracer("app"))

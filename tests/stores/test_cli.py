@@ -63,4 +63,5 @@ def test_a_stored_key_cannot_steer_the_terminal(budget, shared, tmp_path, reques
 
 def test_a_missing_store_is_one_line(tmp_path, capsys):
     assert main(["budget", "show", "--store", f"sqlite:///{tmp_path / 'absent.db'}"]) == 2
-    assert capsys.readouterr().err.count("\n") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "absent.db does not exist" in line

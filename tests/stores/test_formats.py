@@ -188,7 +188,7 @@ def test_a_missing_directory_is_no_outage(tmp_path):
 
 
 def test_reading_creates_no_file(tmp_path):
-    with pytest.raises(StoreError, match="cannot be opened"):
+    with pytest.raises(StoreError, match="does not exist"):
         read_budgets(f"sqlite:///{tmp_path / 'b.db'}")
     assert not list(tmp_path.iterdir())
 

@@ -15,6 +15,7 @@ _EXIT_SECONDS = 3.0
 
 class Holding(Protocol):
     def _after_fork(self) -> None: ...
+    def _near_exit(self) -> None: ...
     def _before_exit(self, seconds_left: float) -> None: ...
 
 
@@ -32,6 +33,9 @@ def _living() -> list[Holding]:
 
 def _before_exit() -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
+    # All begin to send before any is waited for, or a dead collector would use up the others' time.
+    for sink in _living():
+        sink._near_exit()
     for sink in _living():
         sink._before_exit(max(0.0, deadline - time.monotonic()))
 

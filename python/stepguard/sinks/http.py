@@ -124,6 +124,9 @@ class HttpSink(LineSink):
             self._changed.notify_all()
         self._losses.report()
 
+    def _near_exit(self) -> None:
+        self.flush(0)
+
     def _before_exit(self, seconds_left: float) -> None:
         self.close(seconds_left)
 

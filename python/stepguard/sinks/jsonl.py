@@ -48,8 +48,10 @@ class JsonlFileSink(LineSink):
     def _after_fork(self) -> None:
         self._losses.restart()
 
-    def _before_exit(self, seconds_left: float) -> None:
+    def _near_exit(self) -> None:
         self._file.stop_buffering()
+
+    def _before_exit(self, seconds_left: float) -> None:
         self._losses.report()
 
     def __del__(self) -> None:

@@ -44,6 +44,8 @@ class OtelTraceSink(LineSink):
             raise ImportError("OtelTraceSink needs OpenTelemetry: pip install 'stepguard[otel]'") from error
         self._api = trace
         self._provider = tracer_provider or trace.get_tracer_provider()
+        if not hasattr(self._provider, "get_tracer"):
+            raise TypeError(f"tracer_provider must be a TracerProvider, not {type(tracer_provider).__name__}")
         self._tracer = self._provider.get_tracer("stepguard", __version__)
         self._open: collections.OrderedDict[str, tuple[Span, int]] = collections.OrderedDict()
         self._ended: collections.OrderedDict[str, SpanContext] = collections.OrderedDict()

@@ -149,6 +149,8 @@ class SqliteBackend(ForkAware):
             # Never opened if it exists: closing any descriptor of a file drops this process's locks on it.
             with suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        if not create and not os.path.exists(self._path):
+            raise StoreError(f"The store {self._name} does not exist. A guard creates it at its first call.")
         status = os.stat(self._path)
         if 0 < status.st_size < SMALLEST_DATABASE_BYTES:  # SQLite would overwrite a file of one byte.
             raise unreadable(self._name, "the file is not a database")
