@@ -50,9 +50,9 @@ class Script:
         with path.open("a", encoding="utf-8", newline="") as file:
             file.write(text)
 
-    def prompt(self):
+    def prompt(self, text="go on"):
         self._prompt = f"prompt-{next(self._numbers)}"
-        return self.send("UserPromptSubmit", prompt="go on")
+        return self.send("UserPromptSubmit", prompt=text)
 
     def turn(self, tool="Read", args=None, result=None, *, error=False, agent=None, **reply):
         """One reply with one call, by default a new one. Gives the first stop, or else all that was said."""

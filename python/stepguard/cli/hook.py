@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -54,6 +56,8 @@ def shortcut(arguments: list[str]) -> int | None:
     is_plain = arguments[:1] == [_AGENT] and len(names) == len(values) and set(names) <= set(_OPTIONS)
     if not is_plain or any(value.startswith("-") for value in values) or sys.stdin.isatty():
         return None
+    # The agent waits for the exit, and Python would first search every module for garbage.
+    atexit.register(gc.freeze)
     return _answer(dict(zip(names, values, strict=True)))
 
 
@@ -91,7 +95,7 @@ def _read_input() -> object:
 
 def _decide(event: protocol.Event, options: dict[str, str]) -> dict[str, Any]:
     if event.name not in protocol.EVENTS:
-        return {}
+        return protocol.unused(event.name)
     # A hook starts wherever the agent last went with `cd`, which must not take it out of its budget.
     os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or os.curdir)
     settings, guards = resolve(_given(options))

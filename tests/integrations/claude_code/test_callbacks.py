@@ -74,7 +74,7 @@ def test_a_tracer_s_guards_and_mode_apply(tmp_path, mode, turns):
 def test_a_fault_stops_the_agent(tmp_path, monkeypatch):
     guard = claude_code.ClaudeAgentHooks([BudgetGuard(max_cost_usd=1)])
     assert '"session_id"' in send(guard, {"hook_event_name": "PreToolUse"})["stopReason"]
-    assert send(guard, {"hook_event_name": "Notification"}) == {}
+    assert list(send(guard, {"hook_event_name": "Notification"})) == ["systemMessage"]
 
     def refuse(*_):
         raise PermissionError("the transcript is not yours")

@@ -78,7 +78,7 @@ def test_a_fault_at_the_end_never_keeps_the_agent_going():
 
 
 def test_other_events_a_bom_and_odd_data_pass(script):
-    assert hook({"hook_event_name": "Notification"}) == (0, "", "")
+    assert "'pretooluse' is ignored" in hook({"hook_event_name": "pretooluse"}).json["systemMessage"]
     assert hook(b"\xef\xbb\xbf" + json.dumps(CALL).encode() + b"\r\n") == (0, "", "")
     deep = json.loads("[" * 300 + "]" * 300)
     assert script.turn("A", {"x": float("nan"), "y": deep}, "\ud800" * 9000) == script.turn() == {}

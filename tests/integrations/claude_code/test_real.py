@@ -78,10 +78,6 @@ def claude(request, project, server):
     return Claude(request.param, project)
 
 
-def last_turn(request):
-    return [message for message in request.body["messages"] if message["role"] == "user"][-1]["content"]
-
-
 def test_a_loop_is_nudged_then_stopped_while_a_healthy_session_finishes(claude, server, project):
     folders = iter(range(7))
 
@@ -166,6 +162,28 @@ def test_a_stuck_sub_agent_ends_the_prompt(claude, server):
     assert len(server.requests) <= 6
 
 
+def test_a_stop_in_the_background_is_not_lifted_by_its_notification(server, project):
+    def model(request):
+        if "task-main" in json.dumps(request.body["messages"][0]):
+            return Reply(text="It is under way.")
+        return Reply(tool_calls=[("Bash", {"command": "ls missing-folder"})])
+
+    async def until_stopped():
+        async with sdk.ClaudeSDKClient(Claude("callbacks", project).options()) as client:
+            await client.query("task-main")
+            async for message in client.receive_messages():
+                if isinstance(message, sdk.ResultMessage) and message.result != "It is under way.":
+                    return message
+        return None
+
+    task = {"description": "look", "prompt": "look", "run_in_background": True}
+    server.script(Reply(tool_calls=[("Agent", task)]))
+    server.default = model
+    result = asyncio.run(asyncio.wait_for(until_stopped(), 120))
+    assert "StuckGuard" in result.result or result.terminal_reason == "hook_stopped"
+    assert not any("<task-id>" in json.dumps(request.body["messages"]) for request in server.requests)
+
+
 def test_a_wrap_up_follows_every_result_of_its_batch(claude, server, configure):
     configure({"type": "MaxStepsGuard", "max_steps": 10, "wrap_up_at_pct": 0.1})
     server.script(Reply(tool_calls=[("Bash", {"command": f"echo word{number}"}) for number in range(3)]))
@@ -187,3 +205,32 @@ def test_the_example(server):
     server.default = Reply(tool_calls=[("Read", {"file_path": "missing.txt"})])
     example = Path(__file__).parents[3] / "examples" / "claude_agent_sdk_hooks.py"
     assert "Stopped by StuckGuard" in subprocess.check_output([sys.executable, example], text=True)
+
+
+def test_a_budget_is_still_spent_when_its_session_is_resumed(server, project, configure):
+    configure(budget_usd=0.1)
+    server.default = Reply(**PRICE)
+    claude = Claude("command", project)
+    options = claude.options()
+    options.resume = asyncio.run(claude.converse(options, "one"))[0].session_id
+    _, refused = asyncio.run(claude.converse(options, "two", "three"))
+    assert len(server.requests) == 2 and "max_cost_usd=0.1" in refused.result
+
+
+def test_a_budget_stops_a_session_that_is_not_saved(server, project, configure):
+    configure(budget_usd=5)
+    server.default = Reply(tool_calls=[TALLY])
+    claude = Claude("callbacks", project)
+    options = claude.options()
+    options.extra_args = {"no-session-persistence": None}
+    (result,) = asyncio.run(claude.converse(options, "work"))
+    assert len(server.requests) == 1 and claude.guard.stopped(result).code == "no_transcript"
+
+
+def test_a_command_that_is_missing_blocks(server, project):
+    claude = Claude("command", project)
+    options = claude.options()
+    file = project / ".claude" / "settings.json"
+    file.write_text(re.sub(r'"command": ".*"', '"command": "./no-such-program"', file.read_text()))
+    asyncio.run(claude.converse(options, "work"))
+    assert server.requests == []

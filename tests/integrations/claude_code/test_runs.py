@@ -72,6 +72,16 @@ def test_a_new_prompt_is_known_by_its_id_alone(start, configure):
     assert script.send("PreToolUse", tool_name="Read", prompt_id="other") == {}
 
 
+def test_a_wake_up_by_a_background_task_is_the_same_run(start, configure):
+    configure({"type": "MaxStepsGuard", "max_steps": 2})
+    script = start()
+    wake_up = "<task-notification>\n<task-id>a1</task-id>"
+    assert script.prompt() == script.turn() == script.prompt(wake_up) == {}
+    assert "stopReason" in script.turn()
+    assert script.prompt(wake_up)["decision"] == "block"
+    assert script.prompt() == {}
+
+
 def test_a_reworded_description_is_the_same_command(start, configure):
     configure({"type": "LoopGuard"})
     script = start()

@@ -65,6 +65,8 @@ class Event:
         self.agent = _id(payload, "agent_id")
         self.prompt = _id(payload, "prompt_id")
         self.transcript = _text(payload, "transcript_path")
+        # When a background task ends, Claude Code wakes the agent with a prompt that no person sent.
+        self.is_wake_up = self.name == PROMPT and _text(payload, "prompt").startswith("<task-notification>")
         if self.name == BATCH:
             if not isinstance(calls := payload.get("tool_calls"), list):
                 raise ValueError('the hook input needs "tool_calls", a list')
@@ -87,6 +89,10 @@ def passing(event: str, context: list[str], notices: list[str]) -> Answer:
     if notices:
         answer["systemMessage"] = "\n".join(f"stepguard: {notice}" for notice in notices)
     return answer
+
+
+def unused(event: str) -> Answer:
+    return passing(event, [], [f"{event[:60]!r} is ignored; the hook belongs on {', '.join(EVENTS)}"])
 
 
 def stopping(event: str | None, reason: str) -> Answer:

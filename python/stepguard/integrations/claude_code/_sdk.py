@@ -75,7 +75,7 @@ class ClaudeAgentHooks:
         except ValueError as flaw:
             return protocol.stopping(protocol.name_of(payload), str(flaw))
         if event.name not in protocol.EVENTS:
-            return {}
+            return protocol.unused(event.name)
         with self._lock:
             session = self._sessions.pop(event.session, None) or _LiveSession(self._lineup, self._tracer)
             self._sessions[event.session] = session

@@ -71,12 +71,16 @@ class Session:
 
     def handle(self, event: Event) -> Answer:
         self.notices = []
-        if event.name == protocol.PROMPT or (event.name == protocol.BATCH and self.waiting is None):
+        if self.waiting is None and event.name in (protocol.PROMPT, protocol.BATCH):
             self.waiting = {}
-        if self._is_new_prompt(event):
+        if event.is_wake_up and self.prompt is not None:
+            self.prompt = event.prompt
+        elif self._is_new_prompt(event):
             if self.prompt is not None:
                 self._settle(event, wait=False)
             self.prompt, self.stop, self.recorded, self.prepaid = event.prompt, None, [], 0
+            if self.waiting:
+                self.waiting.clear()
             self.begin()
         context: list[str] = []
         if event.name in protocol.ENDINGS:
