@@ -11,6 +11,8 @@ WITH_TOOLS := env -u VIRTUAL_ENV -u PYO3_PYTHON PATH="$(BIN):$$PATH"
 
 wheels: .venv/.zig
 	$(WITH_TOOLS) scripts/wheels/build.sh $(TARGETS)
+	$(BIN)/maturin sdist --out dist
+	$(BIN)/python scripts/wheels/check.py dist/*
 
 test-installs: .venv/.tools
 	$(WITH_TOOLS) scripts/wheels/installs.sh

@@ -72,7 +72,7 @@ jobs:
           manylinux: ${{ matrix.policy }}
           # On Linux the build runs in a container, which has interpreters of its own.
           args: >-
-            --release --locked --compatibility pypi --out dist
+            --release --locked --out dist
             --interpreter python${{ runner.os == 'Linux' && matrix.python || '' }}
       - run: python scripts/wheels/check.py dist/*
       - name: Install and run

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# build.sh [TARGET...]: builds the sdist and wheels in $DIST, with zig as the linker, and checks them.
+# build.sh [TARGET...]: builds stable-ABI wheels in $DIST, with zig as the linker.
 # shellcheck source=scripts/wheels/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -22,7 +22,11 @@ elif has rustup; then
 fi
 
 for target in "${targets[@]}"; do
-    build=(maturin build --release --locked --zig --compatibility pypi --target "$target" --out "$dist")
+    build=(maturin build --release --locked --zig --target "$target" --out "$dist")
+    case $target in
+    *-linux-gnu) build+=(--compatibility manylinux2014) ;;
+    *-linux-musl) build+=(--compatibility musllinux_1_2) ;;
+    esac
     if has_std "$target"; then
         "${build[@]}"
     elif [[ -d $(rustc --print sysroot)/lib/rustlib/src ]]; then
@@ -33,5 +37,3 @@ for target in "${targets[@]}"; do
         exit 1
     fi
 done
-maturin sdist --out "$dist"
-python scripts/wheels/check.py "$dist"/*
