@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from stepguard import summarize_trace
+from stepguard import StoreError, summarize_trace
 from stepguard.cli import hook as command
 from stepguard.integrations.claude_code._files import Folder, state_home
 from stepguard.integrations.claude_code._journal import condensed
+from stepguard.stores import Ledger, read_budgets
 from tests.support.claude_code import Script, hook, reply_line
 from tests.support.traces import stepguard
 
@@ -118,6 +119,19 @@ def test_only_a_higher_limit_or_a_new_session_lifts_a_spent_budget(script, confi
     assert Script(tmp_path, "cleared").prompt() == {}
     configure(budget_usd=0.2)
     assert script.prompt() == {} and script.until_stopped()[0] == 2
+
+
+def test_a_charge_that_a_store_refused_is_made_later(script, configure, monkeypatch):
+    def fail(*_):
+        raise StoreError("the store went down")
+
+    configure({"type": "BudgetGuard", "max_cost_usd": 1, "store": "sqlite:///budget.db", "key": "team"})
+    script.prompt()
+    with monkeypatch.context() as outage:
+        outage.setattr(Ledger, "charge", fail)
+        assert "went down" in script.turn()["stopReason"]
+    assert script.prompt() == script.send("SessionEnd") == {}
+    assert read_budgets("sqlite:///budget.db")[0].to_dict()["used"]["cost_usd"] == 0.045
 
 
 @pytest.mark.filterwarnings("ignore::stepguard.BudgetWarning")

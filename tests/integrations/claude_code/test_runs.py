@@ -192,7 +192,7 @@ def test_a_store_is_not_charged_for_the_past_of_a_resumed_session(start, configu
     assert used(project)["cost_usd"] == 0.045
 
 
-def test_a_store_that_is_down_stops_the_agent_and_loses_nothing(start, configure, project):
+def test_a_store_that_is_down_stops_the_agent(start, configure, project):
     configure(stored(max_cost_usd=1))
     (project / "budget.db").mkdir()
     script = start()
