@@ -1,7 +1,11 @@
 """Streams: read to the end, left, broken, cut short, and chanting."""
 
 import asyncio
+import base64
 import gc
+import json
+import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,8 +15,10 @@ from pytest import approx
 
 from stepguard import BudgetExceeded, GuardError, LoopDetected, Run, StreamGuard
 from stepguard.providers.streams import _Events
+from tests.support import model_wire
 from tests.support.model_clients import Chat, Messages
 from tests.support.model_server import Reply
+from tests.support.model_wire import Answer
 
 STORY = " ".join(f"word{number}" for number in range(200))
 
@@ -59,6 +65,71 @@ def test_closing_a_stream_charges_it_at_once(api, server, meter):
     api.wait(stream.close())
     assert metered.spent > 0
     assert metered.calls[0]["estimated"]
+
+
+def test_a_stream_read_undecoded_is_charged_in_full(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api)
+    server.script(Reply(output_tokens=1000))
+    assert b"Hello" in b"".join(api.call(stream=True, cap=1000).response.iter_raw())
+    assert metered.spent >= float(server.bill)
+
+
+@pytest.mark.parametrize(
+    ("body", "dollars"),
+    [
+        (b'{"choices": [{"message": {"content": "Not streamed after all"}}]}', 0.01),
+        (
+            b'data: {"choices": [{"delta": {}}], "usage": {"prompt_tokens": 0, "completion_tokens": 70}}\n\n',
+            0.0007,
+        ),
+        (
+            b'data: {"choices": [], "usage": {"prompt_tokens": NaN, "completion_tokens": 1, "cost": -1}}\n\n',
+            0.01,
+        ),
+        (b'data: {"choices": [{"delta": {"content": "\\ud83d"}, "finish_reason": "stop"}]}\n\n', 0.01),
+    ],
+)
+def test_a_stream_that_ends_oddly_is_charged_its_usage_or_else_in_full(meter, body, dollars):
+    import httpx
+    import openai
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=iter([body])))
+    metered = meter(Chat)
+    with openai.OpenAI(
+        api_key="test", base_url="http://127.0.0.1", http_client=httpx.Client(transport=transport)
+    ) as client:
+        list(client.chat.completions.create(model="gpt-4o", messages=[], max_tokens=1000, stream=True))
+    assert metered.spent == approx(dollars, abs=2e-4)
+
+
+def test_bedrocks_binary_stream_is_metered_and_passed_on_frame_by_frame(meter):
+    import anthropic
+    import httpx2
+
+    def frame(event):
+        payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+        headers = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event"
+        prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+        return message + struct.pack(">I", zlib.crc32(message))
+
+    answer = Answer("id", "claude-haiku-4-5", "Hello there", [], False, 1000, 200, 1, True, {})
+    frames = [frame(event) for event in model_wire.Messages().events(answer, {})]
+    whole, headers = b"".join(frames), {"content-type": "application/vnd.amazon.eventstream"}
+    chunks = (whole[start : start + 7] for start in range(0, len(whole), 7))
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=chunks))
+    metered = meter(Messages)
+    client = anthropic.AnthropicBedrock(
+        api_key="test",
+        aws_region="us-east-1",
+        base_url="http://127.0.0.1",
+        http_client=httpx2.Client(transport=transport),
+    )
+    create = client.messages.with_streaming_response.create
+    with create(model=answer.model, max_tokens=500, messages=[], stream=True) as response:
+        assert list(response.iter_bytes()) == frames
+    assert metered.spent == approx(0.002)
 
 
 def test_a_stream_dropped_unread_does_not_block_the_next_call(api, server, meter):

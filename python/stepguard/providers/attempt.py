@@ -36,6 +36,7 @@ class Attempt(ModelCall):
     ended = False
     _hosts_hold: Hold | None = None
     _stopped = False
+    _usage_is_current = False
     _usage_is_final = False
     _history_key: object = None
     _reply_id: object = None
@@ -126,6 +127,7 @@ class Attempt(ModelCall):
         """Charges a stream, whether it ran to its end or was left."""
         if self._hold is None:
             return
+        self._usage_is_final |= self.ended and self._usage_is_current
         if self._usage_is_final or self.ended:
             if not self._usage_is_final and self._usage is not None:
                 self._charge_unreported(None)
@@ -135,8 +137,8 @@ class Attempt(ModelCall):
             self._charge_unfinished(None)
 
     def stream_exhausted(self) -> None:
-        """Not every API has a last event, so a stream that has said why it stopped ends with its bytes."""
-        self.ended = self.ended or self._stopped
+        """Not every API has a last event, so a stream also ends with its bytes."""
+        self.ended = True
         self.stream_closed()
 
     def abandon(self) -> None:
@@ -186,7 +188,9 @@ class Attempt(ModelCall):
 
     def _report(self, usage: object, tier: object = None, searches: int = 0) -> None:
         """Takes a stream's usage so far. It is final once the stream has said why it stopped."""
-        if (parsed := Usage.parse(usage, self._usage, tier, searches)) is not None:
+        parsed = Usage.parse(usage, self._usage, tier, searches)
+        self._usage_is_current = parsed is not None
+        if parsed is not None:
             self._usage, self._usage_is_final = parsed, self._stopped
 
     def _finish(self, reply: object) -> None:

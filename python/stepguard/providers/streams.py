@@ -6,12 +6,13 @@ however the caller reads a stream, and in whichever task, the same events are se
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from stepguard.providers.attempt import Attempt
+from stepguard.providers.attempt import ODD_SHAPE, Attempt
 from stepguard.providers.parsing import parse_json
 from stepguard.run import offload
 
@@ -30,17 +31,22 @@ class _Events:
     def feed(self, chunk: bytes | None) -> Iterator[bytes]:
         """The events that `chunk` completes. None is the end, which completes the last."""
         rest = self._rest
-        start, unsearched = 0, max(len(rest) - 3, 0)
+        start, searched = 0, len(rest)
         rest += chunk or b""
-        ends = [blank.end() for blank in _BLANK_LINE.finditer(rest, unsearched)]
-        for end in ends if chunk is not None else [len(rest)]:
+        for end in self._ends(searched) if chunk is not None else [len(rest)]:
             event, start = bytes(rest[start:end]), end
             if event and self._shows(event):
                 yield event
         del rest[:start]
 
+    def _ends(self, searched: int) -> list[int]:
+        return [blank.end() for blank in _BLANK_LINE.finditer(self._rest, max(searched - 3, 0))]
+
+    def _data(self, event: bytes) -> bytes:
+        return b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+
     def _shows(self, event: bytes) -> bool:
-        data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+        data = self._data(event)
         if data.strip() == b"[DONE]":
             self._attempt.ended = self.done = True
             return True
@@ -51,23 +57,50 @@ class _Events:
         return self._attempt.streamed(parsed)
 
 
+class _BedrockEvents(_Events):
+    """AWS's frames: the whole length, the headers' length, a checksum, headers, payload and a checksum."""
+
+    def _ends(self, searched: int) -> list[int]:
+        ends, rest, start = [], self._rest, 0
+        while (start := start + max(int.from_bytes(rest[start : start + 4], "big"), 16)) <= len(rest):
+            ends.append(start)
+        return ends
+
+    def _data(self, event: bytes) -> bytes:
+        try:
+            return base64.b64decode(parse_json(event[12 + int.from_bytes(event[4:8], "big") : -4])["bytes"])
+        except ODD_SHAPE:
+            return b""
+
+
+def _events(response: Any, attempt: Attempt) -> _Events:
+    framed = "vnd.amazon.eventstream" in response.headers.get("content-type", "")
+    return _BedrockEvents(attempt) if framed else _Events(attempt)
+
+
 def _pieces(event: bytes, size: int | None) -> list[bytes]:
     return [event[start : start + size] for start in range(0, len(event), size)] if size else [event]
+
+
+def _note_raw_reading(response: Any, attempt: Attempt, tapped: bool) -> None:
+    """Bytes that were read undecoded went past the tap, and may have been the whole reply."""
+    if response.is_stream_consumed and not tapped:
+        attempt.ended = True
 
 
 def tap(response: Any, attempt: Attempt) -> None:
     """Ends `attempt` when the httpx `response` is read to its end, fails, or is closed."""
     read, close = response.iter_bytes, response.close
-    reading = False
+    reading = tapped = False
 
     def iter_bytes(chunk_size: int | None = None) -> Iterator[bytes]:
-        nonlocal reading
-        events, chunks = _Events(attempt), read()
+        nonlocal reading, tapped
+        events, chunks = _events(response, attempt), read()
         with _watching(attempt, close):
             chunk: bytes | None = b""
             while chunk is not None:
                 # httpx closes the response from inside its last read, before the last bytes are out.
-                reading = True
+                reading = tapped = True
                 try:
                     chunk = next(chunks, None)
                 finally:
@@ -82,6 +115,7 @@ def tap(response: Any, attempt: Attempt) -> None:
     def closed() -> None:
         try:
             if not reading:
+                _note_raw_reading(response, attempt, tapped)
                 attempt.stream_closed()
         finally:
             close()
@@ -91,15 +125,15 @@ def tap(response: Any, attempt: Attempt) -> None:
 
 def atap(response: Any, attempt: Attempt) -> None:
     read, close = response.aiter_bytes, response.aclose
-    reading = False
+    reading = tapped = False
 
     async def aiter_bytes(chunk_size: int | None = None) -> AsyncIterator[bytes]:
-        nonlocal reading
-        events, chunks = _Events(attempt), read()
+        nonlocal reading, tapped
+        events, chunks = _events(response, attempt), read()
         async with _awatching(attempt, close), contextlib.aclosing(chunks):
             chunk: bytes | None = b""
             while chunk is not None:
-                reading = True
+                reading = tapped = True
                 try:
                     chunk = await anext(chunks, None)
                 finally:
@@ -115,6 +149,7 @@ def atap(response: Any, attempt: Attempt) -> None:
     async def closed() -> None:
         try:
             if not reading:
+                _note_raw_reading(response, attempt, tapped)
                 await attempt.aabandon()
         finally:
             await close()

@@ -86,6 +86,7 @@ class Messages(Attempt):
             message = event["message"]
             self._reply_id, self._served_model = message.get("id"), message.get("model")
             self._report(message.get("usage"))
+            self._usage_is_current = False
         elif kind == "message_delta":
             reason = event["delta"].get("stop_reason")
             self._stopped, self._cut_short = reason is not None, reason == "max_tokens"
