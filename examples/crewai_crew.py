@@ -3,7 +3,7 @@
 from crewai import Agent, BaseLLM, Crew, Task
 from crewai.tools import tool
 
-from stepguard import LoopDetected
+from stepguard import LoopDetected, LoopGuard
 from stepguard.integrations.crewai import AgentGuardCrewHandler
 
 
@@ -22,7 +22,7 @@ model = Stubborn(model="gpt-4o-mini")
 agent = Agent(role="researcher", goal="Find documents", backstory="", llm=model, tools=[search])
 task = Task(description="Find the 1998 audit.", expected_output="Where it is", agent=agent)
 try:
-    with AgentGuardCrewHandler():
+    with AgentGuardCrewHandler(loop_guard=LoopGuard()):
         Crew(agents=[agent], tasks=[task]).kickoff()
 except LoopDetected as stop:
     print(f"Stopped: {stop}")

@@ -223,6 +223,51 @@ class TestOpenAIAgents:
         with pytest.raises(sg.LoopDetected):
             asyncio.run(Runner.run(one, "go", hooks=framework.hooks))
 
+    def test_with_the_sdks_tracing_on_a_reworded_failure_is_seen(self, server):
+        import agents
+
+        def broken(query):
+            raise ConnectionError("down")
+
+        server.default = SEARCH
+        framework = frameworks.OpenAIAgents(server, broken, {"guards": [sg.RetryGuard(1)]})
+        tool = agents.function_tool(framework.search, failure_error_function=lambda context, error: "Sorry.")
+        # With no processor, nothing is exported.
+        agents.set_trace_processors([])
+        agents.set_tracing_disabled(False)
+        try:
+            with pytest.raises(sg.RetryLimitExceeded):
+                asyncio.run(
+                    agents.Runner.run(framework.agent().clone(tools=[tool]), "go", hooks=framework.hooks)
+                )
+        finally:
+            agents.set_tracing_disabled(True)
+        assert framework.hooks._runs == {}
+
+    def test_a_shell_tools_commands_reach_the_guards(self):
+        import agents
+        from openai.types.responses.response_output_item import LocalShellCall
+
+        from stepguard.integrations.openai_agents import AgentGuardRunHooks
+
+        commands, ran = iter(enumerate("abcddd")), []
+
+        class Scripted(agents.Model):
+            model, stream_response = "gpt-4o", None
+
+            async def get_response(self, *args, **kwargs):
+                number, command = next(commands)
+                action = {"type": "exec", "command": [command], "env": {}}
+                ids = {"id": str(number), "call_id": str(number)}
+                call = LocalShellCall(type="local_shell_call", status="completed", action=action, **ids)
+                return agents.ModelResponse([call], agents.Usage(), None)
+
+        shell = agents.LocalShellTool(lambda request: ran.extend(request.data.action.command) or "ok")
+        agent = agents.Agent("coder", model=Scripted(), tools=[shell])
+        with pytest.raises(sg.LoopDetected):
+            asyncio.run(agents.Runner.run(agent, "go", hooks=AgentGuardRunHooks(loop_guard=sg.LoopGuard())))
+        assert ran == list("abcdd")
+
     def test_a_run_that_is_out_of_turns_is_forgotten(self, server):
         from agents import MaxTurnsExceeded, Runner
 

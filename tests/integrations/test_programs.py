@@ -44,7 +44,7 @@ def test_starter(name, capsys, server):
         ("langgraph_review", "Stopped: "),
         ("openai_agents_retries", "max_retries"),
         ("pydantic_ai_agent", "The archive does not have it."),
-        crew("crewai_crew", "Stopped: Stuck"),
+        crew("crewai_crew", "LoopGuard"),
     ],
 )
 def test_example(name, says, capsys):

@@ -254,7 +254,9 @@ def _after_tool(context: Any) -> None:
         raise tool_call.refusal
     tool_call.step.leave()
     failed = tool_call.failed or context.tool is None or isinstance(context.raw_tool_result, ToolFailure)
-    tool_call.step.end(context.tool_result, failed=failed)
+    # To every third result that the model sees, CrewAI may add a reminder of its format.
+    raw = context.raw_tool_result
+    tool_call.step.end(raw if isinstance(raw, str) else context.tool_result, failed=failed)
 
 
 _HOOKS = {

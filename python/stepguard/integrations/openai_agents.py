@@ -103,17 +103,20 @@ class AgentGuardRunHooks(agents.RunHooks[Any]):
 
     def on_tool_start(self, context: Any, agent: Any, tool: Any) -> Coroutine[Any, Any, None]:
         run = self._run(context, agent)
-        step = run.steps[_key(context, tool)] = Step(
-            run.invocation, tool.name, _arguments(run, context, tool)
-        )
+        step = Step(run.invocation, tool.name, _arguments(run, context, tool))
         if isinstance(tool, agents.FunctionTool):
             # Each such call has a task of its own, so there is nothing to undo.
             step.enter()
-        return _passing(step.astart())
+
+        async def start() -> None:
+            await step.astart()
+            run.steps[_key(context, tool)] = step
+
+        return _passing(start())
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
-        run = self._run(context, agent)
-        if (step := run.steps.pop(_key(context, tool), None)) is not None:
+        run = self._runs.get(id(context._tool_invocations))
+        if run is not None and (step := run.steps.pop(_key(context, tool), None)) is not None:
             with _stopping():
                 await step.off_loop(step.end, result, failed=_has_failed(context, result))
 
@@ -140,7 +143,8 @@ class AgentGuardRunHooks(agents.RunHooks[Any]):
 
     def _end(self, run: _Run, error: BaseException | None) -> None:
         _forget(self._runs, id(run.identity), weakref.ref(run))
-        if run.call is not None and error is not None and run.invocation.run._has_store():
+        is_holding = run.call is not None and run.call._hold is not None
+        if error is not None and (is_holding or run.steps) and run.invocation.run._has_store():
             threading.Thread(target=run.end, args=(error,), name="stepguard-settle").start()
         else:
             run.end(error)
