@@ -8,7 +8,7 @@ from typing import TypedDict
 import pytest
 
 import stepguard as sg
-from stepguard.testing import CapturingSink
+from stepguard.testing import CapturingSink, ManualClock
 from tests.support import frameworks
 from tests.support.model_server import Reply
 
@@ -201,6 +201,20 @@ class TestOpenAIAgents:
             asyncio.run(stream())
         assert len(server.requests) == 3
         assert agent.hooks._runs == {}
+
+    def test_a_hung_stream_is_cancelled_at_the_deadline(self, server):
+        from agents import Runner
+
+        clock = ManualClock()
+        server.default = lambda request: clock.advance(1) or Reply(hang=True, after_events=1)
+        agent = frameworks.OpenAIAgents(server, str, {"guards": [sg.TimeoutGuard(0.05, clock=clock)]})
+
+        async def stream():
+            async for _ in Runner.run_streamed(agent.agent(), "go", hooks=agent.hooks).stream_events():
+                pass
+
+        with pytest.raises(sg.TimeoutExceeded):
+            asyncio.run(stream())
 
     def test_the_run_configs_model_is_the_one_priced(self, server):
         from agents import OpenAIResponsesModel, RunConfig, Runner

@@ -158,7 +158,8 @@ def test_one_long_reply_is_cut_to_the_budget(kind, server, patched):
     else:
         # The answer is paid for, so it is kept. Nothing more is sent.
         if kind.node_steps:
-            pytest.raises(sg.BudgetExceeded, agent.run)
+            with pytest.raises(sg.BudgetExceeded):
+                agent.run()
         else:
             assert agent.run().startswith("word")
         with pytest.raises(sg.BudgetExceeded):
@@ -325,19 +326,23 @@ def test_a_late_run_sends_nothing_more(kind, run, server):
 
 @having("cancels")
 @pytest.mark.parametrize("hangs", ["model", "tool"])
-def test_hung_work_is_cancelled_at_the_deadline(kind, server, hangs):
+@pytest.mark.parametrize("turn", [1, 2])
+def test_hung_work_is_cancelled_at_the_deadline(kind, server, hangs, turn):
     clock = ManualClock()
+    server.script(*[searching("quick")] * (turn - 1))
 
     async def tool(query):
+        if query == "quick":
+            return "found"
         clock.advance(1)
-        await asyncio.Event().wait()
+        return await asyncio.Event().wait()
 
     server.default = (
         searching("a") if hangs == "tool" else lambda request: clock.advance(1) or Reply(hang=True)
     )
     with pytest.raises(sg.TimeoutExceeded):
         asyncio.run(kind(server, tool, {"guards": [sg.TimeoutGuard(0.05, clock=clock)]}).arun())
-    assert len(server.requests) == 1
+    assert len(server.requests) == turn
 
 
 @pytest.mark.parametrize("kind", KINDS[:-1])

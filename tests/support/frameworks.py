@@ -124,7 +124,7 @@ class Nodes(Graph):
 
 
 class OpenAIAgents(Framework):
-    lowers_cap = cancels = False
+    lowers_cap = False
 
     def build(self, adapters):
         from stepguard.integrations.openai_agents import AgentGuardRunHooks

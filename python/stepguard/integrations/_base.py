@@ -205,7 +205,8 @@ def disguised(stop: GuardError, passes: type[Exception]) -> GuardError:
     """The stop as an exception that is also a `passes`, which a framework neither wraps nor retries."""
     if isinstance(stop, passes):
         return stop
-    kind = _both(type(stop), passes)
+    kinds: tuple[type, type] = type(stop), passes
+    kind = _both(*kinds)
     twin = kind.__new__(kind)
     twin.args = stop.args
     vars(twin).update(vars(stop), _plain=stop)
@@ -213,6 +214,6 @@ def disguised(stop: GuardError, passes: type[Exception]) -> GuardError:
 
 
 @functools.cache
-def _both(ours: type[GuardError], theirs: type[Exception]) -> type[GuardError]:
+def _both(ours: type, theirs: type) -> type[GuardError]:
     members = {"__module__": ours.__module__, "__reduce__": lambda self: self._plain.__reduce__()}
     return type(ours.__name__, (ours, theirs), members)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
@@ -51,7 +51,7 @@ def guarded_node(
     if not isinstance(name, str | None):
         raise TypeError(f"name must be text, not {type(name).__name__}")
     settings = Settings(tracer, loop_guard, budget_guard, guards)
-    return lambda node: cast(N, _guard(node, settings, name))
+    return functools.partial(_guard, settings=settings, name=name)
 
 
 def guard_node(

@@ -6,6 +6,7 @@ that does the work, though, so the hooks that start something are plain methods 
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import sys
@@ -14,6 +15,8 @@ import weakref
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from typing import Any
 
+from stepguard._core import Run
+from stepguard._deadline import cancelled_at_deadline
 from stepguard.errors import GuardError
 from stepguard.integrations import _needs_extra
 from stepguard.integrations._base import Invocation, Settings, Step, disguised
@@ -79,7 +82,7 @@ class AgentGuardRunHooks(agents.RunHooks[Any]):
         self, context: Any, agent: Any, system_prompt: str | None, input_items: list[Any]
     ) -> Coroutine[Any, Any, None]:
         run = self._run(context, agent)
-        self._end_if_turn_fails(run)
+        self._watch_turn(run)
         if nudge := run.invocation.nudge():
             input_items.append({"role": "user", "content": nudge})
         model, max_tokens = _request(agent, sys._getframe(1).f_locals)
@@ -149,7 +152,7 @@ class AgentGuardRunHooks(agents.RunHooks[Any]):
         else:
             run.end(error)
 
-    def _end_if_turn_fails(self, run: _Run) -> None:
+    def _watch_turn(self, run: _Run) -> None:
         """No hook hears of a failed request either, whose hold would keep other runs waiting.
 
         The turn's span is finished on the way out, though, even if the SDK's tracing is off.
@@ -157,15 +160,45 @@ class AgentGuardRunHooks(agents.RunHooks[Any]):
         if (span := agents.get_current_span()) is None or "finish" in vars(span):
             return
         finish, handled_by_caller, alive = span.finish, sys.exc_info()[1], weakref.ref(run)
+        deadline = _Deadline(run.invocation.run)
 
         def finished(*args: Any, **kwargs: Any) -> None:
             del vars(span)["finish"]
             error, run = sys.exc_info()[1], alive()
+            stop = deadline.disarm(error)
             if run is not None and error is not None and error is not handled_by_caller:
-                self._end(run, error)
+                self._end(run, stop or error)
             finish(*args, **kwargs)
+            if stop is not None:
+                raise stop from None
 
         vars(span)["finish"] = finished
+
+
+class _Deadline:
+    """Cancels the current task when the run's time is up. A hook cannot await the work, as others do."""
+
+    def __init__(self, run: Run) -> None:
+        self._task = asyncio.current_task()
+        self._stop: GuardError | None = None
+        self._watch = None if run.remaining_seconds is None else asyncio.ensure_future(self._wait(run))
+
+    async def _wait(self, run: Run) -> None:
+        try:
+            await cancelled_at_deadline(run, asyncio.get_running_loop().create_future())
+        except GuardError as stop:
+            if self._task is not None and self._task.cancel():
+                self._stop = stop
+
+    def disarm(self, error: BaseException | None) -> GuardError | None:
+        """The stop to raise in place of `error`, if that is our own cancellation."""
+        if self._watch is not None:
+            self._watch.cancel()
+        if self._stop is None:
+            return None
+        # Before Python 3.11 cancellations cannot be told apart.
+        others = getattr(self._task, "uncancel", lambda: 0)()
+        return self._stop if isinstance(error, asyncio.CancelledError) and not others else None
 
 
 @contextlib.contextmanager
