@@ -21,6 +21,7 @@ from stepguard import (
     current_run,
 )
 from stepguard.batch.job import REFUSALS_IN_A_ROW
+from stepguard.governance import AuditLog
 
 DONE = StepOutput("finish", "", is_done=True)
 
@@ -124,6 +125,13 @@ def test_a_failed_store_ends_the_batch(drain, tmp_path, listed):
     batch, outcomes = drain(agent, [0.1] * 5, concurrency=1)
     assert isinstance(batch.stopped, StoreError)
     assert (len(outcomes), len(list(batch.never_ran))) == ((0, 5) if listed else (1, 4))
+
+
+def test_a_failed_audit_log_ends_the_batch(drain, tmp_path):
+    log = AuditLog(tmp_path / "audit.jsonl")
+    log.path.unlink()
+    batch, outcomes = drain(GuardedReActAgent(finish, audit=log), range(5), concurrency=1)
+    assert (len(outcomes), batch.stopped.code, batch.never_ran) == (1, "audit_failed", [1, 2, 3, 4])
 
 
 def test_tasks_have_the_callers_run_and_their_own_copy_of_its_context(drain):

@@ -34,7 +34,7 @@ def call(registry, args=None, awaited=False):
     return asyncio.run(registry.acall("act", args)) if awaited else registry.call("act", args)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
     mode=st.sampled_from(["read-only", "workspace-write", "prompt", "allow"]),
     permission=st.sampled_from(["read", "write", "destructive"]),

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from stepguard._core import CURRENT_RUN
 from stepguard.batch.progress import Progress
-from stepguard.errors import BudgetExceeded, GuardError, StoreError
+from stepguard.errors import BudgetExceeded, GuardError, StoreError, ToolDenied
 from stepguard.guards import BudgetGuard
 from stepguard.run import Run
 
@@ -120,7 +120,7 @@ class Job:
     def note(self, outcome: TaskResult[Any]) -> None:
         """Decides whether a task's end is the end of new starts. May ask a store."""
         stop, result = outcome.error, outcome.result
-        if isinstance(stop, StoreError):
+        if isinstance(stop, StoreError) or (isinstance(stop, ToolDenied) and stop.code == "audit_failed"):
             self.stopped = self.stopped or stop
         elif isinstance(stop, BudgetExceeded) and stop.guard == "BudgetGuard" and stop.code in _TOTAL_OF:
             self._refusals = 0 if result and result.steps_taken else self._refusals + 1

@@ -108,7 +108,7 @@ class Batch(Generic[T]):
 
     @property
     def stopped(self) -> GuardError | None:
-        """Why no more tasks were started: a spent budget, a failed store, or the caller's own stop."""
+        """Why no more tasks started: a spent budget, a failed store or audit log, or a stopped caller."""
         return self._job.stopped
 
     @property
