@@ -38,7 +38,7 @@ pub fn export(
     inputs: &[Input],
     watch: &mut dyn Watch,
     format: &Format,
-    mut write: impl FnMut(&str) -> Result<(), ReadError>,
+    mut write: impl FnMut(&str) -> Result<(), ReadError> + Send,
 ) -> Result<Exported, ReadError> {
     let mut out = String::new();
     let mut sheet = match format {

@@ -1,7 +1,7 @@
 //! Everything that reports and gates know of a trace, from one pass over it.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -126,7 +126,7 @@ struct Pass {
     series: Series,
     period: Option<(f64, f64)>,
     /// The tool that each open span is, or is inside of.
-    inside: ByHash<Rc<str>>,
+    inside: ByHash<Arc<str>>,
     /// agentguard47 names a call's model in an event, and times the call by the span around that event.
     awaiting_time: ByHash<u64>,
 }
@@ -272,7 +272,7 @@ impl Pass {
     fn add_to_tool(&mut self, record: &Record<'_>, trace: u64, span: u64, last_tool: u64) {
         if record.kind == Kind::Start {
             let own =
-                record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Rc::from);
+                record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Arc::from);
             if let Some(tool) = own.or_else(|| self.inside.get(&span_key(trace, &record.parent_id)).cloned())
             {
                 remember(&mut self.inside, span, tool);

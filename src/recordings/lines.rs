@@ -50,7 +50,7 @@ impl Input {
 
 /// Counts the bytes that come from the input, before they are unpacked.
 struct Counted {
-    source: Box<dyn Read>,
+    source: Box<dyn Read + Send>,
     count: Arc<AtomicU64>,
 }
 
@@ -66,7 +66,7 @@ pub struct Lines<'w> {
     pub name: String,
     /// Of the latest line, counted from 1.
     pub number: u64,
-    source: Box<dyn BufRead>,
+    source: Box<dyn BufRead + Send>,
     line: Vec<u8>,
     watch: &'w mut dyn Watch,
     unreported: Arc<AtomicU64>,
@@ -77,7 +77,7 @@ impl<'w> Lines<'w> {
     pub fn open(input: &Input, watch: &'w mut dyn Watch) -> Result<Self, ReadError> {
         let name = input.name();
         let failed = |error| ReadError::Io { file: name.clone(), error };
-        let source: Box<dyn Read> = match input {
+        let source: Box<dyn Read + Send> = match input {
             Input::File(path) => Box::new(File::open(path).map_err(failed)?),
             Input::Stdin => Box::new(io::stdin()),
             Input::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
@@ -97,7 +97,7 @@ impl<'w> Lines<'w> {
         }
         let packed = magic == [0x1f, 0x8b];
         let source = Cursor::new(magic).chain(source);
-        let source: Box<dyn BufRead> = match packed {
+        let source: Box<dyn BufRead + Send> = match packed {
             true => Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(source))),
             false => Box::new(BufReader::with_capacity(BUFFER_BYTES, source)),
         };
@@ -110,9 +110,21 @@ impl<'w> Lines<'w> {
     pub fn each(
         &mut self,
         damages: &mut Damages,
-        mut visit: impl FnMut(&str, u64, &mut Damages) -> Result<(), ReadError>,
+        visit: impl FnMut(&str, u64, &mut Damages) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        while self.advance(damages)? {
+        self.some(u64::MAX, damages, visit).map(drop)
+    }
+
+    /// As [`Self::each`], but pauses once it has read `bytes`. False at the end of the input.
+    #[inline]
+    pub fn some(
+        &mut self,
+        mut bytes: u64,
+        damages: &mut Damages,
+        mut visit: impl FnMut(&str, u64, &mut Damages) -> Result<(), ReadError>,
+    ) -> Result<bool, ReadError> {
+        while bytes > 0 && self.advance(damages)? {
+            bytes = bytes.saturating_sub(self.line.len() as u64);
             match std::str::from_utf8(&self.line) {
                 // Files that were joined with `cat` have a byte order mark in the middle.
                 Ok(line) => match line.trim_start_matches('\u{feff}').trim_ascii() {
@@ -122,7 +134,7 @@ impl<'w> Lines<'w> {
                 Err(_) => damages.note(&self.name, self.number, "not UTF-8 text; save the file as UTF-8"),
             }
         }
-        self.report()
+        self.report().map(|()| bytes == 0)
     }
 
     /// Reads a line, which is left empty if it is too long. False at the end.

@@ -9,6 +9,7 @@ mod record;
 mod runs;
 mod skim;
 mod threads;
+mod traces;
 
 use std::{fmt, io};
 
@@ -18,6 +19,7 @@ pub use lines::{Input, Lines, MAX_LINE_BYTES};
 pub use record::{Kind, Record, TRACE_VERSION};
 pub use runs::{Reading, read_runs};
 pub use threads::{MAX_OPEN_RUNS, Threads};
+pub use traces::read_traces;
 
 /// What ends a read. Damage does not: see [`Damages`].
 #[derive(Debug)]
@@ -52,7 +54,7 @@ impl fmt::Display for ReadError {
 impl std::error::Error for ReadError {}
 
 /// Hears of progress about once a MiB, and may end the read.
-pub trait Watch {
+pub trait Watch: Send {
     fn advanced(&mut self, input_bytes: u64) -> Result<(), ReadError>;
 
     /// A signal has broken into a wait for input.
@@ -92,6 +94,13 @@ impl Damages {
             self.named.push(Damage { file: file.to_owned(), line, reason: reason.into() });
         }
     }
+
+    /// Adds the damage of a later stretch of one file.
+    fn append(&mut self, mut later: Damages) {
+        self.count += later.count;
+        later.named.sort_by_key(|damage| damage.line);
+        self.named.extend(later.named.into_iter().take(Self::MOST_NAMED - self.named.len()));
+    }
 }
 
 /// Where something was read.
@@ -99,23 +108,4 @@ impl Damages {
 pub struct Place<'a> {
     pub file: &'a str,
     pub line: u64,
-}
-
-/// Shows `visit` every record of the inputs, in order, `meta` records included. A record whose cost or
-/// token count is impossible is damage, and is still shown, without that amount.
-pub fn read_traces(
-    inputs: &[Input],
-    watch: &mut dyn Watch,
-    mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>,
-) -> Result<Damages, ReadError> {
-    let mut damages = Damages::default();
-    for input in inputs {
-        let mut lines = Lines::open(input, watch)?;
-        let file = lines.name.clone();
-        lines.each(&mut damages, |text, line, damages| {
-            let place = Place { file: &file, line };
-            record::visit(text, &mended(text), place, damages, |record| visit(record, place))
-        })?;
-    }
-    Ok(damages)
 }

@@ -209,28 +209,27 @@ fn total_tokens(usage: Raw<'_>) -> Option<u64> {
     total.present().map_or(Some(sum), Raw::as_u64)
 }
 
-/// Parses a line, given as it was written and as it was mended, and shows it to `visit` if it is usable.
+/// Parses a line, given as it was written and as it was mended, and gives the record if it is usable.
 #[inline]
-pub(super) fn visit(
-    text: &str,
-    sound: &str,
+pub(super) fn read<'a>(
+    text: &'a str,
+    sound: &'a str,
     Place { file, line }: Place<'_>,
     damages: &mut Damages,
-    visit: impl FnOnce(&Record<'_>) -> Result<(), ReadError>,
-) -> Result<(), ReadError> {
+) -> Result<Option<Record<'a>>, ReadError> {
     match Record::parse(text, sound) {
         Ok((Record { version, .. }, _)) if version > TRACE_VERSION => {
             Err(ReadError::Newer { file: file.to_owned(), line, version })
         }
-        Ok((ref record, blemish)) => {
+        Ok((record, blemish)) => {
             if let Some(reason) = blemish {
                 damages.note(file, line, reason);
             }
-            visit(record)
+            Ok(Some(record))
         }
         Err(flaw) => {
             damages.note(file, line, flaw.reason);
-            Ok(())
+            Ok(None)
         }
     }
 }

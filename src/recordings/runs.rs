@@ -208,10 +208,9 @@ impl<A: Audience> Reader<A> {
         } else if value.is_array() && outermost {
             value.items().try_for_each(|item| self.value(item, false, locator, damages))?;
         } else if !kind.or(version).is_null() {
-            record::visit(value.text(), value.text(), place, damages, |record| {
-                self.threads.feed(record, place);
-                Ok(())
-            })?;
+            if let Some(record) = record::read(value.text(), value.text(), place, damages)? {
+                self.threads.feed(&record, place);
+            }
         } else if Conversation::is_message(value) {
             let (conversation, _) = self.loose.get_or_insert_with(|| (Conversation::default(), place.line));
             if let Err(flaw) = conversation.add(value, &self.threads.audience) {

@@ -1,0 +1,144 @@
+//! Reads traces in order, with the parsing, which is half of the work, spread over threads.
+//!
+//! The threads sit in a circle and pass round the reader and the visitor. Each reads a batch of lines, parses
+//! it, and shows it to the visitor, so records never leave the thread whose buffer they borrow.
+
+use std::panic::resume_unwind;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+
+use super::{Damages, Input, Lines, Place, ReadError, Record, Watch, mended, record};
+
+/// With its records, a batch fits a core's own cache.
+const BATCH_BYTES: u64 = 256 << 10;
+/// Reading and visiting are serial, so more would only wait.
+const MOST_THREADS: usize = 3;
+
+/// Shows `visit` every record of the inputs, in order, `meta` records included. A record whose cost or
+/// token count is impossible is damage, and is still shown, without that amount.
+pub fn read_traces(
+    inputs: &[Input],
+    watch: &mut dyn Watch,
+    mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send,
+) -> Result<Damages, ReadError> {
+    let mut damages = Damages::default();
+    for input in inputs {
+        let lines = Lines::open(input, watch)?;
+        let file = lines.name.clone();
+        // Only the calling thread hears Ctrl-C while it waits for a pipe, so it reads those alone.
+        let threads = match input.size() {
+            Some(size) if size > BATCH_BYTES => thread::available_parallelism().map_or(1, usize::from),
+            _ => 1,
+        };
+        let threads = threads.min(MOST_THREADS);
+        let mut seats = ring(lines, threads).zip(ring((&mut visit, &mut damages), threads));
+        let (own, file) = (seats.next(), &file);
+        thread::scope(|scope| {
+            let helpers =
+                seats.map(|seat| thread::Builder::new().spawn_scoped(scope, move || work(seat, file)));
+            let helpers: Result<Vec<_>, _> = helpers.collect();
+            let helpers = helpers.map_err(|error| ReadError::Io { file: file.clone(), error })?;
+            let outcomes =
+                helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            own.map_or(Ok(()), |seat| work(seat, file)).and(outcomes.collect::<Result<(), _>>())
+        })?;
+    }
+    Ok(damages)
+}
+
+/// Where a thread gets something from, and where it passes it on.
+type Link<T> = (Receiver<T>, Sender<T>);
+
+/// Links in a circle, of which the first has `token`.
+fn ring<T>(token: T, size: usize) -> impl Iterator<Item = Link<T>> {
+    let (mut senders, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| channel()).unzip();
+    let _ = senders[0].send(token);
+    senders.rotate_left(1);
+    receivers.into_iter().zip(senders)
+}
+
+/// A thread that ends breaks the circle, so the others end quietly and the first error is the only one.
+fn work<V>(
+    (reader, visitor): (Link<Lines<'_>>, Link<(&mut V, &mut Damages)>),
+    file: &str,
+) -> Result<(), ReadError>
+where
+    V: FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>,
+{
+    let (mut text, mut spans) = (String::new(), Vec::new());
+    while let Ok(mut lines) = reader.0.recv() {
+        text.clear();
+        spans.clear();
+        let mut found = Damages::default();
+        let more = lines.some(BATCH_BYTES, &mut found, |line, number, _| {
+            spans.push((text.len()..text.len() + line.len(), number));
+            text.push_str(line);
+            Ok(())
+        });
+        if matches!(more, Ok(true)) {
+            let _ = reader.1.send(lines);
+        }
+
+        let sound: Vec<_> = spans.iter().map(|(span, _)| mended(&text[span.clone()])).collect();
+        let mut records = Vec::with_capacity(spans.len());
+        let parsed = spans.iter().zip(&sound).try_for_each(|(&(ref span, line), sound)| {
+            let place = Place { file, line };
+            if let Some(record) = record::read(&text[span.clone()], sound, place, &mut found)? {
+                records.push((record, place));
+            }
+            Ok(())
+        });
+
+        let Ok((visit, damages)) = visitor.0.recv() else { break };
+        records.iter().try_for_each(|(record, place)| visit(record, *place)).and(parsed)?;
+        damages.append(found);
+        if !more? {
+            break;
+        }
+        let _ = visitor.1.send((visit, damages));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Enough lines for many batches, of which every thousandth is damaged in one of two ways.
+    fn trace(last: &str) -> [Input; 1] {
+        let line = |number: u64| match number % 2000 {
+            0 => b"{torn\n".to_vec(),
+            1000 => b"\xff\n".to_vec(),
+            _ => {
+                format!(r#"{{"v":1,"kind":"event","name":"tool.a","step":{number}}}{:40}{}"#, "", "\n").into()
+            }
+        };
+        [Input::Memory((1..=30_000).flat_map(line).chain(last.bytes()).collect())]
+    }
+
+    #[test]
+    fn records_and_damage_come_in_order_across_batches() {
+        let mut seen = vec![];
+        let damages = read_traces(&trace(""), &mut (), |record, place| {
+            assert_eq!(record.step, Some(place.line));
+            seen.push(place.line);
+            Ok(())
+        });
+        assert!(seen.into_iter().eq((1..=30_000).filter(|line| line % 1000 != 0)));
+        assert!(damages.unwrap().named.iter().map(|damage| damage.line).eq((1..=30).map(|n| n * 1000)));
+    }
+
+    #[test]
+    fn the_first_error_ends_the_read() {
+        for stop_at in [1, 4001, 8001, 29_999] {
+            let mut last = 0;
+            let outcome = read_traces(&trace(r#"{"v":99}"#), &mut (), |_, place| {
+                last = place.line;
+                if last == stop_at { Err(ReadError::Interrupted) } else { Ok(()) }
+            });
+            assert!(matches!(outcome, Err(ReadError::Interrupted)) && last == stop_at);
+        }
+        let outcome = read_traces(&trace(r#"{"v":99}"#), &mut (), |_, _| Ok(()));
+        assert!(matches!(outcome, Err(ReadError::Newer { line: 30_001, .. })));
+    }
+}
