@@ -1,14 +1,12 @@
 """What the benchmarks share: side-by-side timing, the corpus, and the table printed at the end."""
 
 import gc
-import gzip
-import json
-import os
 import statistics
 import time
-from pathlib import Path
 
 import pytest
+
+from benches import recorded
 
 ROWS = pytest.StashKey[list]()
 
@@ -58,11 +56,9 @@ def compare(figure):
 @pytest.fixture(scope="session")
 def corpus():
     """Recorded runs, from the folder that STEPGUARD_CORPUS names."""
-    folder = os.environ.get("STEPGUARD_CORPUS")
-    files = sorted(Path(folder).glob("*.jsonl.gz")) if folder else []
-    if not files:
+    if not recorded.files():
         pytest.skip("set STEPGUARD_CORPUS to a folder of recorded runs (*.jsonl.gz)")
-    return [json.loads(line) for file in files for line in gzip.decompress(file.read_bytes()).splitlines()]
+    return recorded.load()
 
 
 def pytest_terminal_summary(terminalreporter, config):

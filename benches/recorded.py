@@ -7,14 +7,18 @@ import sys
 from pathlib import Path
 
 
-def load(directory=None):
-    """Every run in the `*.jsonl.gz` files of a directory, by default the one in STEPGUARD_CORPUS."""
+def files(directory=None):
+    """The `*.jsonl.gz` files of a directory, by default the one in STEPGUARD_CORPUS."""
     directory = directory or os.environ.get("STEPGUARD_CORPUS")
-    files = sorted(Path(directory).glob("*.jsonl.gz")) if directory else []
-    if not files:
+    return sorted(Path(directory).glob("*.jsonl.gz")) if directory else []
+
+
+def load(directory=None):
+    """Every run in a corpus."""
+    if not files(directory):
         sys.exit("No corpus: name a directory of *.jsonl.gz files, as an argument or in STEPGUARD_CORPUS.")
     runs = []
-    for path in files:
+    for path in files(directory):
         with gzip.open(path, "rt", encoding="utf-8") as lines:
             runs += [json.loads(line) for line in lines if line.strip()]
     return runs

@@ -1,17 +1,16 @@
 """Replay and tuning, as whole commands."""
 
 import json
-import os
 import subprocess
 import sys
 import time
-from pathlib import Path
+
+from benches import recorded
 
 
 def timed_command(*arguments):
-    files = sorted(Path(os.environ["STEPGUARD_CORPUS"]).glob("*.jsonl.gz"))
     start = time.perf_counter()
-    command = [sys.executable, "-m", "stepguard", *arguments, "--json", *files]
+    command = [sys.executable, "-m", "stepguard", *arguments, "--json", *recorded.files()]
     done = subprocess.run(command, capture_output=True, check=True)
     return time.perf_counter() - start, json.loads(done.stdout)
 

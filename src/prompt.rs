@@ -160,10 +160,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::value::Json;
+    use crate::value::with_json;
 
     fn size(value: serde_json::Value) -> PromptSize {
-        PromptSize::of(&Json::Node(&value)).unwrap()
+        with_json(&value, |value| PromptSize::of(value)).unwrap()
     }
 
     #[test]
@@ -212,6 +212,6 @@ mod tests {
     #[test]
     fn depth_is_bounded() {
         let deep = (0..=MAX_DEPTH).fold(json!(1), |inner, _| json!([inner]));
-        assert_eq!(PromptSize::of(&Json::Node(&deep)), None);
+        assert_eq!(with_json(&deep, |deep| PromptSize::of(deep)), None);
     }
 }

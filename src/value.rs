@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
+use jiter::JsonValue;
+
 /// What a value is.
 pub enum View<'a> {
     Null,
@@ -57,42 +59,49 @@ pub trait Value: Clone {
     fn identity(&self) -> usize;
 }
 
-/// Parsed JSON as a [`Value`].
+/// Parsed JSON, or one of its keys.
 #[derive(Clone, Copy)]
 pub enum Json<'a> {
-    Node(&'a serde_json::Value),
-    Str(&'a str),
+    Value(&'a JsonValue<'a>),
+    Key(&'a str),
+}
+
+/// Shows a test's JSON to `look`.
+#[cfg(test)]
+pub fn with_json<T>(value: &serde_json::Value, look: impl FnOnce(&Json<'_>) -> T) -> T {
+    let text = value.to_string();
+    look(&Json::Value(&JsonValue::parse(text.as_bytes(), false).unwrap()))
 }
 
 impl Value for Json<'_> {
     fn view(&self) -> View<'_> {
-        use serde_json::Value as Node;
         match self {
-            Json::Str(text) => View::Text(text.as_bytes().into()),
-            Json::Node(Node::String(text)) => View::Text(text.as_bytes().into()),
-            Json::Node(Node::Null) => View::Null,
-            Json::Node(Node::Bool(flag)) => View::Bool(*flag),
-            Json::Node(Node::Number(number)) => match (number.as_i64(), number.as_u64()) {
-                (Some(small), _) => View::Int(small),
-                (None, Some(large)) => View::BigInt(format!("{large:#x}")),
-                (None, None) => View::Float(number.as_f64().unwrap_or(f64::NAN)),
-            },
-            Json::Node(Node::Array(_)) => View::List,
-            Json::Node(Node::Object(_)) => View::Map,
+            Json::Key(text) => View::Text(text.as_bytes().into()),
+            Json::Value(JsonValue::Str(text)) => View::Text(text.as_bytes().into()),
+            Json::Value(JsonValue::Null) => View::Null,
+            Json::Value(JsonValue::Bool(flag)) => View::Bool(*flag),
+            Json::Value(JsonValue::Int(number)) => View::Int(*number),
+            // The parser gives up on `i64` a digit early.
+            Json::Value(JsonValue::BigInt(number)) => {
+                i64::try_from(number).map_or_else(|_| View::BigInt(format!("{number:#x}")), View::Int)
+            }
+            Json::Value(JsonValue::Float(number)) => View::Float(*number),
+            Json::Value(JsonValue::Array(_)) => View::List,
+            Json::Value(JsonValue::Object(_)) => View::Map,
         }
     }
 
     fn items(&self, visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {
-        match self {
-            Json::Node(serde_json::Value::Array(items)) => items.iter().map(Json::Node).try_for_each(visit),
+        match *self {
+            Json::Value(JsonValue::Array(items)) => items.iter().map(Json::Value).try_for_each(visit),
             _ => ControlFlow::Continue(()),
         }
     }
 
     fn entries(&self, mut visit: impl FnMut(Self, Self) -> ControlFlow<()>) -> ControlFlow<()> {
-        match self {
-            Json::Node(serde_json::Value::Object(entries)) => {
-                entries.iter().try_for_each(|(key, value)| visit(Json::Str(key), Json::Node(value)))
+        match *self {
+            Json::Value(JsonValue::Object(entries)) => {
+                entries.iter().try_for_each(|(key, value)| visit(Json::Key(key), Json::Value(value)))
             }
             _ => ControlFlow::Continue(()),
         }
@@ -100,8 +109,8 @@ impl Value for Json<'_> {
 
     fn identity(&self) -> usize {
         match self {
-            Json::Node(node) => std::ptr::from_ref(*node).addr(),
-            Json::Str(text) => text.as_ptr().addr(),
+            Json::Value(value) => std::ptr::from_ref(*value).addr(),
+            Json::Key(text) => text.as_ptr().addr(),
         }
     }
 }

@@ -11,8 +11,12 @@ const RING: usize = LONGEST_PASSAGE + 1;
 const PLACE_BITS: u32 = 14;
 /// A passage with fewer different letters is filler, such as `&nbsp;` or `null,`.
 const VARIETY: usize = 6;
+/// What parts the cells of a table in Markdown, a terminal, LaTeX and HTML.
+const CELL_MARKS: [char; 4] = ['|', '│', '&', '<'];
 /// Filler and table rows may go on this many times as long as prose.
 const FILLER_ALLOWANCE: u64 = 50;
+/// And so may rule lines, padding and white space, which have no natural length but do end.
+const PADDING_ALLOWANCE: u64 = 250;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StreamSettings {
@@ -35,12 +39,24 @@ pub struct Stream {
     stretch: u64,
     /// The stretch at which this passage is stopped, once the passage has been looked at.
     allowed: Option<u64>,
+    /// How much white space has come since the last other character.
+    blanks: u64,
 }
 
 impl Stream {
     pub fn new(settings: StreamSettings) -> Self {
         let (ring, places) = (vec![], vec![]);
-        Self { settings, ring, places, context: 0, position: 0, period: 0, stretch: 0, allowed: None }
+        Self {
+            settings,
+            ring,
+            places,
+            context: 0,
+            position: 0,
+            period: 0,
+            stretch: 0,
+            allowed: None,
+            blanks: 0,
+        }
     }
 
     /// Takes in all of the text, which is UTF-8 apart from lone surrogates, and gives its first stop.
@@ -49,15 +65,28 @@ impl Stream {
         self.places.resize(1 << PLACE_BITS, 0);
         let mut stop = None;
         for chunk in text.utf8_chunks() {
-            let visible = chunk.valid().chars().filter(|c| !c.is_whitespace()).map(u32::from);
-            for character in visible.chain(chunk.invalid().iter().map(|byte| 0xdc00 + u32::from(*byte))) {
+            let valid = chunk.valid().chars().map(u32::from);
+            for character in valid.chain(chunk.invalid().iter().map(|byte| 0xdc00 + u32::from(*byte))) {
+                if char::from_u32(character).is_some_and(char::is_whitespace) {
+                    self.blanks += 1;
+                    if stop.is_none() && self.blanks >= self.times_min_chars(PADDING_ALLOWANCE) {
+                        stop = Some(self.stop("white space", self.blanks));
+                    }
+                    continue;
+                }
+                self.blanks = 0;
                 self.advance(character);
                 if stop.is_none() && self.is_chanting() {
-                    stop = Some(self.stop());
+                    let passage = format!("one passage of {} characters", self.period);
+                    stop = Some(self.stop(&passage, self.stretch / self.period as u64));
                 }
             }
         }
         stop
+    }
+
+    fn times_min_chars(&self, times: u64) -> u64 {
+        times * u64::from(self.settings.min_chars)
     }
 
     fn back(&self, distance: usize) -> u32 {
@@ -98,27 +127,23 @@ impl Stream {
     fn allowance(&self, for_prose: u64) -> u64 {
         let passage = || (0..self.period).filter_map(|distance| char::from_u32(self.back(distance)));
         let mut letters: Vec<char> = passage().filter(|c| c.is_alphabetic()).collect();
-        let tabular = 2 * letters.len() < self.period || passage().filter(|c| *c == '|').count() >= 2;
+        let tabular =
+            2 * letters.len() < self.period || passage().filter(|c| CELL_MARKS.contains(c)).count() >= 2;
         letters.sort_unstable();
         letters.dedup();
         match letters.len() {
-            // Rule lines and padding have no natural length.
-            0 | 1 => u64::MAX,
-            variety if variety < VARIETY || tabular => {
-                for_prose.max(FILLER_ALLOWANCE * u64::from(self.settings.min_chars))
-            }
+            0 | 1 => for_prose.max(self.times_min_chars(PADDING_ALLOWANCE)),
+            variety if variety < VARIETY || tabular => for_prose.max(self.times_min_chars(FILLER_ALLOWANCE)),
             _ => for_prose,
         }
     }
 
     #[cold]
-    fn stop(&self) -> Box<Stop> {
+    fn stop(&self, what: &str, repeats: u64) -> Box<Stop> {
         let StreamSettings { max_repeats, min_chars } = self.settings;
-        let repeats = self.stretch / self.period as u64;
         let message = format!(
-            "Loop: the stream repeated one passage of {} characters {repeats} times in a row. \
-             Set by StreamGuard(max_repeats={max_repeats}, min_chars={min_chars}).",
-            self.period
+            "Loop: the stream repeated {what} {repeats} times in a row. \
+             Set by StreamGuard(max_repeats={max_repeats}, min_chars={min_chars})."
         );
         Stop::limit(
             Cause::Loop,

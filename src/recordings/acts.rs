@@ -4,12 +4,13 @@ use std::sync::LazyLock;
 
 use regex::bytes::{NoExpand, Regex};
 
-use super::json::{Flaw, Node, Raw};
+use super::json::{Flaw, Raw};
 use crate::digest::{Excerpt, digest, fingerprint};
 use crate::hash;
 use crate::ledger::Amount;
 use crate::step::{Call, Step};
 use crate::text::Text;
+use crate::value::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,7 +66,7 @@ impl Piece {
             return Self::of_text(text.into_owned());
         }
         let (tree, mut excerpt) = (value.tree(), Excerpt::default());
-        let node = Node::Value(&tree);
+        let node = Json::Value(&tree);
         let (hash, bytes) = digest(&node, ignored, &mut excerpt);
         Self { hash, bytes: bytes.to_vec() }
     }
@@ -78,7 +79,7 @@ impl Piece {
             Regex::new(r"\[REDACTED\]|\[cut\]|\[[0-9]+ bytes cut\]").expect("the pattern is valid")
         });
         let mut piece = Self::of(shown, ignored);
-        let is_whole = |value: &Raw<'_>| fingerprint(&Node::Value(&value.tree())) == stored;
+        let is_whole = |value: &Raw<'_>| fingerprint(&Json::Value(&value.tree())) == stored;
         if piece.hash == stored || (!ignored.is_empty() && is_whole(&shown)) {
             return piece;
         }

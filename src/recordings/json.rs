@@ -1,14 +1,12 @@
 //! JSON as Python writes it: `NaN`, `Infinity` and lone surrogates included.
 
 use std::borrow::Cow;
-use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, JsonValue};
 use memchr::memmem::Finder;
 
 use super::skim;
-use crate::value::{Value, View};
 
 /// How deep the parser lets values nest.
 pub const MAX_DEPTH: usize = 200;
@@ -184,7 +182,7 @@ impl<'a> Raw<'a> {
         })
     }
 
-    /// All of it, parsed. [`Node`] shows that to guards.
+    /// All of it, parsed. [`crate::value::Json`] shows that to guards.
     pub fn tree(self) -> JsonValue<'a> {
         parser(self.0).next_value().unwrap_or(JsonValue::Null)
     }
@@ -271,55 +269,6 @@ fn mend(text: &str) -> Cow<'_, str> {
         }
     }
     if copied == 0 { text.into() } else { (sound + &text[copied..]).into() }
-}
-
-/// Parsed JSON, or one of its keys.
-#[derive(Clone, Copy)]
-pub enum Node<'a> {
-    Value(&'a JsonValue<'a>),
-    Key(&'a str),
-}
-
-impl Value for Node<'_> {
-    fn view(&self) -> View<'_> {
-        match self {
-            Node::Key(text) => View::Text(text.as_bytes().into()),
-            Node::Value(JsonValue::Str(text)) => View::Text(text.as_bytes().into()),
-            Node::Value(JsonValue::Null) => View::Null,
-            Node::Value(JsonValue::Bool(flag)) => View::Bool(*flag),
-            Node::Value(JsonValue::Int(number)) => View::Int(*number),
-            // The parser gives up on `i64` a digit early.
-            Node::Value(JsonValue::BigInt(number)) => {
-                i64::try_from(number).map_or_else(|_| View::BigInt(format!("{number:#x}")), View::Int)
-            }
-            Node::Value(JsonValue::Float(number)) => View::Float(*number),
-            Node::Value(JsonValue::Array(_)) => View::List,
-            Node::Value(JsonValue::Object(_)) => View::Map,
-        }
-    }
-
-    fn items(&self, visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {
-        match *self {
-            Node::Value(JsonValue::Array(items)) => items.iter().map(Node::Value).try_for_each(visit),
-            _ => ControlFlow::Continue(()),
-        }
-    }
-
-    fn entries(&self, mut visit: impl FnMut(Self, Self) -> ControlFlow<()>) -> ControlFlow<()> {
-        match *self {
-            Node::Value(JsonValue::Object(entries)) => {
-                entries.iter().try_for_each(|(key, value)| visit(Node::Key(key), Node::Value(value)))
-            }
-            _ => ControlFlow::Continue(()),
-        }
-    }
-
-    fn identity(&self) -> usize {
-        match self {
-            Node::Value(value) => std::ptr::from_ref(*value).addr(),
-            Node::Key(text) => text.as_ptr().addr(),
-        }
-    }
 }
 
 #[cfg(test)]

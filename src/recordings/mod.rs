@@ -14,7 +14,7 @@ mod traces;
 use std::{fmt, io};
 
 pub use acts::{Act, Audience, Deed, Label, Outcome, Piece};
-pub use json::{Flaw, MAX_DEPTH, Node, Raw, mended};
+pub use json::{Flaw, MAX_DEPTH, Raw, mended};
 pub use lines::{Input, Lines, MAX_LINE_BYTES};
 pub use record::{Kind, Record, TRACE_VERSION};
 pub use runs::{Reading, read_runs};

@@ -1,4 +1,4 @@
-//! The few English words whose meaning the detector relies on. Other text falls back on its shape.
+//! The few words, nearly all English, whose meaning the detector relies on. Other text falls back on its shape.
 
 use super::words::{each_word, mix};
 
@@ -8,6 +8,7 @@ pub enum Sense {
     Search,
     Look,
     Talk,
+    Advance,
     Success,
     Failure,
     /// Good news after "no".
@@ -26,25 +27,36 @@ pub enum Sense {
     Unit,
 }
 
-const LISTS: [(Sense, &str); 16] = [
-    (Sense::Write, "edit editor write create replace patch insert update apply modify append add save put"),
+const LISTS: [(Sense, &str); 17] = [
+    (
+        Sense::Write,
+        "edit editor write create replace patch insert update apply modify append add save put \
+         set mark delete remove upload rename",
+    ),
+    (Sense::Advance, "next more scroll continue pop dequeue receive"),
     (Sense::Search, "search find lookup grep"),
-    (Sense::Look, "read get list view open show fetch look retrieve describe inspect glob cat ls head tail"),
+    (
+        Sense::Look,
+        "read get list view open show fetch look retrieve describe inspect glob cat ls head tail \
+         nl wc",
+    ),
     (
         Sense::Talk,
         "think thought thinking reason reasoning reflect respond reply say chat message comment note log plan \
-         assistant llm",
+         scratchpad assistant llm",
     ),
     (
         Sense::Success,
         "ok okay true done success successful successfully succeeded saved written wrote created updated edited \
          applied deleted removed sent added passed completed accepted stored queued recorded uploaded inserted \
          processed delivered submitted scheduled registered acknowledged moved copied renamed published posted \
-         committed modified patched replaced appended",
+         committed modified patched replaced appended \
+         erfolgreich gespeichert succès éxito correctamente sucesso successo успешно 成功",
     ),
     (
         Sense::Failure,
-        "failed failure fail invalid denied rejected refused traceback exception cannot unable fatal mismatch",
+        "failed failure fail invalid denied rejected refused traceback exception cannot unable fatal mismatch \
+         forbidden unauthorized aborted",
     ),
     (Sense::Trouble, "errors failures output stdout stderr issues problems warnings content"),
     (Sense::No, "no not nothing"),

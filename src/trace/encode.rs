@@ -318,11 +318,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::value::Json;
+    use crate::value::with_json;
 
     fn encoded(node: &serde_json::Value, max_bytes: usize) -> serde_json::Value {
         let mut out = Vec::new();
-        value(&mut out, &Json::Node(node), max_bytes);
+        with_json(node, |node| value(&mut out, node, max_bytes));
         serde_json::from_slice(&out).unwrap()
     }
 

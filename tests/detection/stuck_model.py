@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest as xxh3
@@ -16,6 +16,7 @@ WEIGHTS_FILE = SOURCE / "guards" / "stuck" / "weights.rs"
 WINDOW = 64
 SAMPLE = 384
 LOOKS = ("Search", "Look")
+ACTS = ("Write", "Advance", "Other")
 CAPTIONS = {"Id": "id", "Time": "time", "Unit": "time"}
 
 
@@ -68,12 +69,16 @@ def text_of(value):
 
 def kind_of(tool, request):
     named = {SENSES.get(word.lower()) for word in re.findall(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", encoded(tool))}
-    for kind in ("Write", *LOOKS, "Talk"):
+    for kind in ("Write", "Advance", *LOOKS, "Talk"):
         if kind in named:
             return kind
-    command = re.match(rb"([a-z]+) ", request)
-    kind = command and SENSES.get(command[1])
-    return kind if kind in LOOKS and b">" not in request[:128] else "Other"
+    line = request[:128]
+    first = re.match(rb"([a-z]+) ", line)
+    if not first or b">" in line or re.search(rb"[&|;]\s*(xargs|tee|sh|bash)(?![a-z])", line):
+        return "Other"
+    verbs = [first[1], *re.findall(rb"[&;](?!&|\Z)\s*([a-z]*)", line)]
+    kinds = {SENSES.get(verb) for verb in verbs if verb != b"cd"}
+    return "Other" if not kinds or kinds - set(LOOKS) else "Search" if "Search" in kinds else "Look"
 
 
 @lru_cache(maxsize=4096)
@@ -133,7 +138,8 @@ def gist(data, masked, request=b""):
             continue
         kinds.append("Time" if masked == "numbers" else noise(data, match))
         plain = 0 if kinds[-1] else plain + 1
-    dropped = ("Time", "Id") if masked == "ids" and kinds.count("Id") <= 6 else ("Time",)
+    ids = list(groupby(match[0] for match, kind in zip(tokens, kinds, strict=True) if kind == "Id"))
+    dropped = ("Time", "Id") if masked == "ids" and len(ids) <= 6 else ("Time",)
     parts, at = [], 0
     for match, kind in zip(tokens, kinds, strict=True):
         if kind in dropped:
@@ -174,7 +180,7 @@ class Signals:
         slack = 24 + now.size // 128
         near = [s for s in self.window[-16:] if s.tool == now.tool and abs(s.size - now.size) <= slack]
         data, short = encoded(reply), now.size <= SAMPLE
-        if not near or not 0 < now.size <= 2**18:
+        if not near or kind == "Advance" or not 0 < now.size <= 2**18:
             return now.result
         tone = "Plain" if kind in LOOKS and now.size > 160 else tone_of(reply)
         if any(seen.call == now.call for seen in near):
@@ -183,7 +189,7 @@ class Signals:
             return now.result
         elif error or (tone == "Bad" and kind not in LOOKS):
             parts = gist(data, "numbers", encoded(now.request))
-        elif tone in ("Bad", "Doubtful"):
+        elif tone in ("Bad", "Doubtful") or (short and kind == "Search" and " " in now.request):
             parts = gist(data, "times", encoded(now.request))
         else:
             parts = gist(data, "times") if short else (data,)
@@ -197,7 +203,7 @@ class Signals:
         data = encoded(request)
         kind = kind_of(tool, data)
         if result is None and not error:
-            if kind in ("Write", "Other"):
+            if kind in ACTS:
                 self.changes += 1
                 self.real_changes += 1
             return []
@@ -216,12 +222,17 @@ class Signals:
         repeats = sum(seen.changes == self.changes for _, seen in pairs)
         writes = kind == "Write"
 
-        informative = error or now.size > SAMPLE or (not reply and result not in ("", {}))
+        empty_list = reply == "[]" and kind == "Search" if reply else not writes and result not in ("", {})
+        informative = error or now.size > SAMPLE or empty_list
         tone = "Bad" if informative else tone_of(reply)
-        acknowledged = tone == "Good" or (tone == "Plain" and now.size <= (96 if writes else 32))
+        short = max(len(reply), now.size / 2) <= (96 if writes else 32)
+        acknowledged = tone == "Good" or (tone == "Plain" and short)
+        retouched = bool(pairs) and writes and acknowledged and all(seen.call != now.call for _, seen in own)
 
         found, stale = [], False
-        if repeats:
+        if retouched and not isinstance(args, str):
+            found += ["progress"]
+        elif repeats:
             found += ["repeat"] * (repeats >= 2)
             found += ["repeat_soon"] * (pairs[0][0] <= 4) + ["repeat_look"] * (kind in LOOKS)
         elif pairs:
@@ -232,10 +243,12 @@ class Signals:
             renumbered = any(seen.template == template for seen in latest)
             alike = renumbered or max(resemblance(request, seen.request) for seen in latest) >= float32(0.41)
             stale = not acknowledged or (kind == "Search" and tone == "Plain" and reworded)
+            stale &= not (renumbered and not reply and not error and kind != "Search")
+            refused = writes and (error or tone_of(reply) in ("Bad", "Doubtful"))
             count = sum(seen.real_changes == self.real_changes for _, seen in answered)
             if not stale:
                 found += ["progress"]
-            elif alike or len(data) <= 200:
+            elif alike or len(data) <= 200 or refused:
                 found += ["same_answer" if alike else "dead_end"] * (count >= 3) + ["futile_write"] * writes
                 found += ["template"] * (renumbered and count > 0 and answered[0][0] >= 3)
         elif not error:
@@ -246,8 +259,8 @@ class Signals:
             varied = not called and any(similarity(request, seen.request) >= 0.5 for seen in failed)
             found += ["failed_again"] * varied
 
-        reads = kind == "Other" and len(data) <= 32 and now.size > 160
-        if kind in ("Write", "Other") and not (called or error or stale or reads):
+        reads = not writes and len(data) <= 32 and now.size > 160
+        if kind in ACTS and (retouched or not (called or error or stale or reads)):
             self.changes += 1
             self.real_changes += all(seen.template != template for _, seen in own)
         now.changes, now.real_changes = self.changes, self.real_changes

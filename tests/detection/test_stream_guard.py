@@ -39,6 +39,8 @@ CHANTS = {
     "no spaces": "对不起，我再检查一次这个文件。" * 40,
     "surrogates": "try it again \ud83d " * 60,
     "table row without end": "| pending | unknown |\n" * 2000,
+    "one mark without end": "!" * 130_000,
+    "white space without end": '{"a": 1' + " \n" * 65_000,
 }
 HEALTHY = {
     "prose": Maker(3).page(2000),
@@ -49,6 +51,7 @@ HEALTHY = {
     "rule lines": "=" * 50_000 + "\n" + "-+" * 30_000 + "─┼" * 30_000,
     "padding": " " * 100_000 + "." * 50_000 + "0" * 50_000 + "A" * 50_000 + "\n" * 50_000,
     "markup padding": "&nbsp;" * 1000 + "<td></td>" * 1000 + "null, " * 1000,
+    "LaTeX and HTML rows": "unknown & pending & missing \\\\\n" * 90 + "<td>not available yet</td>" * 90,
     "zeros": "[0.0, 0.0, 0.0],\n" * 5000,
     "common prefix": "".join(f"- {'/very/long/shared/folder' * 8}/file_{i}.txt\n" for i in range(1000)),
 }

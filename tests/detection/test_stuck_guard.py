@@ -38,6 +38,7 @@ PIECES = str.split(
     """
     ok saved no not results output error KeyError null false true code 0 7 12 431 id pid= req_9 took
     ms 5s 10:15 0.25 1930000000 ab12cd34 a1b2 cat src/a.py try1.py try2.py > alpha beta Alpha 北京 天气
+    cd && ; | xargs [] успешно
     """
 )
 PADDING = ["", "", "", " lorem" * 8, " lorem" * 30, " lorem" * 70, " 7" * 12 + " 5s" + " lorem" * 40]
@@ -50,7 +51,7 @@ phrases = st.builds(
 values = phrases | st.dictionaries(
     st.sampled_from(["path", "userId", "took_ms"]), phrases | st.integers(0, 2)
 )
-tools = st.sampled_from(["bash", "edit_file", "readFile", "think", "search_and_replace", "HTTPGet"])
+tools = st.sampled_from(str.split("bash edit_file readFile think search_and_replace HTTPGet find next_page"))
 
 
 @st.composite

@@ -65,7 +65,7 @@ impl Parts {
 
 fn masked(text: &[u8], mask: Mask) -> Option<u64> {
     let (mut timeless, mut nameless, mut ids) = (Parts::default(), Parts::default(), 0);
-    let (mut end, mut plain) = (0, 0);
+    let (mut end, mut plain, mut last_id) = (0, 0, 0..0);
     while let Some(digit) = next_digit(text, end) {
         let start = (0..digit).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
         end = (digit..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len());
@@ -81,7 +81,9 @@ fn masked(text: &[u8], mask: Mask) -> Option<u64> {
         if noise == Mask::Times {
             timeless.skip(text, start, end);
         } else {
-            ids += 1;
+            // A log has the same id on every line.
+            ids += usize::from(text[last_id] != text[start..end]);
+            last_id = start..end;
         }
         if mask == Mask::Ids && ids <= MOST_IDS {
             nameless.skip(text, start, end);

@@ -10,13 +10,15 @@ pub enum Kind {
     Talk,
     Look,
     Search,
+    /// Asks for the next part, so that even a result with only other ids or times is new.
+    Advance,
     Write,
 }
 
 impl Kind {
     /// Whether the call may alter what other calls return. In doubt it may, which excuses their repeats.
     pub fn acts(self) -> bool {
-        matches!(self, Kind::Write | Kind::Other)
+        matches!(self, Kind::Write | Kind::Advance | Kind::Other)
     }
 
     pub fn looks(self) -> bool {
@@ -29,18 +31,31 @@ impl Kind {
             Some(Sense::Write) => Kind::Write,
             Some(Sense::Search) => Kind::Search,
             Some(Sense::Look) => Kind::Look,
+            Some(Sense::Advance) => Kind::Advance,
             Some(Sense::Talk) => Kind::Talk,
             _ => Kind::Other,
         }
     }
 
-    /// `cat notes.txt` looks, and `cat > notes.txt` does not.
+    /// `cd src && cat a | head` looks. `cat > a` and `grep -l x * | xargs rm` do not.
     #[inline]
     fn of_command(request: &[u8]) -> Kind {
         let start = &request[..request.len().min(128)];
-        let (verb, rest) = start.split_at(start.iter().take_while(|byte| byte.is_ascii_lowercase()).count());
-        let kind = if rest.first() == Some(&b' ') { Kind::of_verb(verb) } else { Kind::Other };
-        if kind.looks() && memchr::memchr(b'>', rest).is_none() { kind } else { Kind::Other }
+        let first = verb_of(start);
+        if start.get(first.len()) != Some(&b' ') || !(first == b"cd" || Kind::of_verb(first).looks()) {
+            return Kind::Other;
+        }
+        let mut kind = Kind::of_verb(first);
+        for at in memchr::memchr3_iter(b'&', b'|', b';', start) {
+            match (start[at], verb_of(start[at + 1..].trim_ascii_start())) {
+                (_, b"xargs" | b"tee" | b"sh" | b"bash") => return Kind::Other,
+                (b'|', _) | (_, b"cd") => {}
+                (_, b"") if start.get(at + 1).is_none_or(|next| *next == b'&') => {}
+                (_, verb) if Kind::of_verb(verb).looks() => kind = kind.max(Kind::of_verb(verb)),
+                _ => return Kind::Other,
+            }
+        }
+        if memchr::memchr(b'>', start).is_none() { kind } else { Kind::Other }
     }
 
     fn named(mut name: &[u8]) -> Kind {
@@ -52,6 +67,11 @@ impl Kind {
         }
         kind
     }
+}
+
+#[inline]
+fn verb_of(command: &[u8]) -> &[u8] {
+    &command[..command.iter().take_while(|byte| byte.is_ascii_lowercase()).count()]
 }
 
 /// Remembers the kinds of the tools in use.

@@ -15,7 +15,7 @@ use crate::value::Json;
 
 /// A longer result is compared exactly, which bounds the cost of a step.
 const LONGEST_MASKED: usize = 256 * 1024;
-/// A longer request that resembles no other is new work, whatever the answer.
+/// A longer request that resembles no other is new work, unless it is a write that is refused.
 const LONGEST_QUERY: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,17 +55,23 @@ struct Now<'a> {
 impl Now<'_> {
     /// The tone of a reply that says only that the work was done.
     fn receipt(&self) -> Option<Tone> {
-        // An empty list is a search's answer; an empty string or object is just no answer.
         static SILENCE: LazyLock<[u64; 2]> = LazyLock::new(|| {
-            [hash::bytes(b""), fingerprint(&Json::Node(&serde_json::Value::Object(Default::default())))]
+            [hash::bytes(b""), fingerprint(&Json::Value(&jiter::JsonValue::Object(Default::default())))]
         });
         if self.seen.failed || self.reply.len() > SAMPLE {
             return None;
         }
+        // An empty list is an answer, unless it is to a write; an empty string or object is just no answer.
         if self.reply.is_empty() {
-            return SILENCE.contains(&self.seen.result).then_some(Tone::Plain);
+            return (self.kind == Kind::Write || SILENCE.contains(&self.seen.result)).then_some(Tone::Plain);
         }
-        let short = self.reply.len() <= if self.kind == Kind::Write { 96 } else { 32 };
+        if self.kind == Kind::Search && self.reply == b"[]" {
+            return None;
+        }
+        let longest = if self.kind == Kind::Write { 96 } else { 32 };
+        let characters = || self.reply.iter().filter(|byte| !matches!(byte, 0x80..0xc0)).count();
+        let short =
+            self.reply.len() <= longest || (self.reply.len() <= 2 * longest && characters() <= longest);
         Some(tone_of(self.reply)).filter(|tone| *tone == Tone::Good || (*tone == Tone::Plain && short))
     }
 
@@ -126,12 +132,21 @@ impl Signals {
         now.seen.outcome = self.outcome(&now).unwrap_or(result);
 
         let (finding, fruitful) = match self.answered(&now).next() {
-            Some(_) => self.repeated(&now).map_or_else(|| self.same_answer(&now), |finding| (finding, false)),
+            Some(_) => match self.repeated(&now) {
+                // To a write that is accepted, another operator, indent or key is a change like any other.
+                // Arguments that come as text may only have been laid out anew, so they still count a little.
+                Some(finding) if kind == Kind::Write && !called && now.receipt().is_some() => {
+                    let is_text = call.args.hash == hash::bytes(call.args.bytes);
+                    (if is_text { finding } else { Finding::PROGRESS }, true)
+                }
+                Some(finding) => (finding, false),
+                None => self.same_answer(&now),
+            },
             None if *error => (self.new_failure(&now, called), false),
             None => (Finding::PROGRESS, true),
         };
         // Whatever its name, a call that asks little and is told much is a read.
-        let reads = kind == Kind::Other && now.request.len() <= 32 && reply.len() > BRIEF;
+        let reads = kind != Kind::Write && now.request.len() <= 32 && reply.len() > BRIEF;
         if fruitful && kind.acts() && !called && !reads {
             let new_template = self.history.with(|seen| seen.template, seen.template).next().is_none();
             self.note_change(new_template);
@@ -159,7 +174,7 @@ impl Signals {
             same_template |= alike & (seen.template == now.template);
         }
         let short = reply.len() <= SAMPLE;
-        if !near || reply.len() > LONGEST_MASKED || !(short || same_template) {
+        if !near || *kind == Kind::Advance || reply.len() > LONGEST_MASKED || !(short || same_template) {
             return None;
         }
         if same_call {
@@ -172,6 +187,10 @@ impl Signals {
         match if kind.looks() && reply.len() > BRIEF { Tone::Plain } else { tone_of(reply) } {
             Tone::Bad if !kind.looks() => gist(reply, Mask::Numbers, request),
             Tone::Bad | Tone::Doubtful => gist(reply, Mask::Times, request),
+            // Many searches quote their query. One word alone is more likely a key, and part of the answer.
+            _ if short && *kind == Kind::Search && request.contains(&b' ') => {
+                gist(reply, Mask::Times, request)
+            }
             _ => short.then(|| gist(reply, Mask::Times, b""))?,
         }
     }
@@ -211,8 +230,12 @@ impl Signals {
         if now.receipt().is_some_and(|tone| tone == Tone::Good || !reworded()) {
             return (Finding::PROGRESS, true);
         }
-        let like = now.closest(latest(), Sketch::resemblance);
         let renumbered = latest().any(|same| same.seen.template == now.seen.template);
+        // Row after row that has nothing to show is no dead end.
+        if renumbered && now.reply.is_empty() && !now.seen.failed && now.kind != Kind::Search {
+            return (Finding::PROGRESS, true);
+        }
+        let like = now.closest(latest(), Sketch::resemblance);
         let (alike, writes) = (renumbered || close(like), now.kind == Kind::Write);
         let unexcused = |same: &Earlier<'_>| same.seen.changes.real == self.changes.real;
         let count = latest().take_while(unexcused).count();
@@ -220,7 +243,9 @@ impl Signals {
         let weight = when(count >= 3, if alike { weights::SAME_ANSWER } else { weights::DEAD_END })
             + when(renumbered && in_a_cycle, weights::TEMPLATE)
             + when(writes, weights::FUTILE_WRITE);
-        let weight = when(alike || now.request.len() <= LONGEST_QUERY, weight);
+        let refused =
+            || writes && (now.seen.failed || matches!(tone_of(now.reply), Tone::Bad | Tone::Doubtful));
+        let weight = when(alike || now.request.len() <= LONGEST_QUERY || refused(), weight);
         (Finding { weight, habit: Habit::SameAnswer, like }, false)
     }
 
