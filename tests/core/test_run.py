@@ -197,6 +197,21 @@ def test_an_enforcing_ancestor_stops_an_observed_run():
         run.step("a", tokens=2)
 
 
+def test_a_batch_of_parallel_calls_is_not_stopped_before_its_nudge_is_fetched():
+    def batch(run, size):
+        for _ in range(size):
+            run.step("search", "lost key", "No documents match that query.")
+
+    run, forgetful = Run(), Run()
+    assert run._take_nudge() is forgetful._take_nudge() is None
+    batch(run, 12)
+    assert run._take_nudge().kind == "repeating"
+    with pytest.raises(LoopDetected):
+        batch(run, 1)
+    with pytest.raises(LoopDetected):
+        batch(forgetful, 40)
+
+
 def test_blocks_left_out_of_order():
     def hold_open(run):
         with run:

@@ -107,6 +107,7 @@ impl<'py> Chain<'py> {
                 // An observed run goes on for long after its first stop, and only that one is kept.
                 Event::Stop(_) | Event::Refusal(..)
                     if !enforced && lock(&owner.links).would_stop.is_some() => {}
+                Event::Stop(found) if found.guard == "StuckGuard" && owner.nudge_is_on_its_way() => {}
                 Event::Stop(mut found) => {
                     let per_task = matches!(found.cause, Cause::StepLimit | Cause::Timeout)
                         || found.guard == "CostCeilingGuard";

@@ -194,7 +194,9 @@ impl PyRun {
     }
 
     fn _take_nudge(&self) -> Option<Py<PyNudge>> {
-        lock(&self.links).nudge.take()
+        let mut links = lock(&self.links);
+        links.nudges_are_fetched = true;
+        links.nudge.take()
     }
 
     #[pyo3(signature = (tokens=0, cost_usd=0.0, calls=0, also=None))]

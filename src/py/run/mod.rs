@@ -41,6 +41,8 @@ struct Links {
     announced: Option<Py<PyAny>>,
     /// Not yet delivered.
     nudge: Option<Py<PyNudge>>,
+    /// Whether a front end fetches nudges for the model, as opposed to getting them from `step`.
+    nudges_are_fetched: bool,
     /// The latest nudge about repeating, delivered or not.
     reproach: Option<Py<PyNudge>>,
     listeners: Vec<Py<PyAny>>,
@@ -216,6 +218,17 @@ impl PyRun {
             }
         }
         Ok(())
+    }
+
+    /// Whether `StuckGuard`'s nudge has yet to reach the model, as in the middle of a batch of parallel
+    /// calls. Its stop waits for that, but not for ever.
+    fn nudge_is_on_its_way(&self) -> bool {
+        const LARGEST_BATCH: u64 = 32;
+        let steps_taken = self.core.steps_taken();
+        let links = lock(&self.links);
+        let waiting = links.nudge.as_ref().filter(|_| links.nudges_are_fetched);
+        let last_cited = waiting.and_then(|nudge| nudge.get().0.evidence.last());
+        last_cited.is_some_and(|cited| steps_taken < cited.step + LARGEST_BATCH)
     }
 
     fn parent_run<'py>(&self, py: Python<'py>) -> Option<Bound<'py, Self>> {
