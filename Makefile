@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 CORE := python/stepguard/_core.abi3.so
 SOURCES := Cargo.toml Cargo.lock $(shell find src -type f)
+PYTEST := --quiet --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15 --cov
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export UV_COMPILE_BYTECODE := 1
 export PYO3_PYTHON := $(BIN)/python
@@ -19,15 +20,17 @@ lint: $(CORE) .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/stubtest stepguard._core --mypy-config-file pyproject.toml --allowlist tests/stubtest-allowlist.txt
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+
+test-rust: .venv/.tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features python -- -D warnings
-
-test-rust:
 	cargo test --locked --lib --tests
 
-test-python: $(CORE) .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --cov
+test-python: $(CORE) .venv/.dev .venv-crewai/.ready
+	$(BIN)/pytest $(PYTEST) --cov-report=
+	PYTHONPATH=$(CURDIR)/python .venv-crewai/bin/pytest $(PYTEST) --cov-append --cov-report= tests/integrations -m crewai
+	$(BIN)/coverage report --fail-under 90
 
 bench: $(CORE) .venv/.dev
 	$(BIN)/pytest benches --timeout 1800
@@ -39,6 +42,11 @@ bench: $(CORE) .venv/.dev
 
 .venv/.dev: .venv/.tools pyproject.toml
 	$(BIN)/uv pip install --quiet --group dev
+	touch $@
+
+.venv-crewai/.ready: .venv/.tools pyproject.toml
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-crewai
+	$(BIN)/uv pip install --quiet --python .venv-crewai --group crewai
 	touch $@
 
 $(CORE): .venv/.tools $(SOURCES)

@@ -16,12 +16,12 @@ PROMISED = {
         JsonlFileSink LoopDetected LoopDetectionGuard LoopGuard MaxStepsGuard NoProgress Nudge OtelTraceSink
         ProgressGuard RateLimitExceeded RateLimitGuard RetryGuard RetryLimitExceeded Run StdoutSink
         StepLimitExceeded StepOutput StoreError StreamGuard StuckGuard TimeoutExceeded TimeoutGuard ToolDenied
-        ToolPolicy TraceContext TraceSink Tracer UnknownModelError async_trace_agent async_trace_tool carry_run
-        current_run default_guards estimate_cost export_csv export_json export_jsonl get_budget_guard
-        get_tracer init load_guards load_prices patch_anthropic patch_anthropic_async patch_gemini
-        patch_gemini_async patch_openai patch_openai_async register_price shutdown summarize_trace trace_agent
-        trace_tool unpatch_anthropic unpatch_anthropic_async unpatch_gemini unpatch_gemini_async
-        unpatch_openai unpatch_openai_async
+        ToolPolicy TraceContext TraceSink Tracer UnknownModelError async_trace_agent async_trace_tool
+        carry_run current_run default_guards estimate_cost export_csv export_json export_jsonl
+        get_budget_guard get_tracer init load_guards load_prices patch_anthropic patch_anthropic_async
+        patch_gemini patch_gemini_async patch_openai patch_openai_async register_price shutdown
+        summarize_trace trace_agent trace_tool unpatch_anthropic unpatch_anthropic_async
+        unpatch_gemini unpatch_gemini_async unpatch_openai unpatch_openai_async
     """,
     "stepguard.batch": "AsyncBatch Batch TaskResult",
     "stepguard.governance": """

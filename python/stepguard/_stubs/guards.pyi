@@ -19,7 +19,7 @@ class BuiltIn:
 
 @disjoint_base
 class Detector(BuiltIn):
-    """A guard that judges behaviour. Every run gets fresh state; called directly, it uses state of its own."""
+    """A guard that judges behaviour. Every run gets fresh state, and direct calls have their own."""
 
     def check(
         self, tool: str, args: object = None, result: object = None, *, error: object = False
