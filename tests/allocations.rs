@@ -75,10 +75,11 @@ fn a_passing_step_allocates_nothing() {
     };
     for number in 0..500 {
         let args = json!({"query": word(number), "page": number, "filters": [word(number + 999), 1.5]});
+        let args = jiter::JsonValue::parse_owned(args.to_string().as_bytes(), false, false.into()).unwrap();
         let result: Vec<_> = (0..number).map(|index| word(number << 16 | index) + " 結果").collect();
         let (result, mut findings) = (result.join(" "), Findings::new());
         let (allocated, ()) = bytes_allocated_by(|| {
-            let (args, result) = (Json::Node(&args), Json::Str(&result));
+            let (args, result) = (Json::Value(&args), Json::Key(&result));
             let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
             let call = run.plan.call("search", &args, &mut args_text);
             run::check(&[&run], Some(&call), &mut findings);

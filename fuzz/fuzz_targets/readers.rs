@@ -23,7 +23,7 @@ fn guards() -> Blueprint {
         Spec::Progress(ProgressSettings { stall_threshold: 4, similarity: 0.8 }),
         Spec::Timeout(Deadline { limit_ns: 1 << 40, wrap_up_at: Some(0.5) }),
     ]);
-    let ignored = vec![fingerprint(&Json::Str("query"))];
+    let ignored = vec![fingerprint(&Json::Key("query"))];
     plan.add_policy(5, Policy { tool: "search".into(), ignored, ..Policy::default() });
     let ceiling = BudgetSettings::ceiling(Money(1 << 32), None);
     Blueprint {
