@@ -1,6 +1,7 @@
 """The ReAct runner."""
 
 import asyncio
+import sys
 import warnings
 
 import pytest
@@ -92,9 +93,30 @@ def test_a_stop_that_a_framework_wrapped_is_still_a_result(go):
         try:
             current_run().step("inner")
         except Exception as stop:
-            raise OSError("tool failed") from stop
+            wrapped = OSError("tool failed")
+            wrapped.__cause__ = stop
+        raise LookupError("node failed") from wrapped
 
     assert go(GuardedReActAgent(agent_fn, [MaxStepsGuard(1)])).stopped_by == "MaxStepsGuard"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="task groups came with Python 3.11")
+def test_a_stop_in_a_task_group_is_a_result_unless_another_task_failed():
+    async def step():
+        current_run().step("inner")
+
+    async def fail():
+        raise OSError("disk")
+
+    async def agent_fn(tools, state):
+        async with asyncio.TaskGroup() as group:
+            for tool in tools:
+                group.create_task(tool())
+
+    agent = GuardedReActAgent(agent_fn, [MaxStepsGuard(1)])
+    assert asyncio.run(agent.arun([step, step])).stopped_by == "MaxStepsGuard"
+    with pytest.raises(Exception, match="TaskGroup"):
+        asyncio.run(agent.arun([step, fail]))
 
 
 def test_wrong_arguments():
@@ -106,6 +128,10 @@ def test_wrong_arguments():
         GuardedReActAgent("agent")
     with pytest.raises(TypeError, match="on_stop"):
         GuardedReActAgent(looping, on_stop="log")
+    with pytest.raises(TypeError, match="AuditLog"):
+        GuardedReActAgent(looping, audit="audit.jsonl")
+    with pytest.raises(TypeError, match="Tracer"):
+        GuardedReActAgent(looping, tracer=CapturingSink())
 
 
 def test_the_ceiling_stops_before_the_step_that_would_reach_it(go):
@@ -144,7 +170,7 @@ def test_an_unknown_model_stops_a_run_under_a_dollar_cap():
 
 def test_an_iteration_is_one_call_and_metered_usage_is_not_charged_again(go):
     def agent_fn(task, state):
-        admitted(current_run()._admit(tokens=500, cost_usd=1)).settle(0.25, tokens=100)
+        admitted(current_run()._admit(tokens=500, cost_usd=1, output_tokens=50)).settle(0.25, tokens=100)
         return StepOutput(f"step {state.steps_taken}", "ok", input_tokens=100)
 
     budget = BudgetGuard(max_calls=3)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from stepguard import batch
 from stepguard._core import Lineup, MaxStepsGuard, Run, default_guards
 from stepguard._deadline import cancelled_at_deadline
+from stepguard._iterations import iterations
 from stepguard._step_prices import StepPrices
 from stepguard.errors import GuardError
 from stepguard.guards import AgentState
@@ -25,6 +26,7 @@ __all__ = ["AgentResult", "GuardedReActAgent", "StepOutput"]
 T = TypeVar("T")
 
 _LEADING_IDENTIFIER = re.compile(r"\s*(\w+(?:[.-]\w+)*)")
+_DEEPEST_WRAPPING = 8
 
 
 @dataclass
@@ -81,6 +83,10 @@ class GuardedReActAgent:
             raise TypeError("agent_fn must be a function of (task, state) that returns a StepOutput")
         if on_stop is not None and not callable(on_stop):
             raise TypeError("on_stop must be a function of the AgentResult")
+        if audit is not None and not callable(getattr(audit, "append", None)):
+            raise TypeError(f"audit must be an AuditLog, not {type(audit).__name__}")
+        if tracer is not None and not hasattr(tracer, "_root"):
+            raise TypeError(f"tracer must be a Tracer, not {type(tracer).__name__}")
         self._agent_fn = agent_fn
         self._lineup = Lineup([*default_guards(), MaxStepsGuard()] if guards is None else guards)
         self._on_stop = on_stop
@@ -188,6 +194,7 @@ class _Episode:
         metered = run._metered != self._metered_before
         charge = self._agent._prices.charge(output.model, output.input_tokens, output.output_tokens, metered)
         state.steps_taken += 1
+        iterations[run] = state.steps_taken
         state.last_action, state.last_observation = output.action, output.observation
         state.total_input_tokens += output.input_tokens or 0
         state.total_output_tokens += output.output_tokens or 0
@@ -238,13 +245,10 @@ class _Episode:
     def catching_stops(self) -> Iterator[None]:
         try:
             yield
-        except GuardError as stop:
-            self._stop = stop
         except Exception as error:
-            # Frameworks wrap what a hook raises in an error of their own.
-            if self.run.stopped is None or self.run.stopped not in (error.__cause__, error.__context__):
+            self._stop = _stop_behind(error, self.run.stopped)
+            if self._stop is None:
                 raise
-            self._stop = self.run.stopped
 
     def finish(self) -> AgentResult:
         stop, history = None if self.done else self._stop, self._state.step_history
@@ -266,6 +270,22 @@ class _Episode:
             shown = ("stopped_by", "steps_taken", "total_cost_usd", "final_answer")
             audit.append("result", {name: getattr(result, name) for name in shown})
         return result
+
+
+def _stop_behind(error: BaseException, latched: GuardError | None) -> GuardError | None:
+    """The stop that `error` is, or only passes on. None if the agent has a failure of its own."""
+    if isinstance(error, GuardError):
+        return error
+    # A task group gathers what its tasks raised. Python 3.10 has such groups only from a backport.
+    if isinstance(members := getattr(error, "exceptions", None), tuple) and members:
+        stops = [_stop_behind(member, latched) for member in members]
+        return stops[0] if all(stops) else None
+    # Frameworks wrap what a hook raises in errors of their own.
+    cause: BaseException | None = error
+    for _ in range(_DEEPEST_WRAPPING):
+        if (cause := cause and (cause.__cause__ or cause.__context__)) is latched:
+            return latched
+    return None
 
 
 def _tool_of(action: object) -> str:

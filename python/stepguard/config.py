@@ -9,6 +9,7 @@ import json
 import os
 
 from stepguard import guards as built_in
+from stepguard._unique_keys import unique_keys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-        document = json.loads(content, object_pairs_hook=_unique)
+        document = json.loads(content, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as flaw:
         raise ValueError(f"{path}:{flaw.lineno}:{flaw.colno}: not JSON: {flaw.msg}") from None
     except UnicodeError:
@@ -254,15 +255,6 @@ def _fits(value: Any, kind: str) -> bool:
     if type(value) not in _TYPES[kind] or value == "":
         return False
     return kind != _NAMES or all(type(name) is str for name in value)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {_shown(key)} occurs twice in one object; keep one")
-        members[key] = value
-    return members
 
 
 def _unknown(what: str, name: str, known: Collection[str]) -> str:

@@ -55,6 +55,10 @@ class GuardError(RuntimeError):
         self.observed = observed
         self.evidence = tuple(evidence)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Past `__init__`, whose parameters a user's subclass may have changed.
+        return RuntimeError.__new__, (type(self), *self.args), dict(self.__dict__)
+
 
 AgentGuardError = GuardError
 
@@ -84,12 +88,12 @@ class BudgetExceeded(GuardError):
     def __reduce__(self) -> tuple[Any, ...]:
         import pickle
 
-        state = dict(self.__dict__)
+        make, arguments, state = super().__reduce__()
         try:
             pickle.dumps(self.reply)
         except Exception:  # A raw response holds a socket; the stop matters more than the reply.
             del state["reply"]
-        return type(self), self.args, state
+        return make, arguments, state
 
 
 class RateLimitExceeded(BudgetExceeded):

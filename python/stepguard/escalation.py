@@ -21,6 +21,7 @@ __all__ = ["BudgetAwareEscalation", "EscalationSignal"]
 _log = logging.getLogger("stepguard")
 # The reply that must be affordable when the caller gives no `max_output_tokens`.
 _USUAL_OUTPUT_TOKENS = 4096
+_MEASURES = ("token_count", "confidence", "tool_call_depth", "input_tokens", "max_output_tokens")
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,12 @@ class BudgetAwareEscalation:
             raise escalation
 
     def _escalation(self, turn: dict[str, Any]) -> EscalationRequired | None:
-        for name in ("token_count", "confidence", "tool_call_depth", "input_tokens", "max_output_tokens"):
+        unknown = turn.keys() - {*_MEASURES, "nudge"}
+        if unknown and all(signal.threshold is not None for signal in self.escalate_on):
+            raise TypeError(
+                f"no signal reads {min(unknown)!r}; the keywords are {', '.join(_MEASURES)} and nudge"
+            )
+        for name in _MEASURES:
             if turn.get(name) is not None:
                 _check_measure(name, turn[name])
         run = current_run()

@@ -7,6 +7,7 @@ import math
 import os
 
 from stepguard._core import add_prices, estimate_cost
+from stepguard._unique_keys import unique_keys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def _records(content: bytes) -> list[tuple[str, str | None, str]]:
     if len(content) > _LARGEST_FILE_BYTES:
         raise ValueError(f"it is larger than {_LARGEST_FILE_BYTES >> 20} MiB")
     try:
-        document = json.loads(content, object_pairs_hook=_without_repeats)
+        document = json.loads(content, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as flaw:
         raise ValueError(f"it is not plain JSON ({flaw})" if content.strip() else "it is empty") from None
     if not isinstance(document, dict) or type(document.get("version")) not in (int, float):
@@ -96,15 +97,6 @@ def _records(content: bytes) -> list[tuple[str, str | None, str]]:
             raise ValueError(f"model {number}: {problem}") from None
         records[key] = record
     return list(records.values())
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r:.60} is given twice")
-        members[key] = value
-    return members
 
 
 def _record(entry: Any) -> tuple[str, str | None, str]:

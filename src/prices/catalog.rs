@@ -156,6 +156,7 @@ pub fn register(records: &[(String, Option<String>, String)]) -> Result<(), Stri
             return Err(format!("a model's name can have at most {LONGEST_NAME} bytes"));
         }
         let mut model = Model::from_json(name, key.1.as_deref(), record)?;
+        model.registered = true;
         if let Some(known) = search(name, provider.as_deref(), None) {
             model.context_window = model.context_window.or(known.context_window);
             model.max_output_tokens = model.max_output_tokens.or(known.max_output_tokens);

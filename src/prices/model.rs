@@ -71,6 +71,9 @@ pub struct Model {
     pub id: String,
     #[serde(skip)]
     pub provider: Option<String>,
+    /// The user's own price, not the snapshot's.
+    #[serde(skip)]
+    pub registered: bool,
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u64>,
     /// The last one that applies holds the standard prices.

@@ -72,7 +72,8 @@ impl Hold {
             let calls = if depth < self.prepaid_depth { 0 } else { self.record.amount.calls };
             let mut state = lock(&run.state);
             state.spent = state.spent.plus(Amount { calls, ..spent });
-            state.settled_holds += u64::from(spent != Amount::ZERO);
+            // An embedding writes nothing, so it is not the request that an agent's step reports.
+            state.settled_holds += u64::from(spent != Amount::ZERO && self.output_tokens > 0);
         }
     }
 }

@@ -1,5 +1,6 @@
 """Both shapes of custom guard."""
 
+import pickle
 import threading
 
 import pytest
@@ -105,3 +106,15 @@ def test_a_guard_that_could_never_stop_is_refused():
         Run([Misspelt()])
     with pytest.raises(TypeError, match="synchronous"):
         Run([Async()])
+
+
+class Forbidden(GuardError):
+    def __init__(self, tool, user):
+        super().__init__(f"{user} may not use {tool}", code="forbidden")
+        self.user = user
+
+
+def test_an_error_with_parameters_of_its_own_pickles():
+    error = pickle.loads(pickle.dumps(Forbidden("deploy", "ci")))
+    assert (type(error), error.code, error.user) == (Forbidden, "forbidden", "ci")
+    assert str(error) == "ci may not use deploy"

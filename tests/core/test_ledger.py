@@ -14,6 +14,7 @@ from stepguard import (
     BudgetGuard,
     BudgetWarning,
     CostCeilingGuard,
+    Hold,
     RateLimitExceeded,
     RateLimitGuard,
     Run,
@@ -249,3 +250,17 @@ class Ledger(RuleBasedStateMachine):
 
 TestLedger = Ledger.TestCase
 TestLedger.settings = settings(max_examples=60, stateful_step_count=40)
+
+
+@pytest.mark.parametrize(("end", "cost"), [(lambda hold: hold.settle(0.25), 0.25), (Hold.release, 0)])
+def test_an_async_hold_tells_its_store_only_on_leaving_the_block(tmp_path, end, cost):
+    budget = BudgetGuard(max_cost_usd=2, store=f"sqlite:///{tmp_path / 'budget.db'}", key="k")
+
+    async def call():
+        async with await budget.areserve(cost_usd=1) as hold:
+            end(hold)
+            hold.settle(0.75)
+            assert budget.state.cost_held == 1
+
+    asyncio.run(call())
+    assert (budget.state.cost_used, budget.state.cost_held) == (cost, 0)

@@ -136,3 +136,8 @@ def test_a_failing_rule_is_logged_and_the_other_signals_still_count(caplog):
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_a_keyword_that_no_signal_reads_is_refused():
+    with pytest.raises(TypeError, match="'confidense'"):
+        escalation().select_model(confidense=0.1)

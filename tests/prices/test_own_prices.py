@@ -60,7 +60,7 @@ def with_second(**changes):
         ("[]", "must have the form"),
         ('{"version": 2, "models": []}', "newer stepguard"),
         ('{"version": 1}', "must be a list"),
-        ('{"version": 1, "version": 1}', "given twice"),
+        ('{"version": 1, "version": 1}', "occurs twice"),
         ('{"version": 1, "models": [5]}', "model 1: expected an object"),
         ("[" * 200_000, "nested too deeply"),
         (" " * (9 << 20), "larger than 8 MiB"),

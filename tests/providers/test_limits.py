@@ -14,6 +14,7 @@ from stepguard import (
 )
 from stepguard.providers.sdks.http import within
 from stepguard.testing import ManualClock
+from tests.support.model_clients import Chat, Messages
 from tests.support.model_server import Reply
 
 
@@ -49,6 +50,16 @@ def test_a_stream_that_keeps_coming_ends_at_the_deadline(connect, kind, server, 
             clock.advance(11)
     assert events == 6
     assert metered.spent > 0
+
+
+@pytest.mark.parametrize("kind", [Chat, Messages])
+def test_the_pause_before_a_retry_ends_at_the_deadline(connect, kind, is_async, server, meter):
+    api = connect(kind, is_async=is_async, retries=1)
+    meter(api)
+    server.default = Reply(status=429, headers={"retry-after-ms": "20000"})
+    with Run([TimeoutGuard(0.4)]), pytest.raises(TimeoutExceeded) as stop:
+        api.call()
+    assert stop.value.observed < 20
 
 
 def test_a_late_run_sends_nothing(api, server, meter):

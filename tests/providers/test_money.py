@@ -11,13 +11,16 @@ from stepguard import (
     BudgetExceeded,
     BudgetGuard,
     CostCeilingGuard,
+    GuardedReActAgent,
     GuardError,
     Run,
+    StepOutput,
     Tracer,
     UnknownModelError,
     register_price,
 )
 from stepguard.testing import CapturingSink
+from tests.support.model_clients import Chat
 from tests.support.model_server import Reply
 
 
@@ -334,3 +337,24 @@ def test_a_budget_in_a_store_is_charged(api, server, tmp_path):
     with pytest.raises(Exception, match="scripted"):
         api.call()
     assert (budget.state.cost_used, budget.state.cost_held) == (approx(float(server.bill)), 0)
+
+
+def test_a_deployments_own_price_holds_whichever_model_the_reply_names(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api)
+    register_price("house", 1, 1)
+    server.default = Reply(input_tokens=10, output_tokens=90, extra={"model": "gpt-4o-2024-08-06"})
+    api.client.chat.completions.create(model="house", messages=[], max_tokens=100)
+    assert metered.spent == 0.0001
+
+
+def test_an_embedding_does_not_stand_for_the_tokens_that_a_step_reports(connect, server, meter):
+    api = connect(Chat)
+    metered = meter(api)
+
+    def agent_fn(task, state):
+        api.client.embeddings.create(model="text-embedding-3-small", input=task)
+        return StepOutput("answer", "", is_done=True, output_tokens=1000, model="gpt-4o")
+
+    GuardedReActAgent(agent_fn, tracer=metered.tracer).run("refund policy")
+    assert metered.spent == pytest.approx(0.01 + float(server.bill))

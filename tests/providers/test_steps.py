@@ -5,10 +5,13 @@ import asyncio
 import pytest
 
 from stepguard import (
+    GuardedReActAgent,
     LoopDetected,
     LoopGuard,
+    MaxStepsGuard,
     RetryGuard,
     RetryLimitExceeded,
+    StepOutput,
     Tracer,
     default_guards,
     trace_tool,
@@ -63,6 +66,37 @@ def test_a_loop_is_stopped_outside_any_run(connect, kind, server, meter):
     meter(api, 5, *default_guards())
     with pytest.raises(LoopDetected):
         converse(api, server, [[("search", {"q": "a"}, "nothing")]] * 12)
+
+
+def test_a_request_that_was_stopped_outside_any_run_is_not_sent_on_a_retry(connect, kind, server, meter):
+    api = connect(kind)
+    meter(api, 5, LoopGuard(2))
+    history, call = api.start("Find the report"), ("search", {"q": "a"})
+    for number in 1, 2:
+        server.script(Reply(tool_calls=[call]))
+        api.call(history)
+        history = api.turn(history, [(f"call_{number}_0", *call, "nothing")])
+    for _ in range(3):
+        with pytest.raises(LoopDetected):
+            api.call(history)
+    assert len(server.requests) == 2
+    api.call(api.start("Another task"))
+    assert len(server.requests) == 3
+
+
+def test_an_iteration_of_the_runner_is_one_step_whatever_it_calls_its_tool(connect, kind, server, meter):
+    api = connect(kind)
+    histories = [api.start("Find the report")]
+
+    def agent_fn(task, state):
+        call = "read", {"page": state.steps_taken}
+        server.script(Reply(tool_calls=[call]))
+        api.call(histories[-1])
+        histories.append(api.turn(histories[-1], [(f"call_{len(server.requests)}_0", *call, "text")]))
+        return StepOutput(f"Action: read {state.steps_taken}", "text")
+
+    result = GuardedReActAgent(agent_fn, [MaxStepsGuard(6)], tracer=meter(api).tracer).run("task")
+    assert (result.stopped_by, result.steps_taken) == ("MaxStepsGuard", 6)
 
 
 def test_paging_is_left_alone(connect, kind, server, meter):

@@ -172,7 +172,7 @@ class Attempt(ModelCall):
             hold.release()
         if results:
             span = self._enclosing_span()
-            steps.record(self.run, results, span or self._terms.tracer._span("llm.results"))
+            steps.record(self.run, results, span or self._terms.tracer._span("llm.results"), self._body)
         if host is None or hold is None:
             return
         if self._also is None or self._also is host._also:

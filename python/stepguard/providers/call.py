@@ -329,11 +329,12 @@ class ModelCall:
     def _cost(self, usage: Usage) -> float | None:
         served, price = self._served_model, self._price
         # The request's name keeps its price if the reply only adds a date or drops a prefix, such as a
-        # region. A router, a fallback or a deployment names another model altogether.
+        # region. A router, a fallback or a deployment names another model altogether, whose list price
+        # applies unless the user has given one for the name that was asked for.
         asked = self.model or ""
         if isinstance(served, str) and not (price and (served.startswith(asked + "-20") or served in asked)):
             other = Model.find(served, self.provider, self._base_url)
-            if other is not None:
+            if other is not None and (other.registered or not (price and price.registered)):
                 self.model = served
                 return other.cost(usage)
         return price.cost(usage) if price else usage.cost(self.model, self.provider, self._base_url)

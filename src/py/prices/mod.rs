@@ -113,6 +113,11 @@ impl PyModel {
     }
 
     #[getter]
+    fn registered(&self) -> bool {
+        self.0.registered
+    }
+
+    #[getter]
     fn max_output_tokens(&self) -> Option<u64> {
         self.0.max_output_tokens
     }

@@ -1,7 +1,7 @@
 //! `Admission` and `Hold`: a model call before it is sent, and until it is settled.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::ThreadId;
 
 use pyo3::prelude::*;
@@ -96,10 +96,15 @@ impl PyAdmission {
         let outcome = match attempt {
             Attempt::Granted(hold) => {
                 let (record, output_tokens) = (hold.record.clone(), hold.output_tokens);
-                Ok(Bound::new(
-                    py,
-                    PyHold { runs: Runs::of(&chain), record, output_tokens, open: Mutex::new(Some(*hold)) },
-                )?)
+                let hold = PyHold {
+                    runs: Runs::of(&chain),
+                    record,
+                    output_tokens,
+                    open: Mutex::new(Some(*hold)),
+                    defers: false.into(),
+                    actual: OnceLock::new(),
+                };
+                Ok(Bound::new(py, hold)?)
             }
             Attempt::Wait(pause_ns, clock) => Err((pause_ns, clock)),
             // The findings raise, so this wait never happens.
@@ -155,10 +160,18 @@ pub struct PyHold {
     #[pyo3(get)]
     output_tokens: u64,
     open: Mutex<Option<Hold>>,
+    /// Inside `async with`, where a store is told at the exit, off the event loop.
+    defers: AtomicBool,
+    /// The first settlement.
+    actual: OnceLock<Amount>,
 }
 
 impl PyHold {
     fn close(&self, py: Python<'_>, actual: Amount) -> PyResult<()> {
+        let actual = *self.actual.get_or_init(|| actual);
+        if self.defers.load(Relaxed) {
+            return Ok(());
+        }
         let Some(hold) = lock(&self.open).take() else { return Ok(()) };
         let chain = self.runs.bind(py);
         let (cores, mut findings) = (chain.cores(), Findings::new());
@@ -227,6 +240,7 @@ impl PyHold {
     }
 
     fn __aenter__(this: Bound<'_, Self>) -> Ready {
+        this.get().defers.store(this.get().runs.has_store, Relaxed);
         Ready(this.into_any().unbind())
     }
 
@@ -235,6 +249,7 @@ impl PyHold {
         this: &Bound<'py, Self>,
         _exception: &Bound<'py, PyTuple>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        this.get().defers.store(false, Relaxed);
         let may_block = this.get().runs.has_store && this.get().record.is_open();
         this.py().import("stepguard.run")?.call_method1("offload", (may_block, this.getattr("settle")?))
     }
@@ -244,25 +259,34 @@ impl PyHold {
     }
 }
 
+struct Dropped {
+    hold: Hold,
+    runs: Vec<Arc<Run>>,
+    actual: Amount,
+}
+
+impl Dropped {
+    fn settle(self) {
+        let runs: Vec<_> = self.runs.iter().map(|run| &**run).collect();
+        // If a store fails here, the hold expires and is charged all the same.
+        self.hold.settle(&runs, self.actual, &mut Findings::new());
+    }
+}
+
 /// Holds on a store that were dropped unsettled. The collector may drop one in the middle of a store's own
 /// code, so the store hears of it at the next call.
-static DROPPED: Mutex<Vec<(Hold, Vec<Arc<Run>>)>> = Mutex::new(vec![]);
-
-fn charge_in_full(hold: Hold, runs: &[Arc<Run>]) {
-    let amount = hold.record.amount;
-    // If a store fails here, the hold expires and is charged all the same.
-    hold.settle(&runs.iter().map(|run| &**run).collect::<Vec<_>>(), amount, &mut Findings::new());
-}
+static DROPPED: Mutex<Vec<Dropped>> = Mutex::new(vec![]);
 
 pub fn settle_dropped_holds() {
     let dropped = std::mem::take(&mut *lock(&DROPPED));
-    dropped.into_iter().for_each(|(hold, runs)| charge_in_full(hold, &runs));
+    dropped.into_iter().for_each(Dropped::settle);
 }
 
 impl Drop for PyHold {
     fn drop(&mut self) {
         let Some(hold) = lock(&self.open).take() else { return };
         let runs: Vec<_> = self.runs.runs.iter().map(|run| run.get().core.clone()).collect();
-        if self.runs.has_store { lock(&DROPPED).push((hold, runs)) } else { charge_in_full(hold, &runs) }
+        let dropped = Dropped { hold, runs, actual: self.actual.take().unwrap_or(self.record.amount) };
+        if self.runs.has_store { lock(&DROPPED).push(dropped) } else { dropped.settle() }
     }
 }

@@ -11,7 +11,7 @@ from typing import Any
 from stepguard.providers.apis.anthropic import Messages
 from stepguard.providers.attempt import Attempt
 from stepguard.providers.patching import Method, Patch, Point
-from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, within
+from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, retry_pause, within
 from stepguard.run import offload
 
 PATCH = Patch("anthropic", "anthropic", "anthropic", "anthropic")
@@ -94,4 +94,4 @@ def _async_attempt_request(original: Method) -> Method:
 PATCH.points = [
     Point("anthropic._base_client", owner, "_attempt_request", ("options", "stream"), wrap)
     for owner, wrap in [("SyncAPIClient", _attempt_request), ("AsyncAPIClient", _async_attempt_request)]
-]
+] + [retry_pause(PATCH)]

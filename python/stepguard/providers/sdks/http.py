@@ -7,11 +7,14 @@ from typing import Any
 
 from stepguard.providers.attempt import Attempt
 from stepguard.providers.failures import StatusError
+from stepguard.providers.patching import Method, Patch, Point
 from stepguard.providers.streams import atap, tap
 from stepguard.run import offload
 
 # httpx takes a timeout of zero to mean a socket that never blocks.
 _SHORTEST_TIMEOUT = 0.001
+# An event loop may wake a task this much too early, on Windows.
+_TIMER_SLACK = 0.02
 
 _addresses: dict[int, tuple[object, str]] = {}
 
@@ -39,6 +42,20 @@ def within(timeout: Any, seconds: float) -> Any:
 def options_timeout(client: Any, options: Any) -> Any:
     """The timeout of a request of OpenAI's or Anthropic's SDK."""
     return client.timeout if type(options.timeout).__name__ == "NotGiven" else options.timeout
+
+
+def retry_pause(patch: Patch) -> Point:
+    """Ends the pause before a retry of OpenAI's or Anthropic's SDK at the deadline, which then refuses it."""
+
+    def wrap(original: Method) -> Method:
+        def pause(self: Any, *arguments: Any, **named: Any) -> Any:
+            seconds, terms = original(self, *arguments, **named), patch.terms
+            remaining = terms.tracer._run().remaining_seconds if terms else None
+            return seconds if remaining is None else min(seconds, remaining + _TIMER_SLACK)
+
+        return pause
+
+    return Point(f"{patch.module}._base_client", "BaseClient", "_calculate_retry_timeout", ("options",), wrap)
 
 
 def receive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:

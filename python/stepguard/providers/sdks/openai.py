@@ -15,7 +15,7 @@ from stepguard.providers.apis import openai as apis
 from stepguard.providers.attempt import Attempt
 from stepguard.providers.failures import StatusError
 from stepguard.providers.patching import Method, Patch, Point, Terms
-from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, within
+from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, retry_pause, within
 from stepguard.run import offload
 
 PATCH = Patch("openai", "openai", "openai", "openai")
@@ -203,4 +203,4 @@ PATCH.points = [
         ("_sleep_for_retry", ("options",), sleep),
         ("_process_response", ("response",), _process_response),
     ]
-]
+] + [retry_pause(PATCH)]
