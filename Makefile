@@ -5,7 +5,8 @@ CORE := python/stepguard/_core.abi3.so
 SOURCES := Cargo.toml Cargo.lock $(shell find src -type f)
 PYTEST := --quiet --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15 --cov
 export VIRTUAL_ENV := $(CURDIR)/.venv
-export UV_COMPILE_BYTECODE := 1
+# The tests start many interpreters, each of which would compile the SDKs again.
+unexport PYTHONDONTWRITEBYTECODE
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: demo test lint test-rust test-python bench
@@ -41,7 +42,7 @@ bench: $(CORE) .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.tools pyproject.toml
-	$(BIN)/uv pip install --quiet --group dev
+	$(BIN)/uv pip install --quiet --group full
 	touch $@
 
 .venv-crewai/.ready: .venv/.tools pyproject.toml

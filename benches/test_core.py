@@ -25,8 +25,7 @@ def sentence(rng, words):
     return " ".join(rng.choices(WORDS, k=words))
 
 
-@pytest.fixture(scope="module")
-def calls():
+def varied_calls():
     """Varied calls with three-key arguments. A tool comes back every 7 calls, so no guard trips."""
     rng = random.Random(1)
     return [
@@ -34,7 +33,9 @@ def calls():
     ]
 
 
-def checking(guard, calls):
+def checking(guard):
+    calls = varied_calls()
+
     def work():
         for tool, args in calls:
             guard.check(tool, args)
@@ -42,13 +43,13 @@ def checking(guard, calls):
     return work
 
 
-def test_loop_guard(compare, calls):
-    ours, peer = checking(LoopGuard(), calls), checking(agentguard.LoopGuard(), calls)
+def test_loop_guard(compare):
+    ours, peer = checking(LoopGuard()), checking(agentguard.LoopGuard())
     compare("`LoopGuard.check`, three-key dict", ours, peer, calls=CALLS, target=20, rounds=15)
 
 
-def test_fuzzy_loop_guard(compare, calls):
-    ours, peer = checking(FuzzyLoopGuard(), calls), checking(agentguard.FuzzyLoopGuard(), calls)
+def test_fuzzy_loop_guard(compare):
+    ours, peer = checking(FuzzyLoopGuard()), checking(agentguard.FuzzyLoopGuard())
     compare("`FuzzyLoopGuard.check`", ours, peer, calls=CALLS, target=8, rounds=15)
 
 
@@ -96,11 +97,15 @@ def test_other_checks(compare):
         compare(f"`{name}.check`", make(stepguard), make(agentguard), calls=CALLS, target=1)
 
 
-@pytest.fixture(scope="module")
-def recorded(corpus):
+def steps_of(corpus):
     return [
         [(s["tool"], s["args"], s["observation"], bool(s["error"])) for s in run["steps"]] for run in corpus
     ]
+
+
+@pytest.fixture(scope="module")
+def recorded(corpus):
+    return steps_of(corpus)
 
 
 def fresh_runs(count):
