@@ -82,6 +82,11 @@ impl Plan {
             .map_or(&[], |(_, policy)| &policy.ignored)
     }
 
+    /// The tools that have a policy.
+    pub fn tools(&self) -> impl Iterator<Item = &str> {
+        self.policies.iter().map(|(_, policy)| policy.tool.as_str())
+    }
+
     /// A call as this plan's guards see it.
     #[inline(always)]
     pub fn call<'a, V: Value>(&self, tool: &'a str, args: &'a V, excerpt: &'a mut Excerpt) -> Call<'a> {

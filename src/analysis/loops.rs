@@ -16,6 +16,7 @@ pub struct Loops {
     message: String,
     /// Runs that were replayed in pieces, because too many were open at once.
     cut_short: u64,
+    steps_without_result: u64,
 }
 
 /// `blueprint` should hold only guards against loops, since any stop counts.
@@ -26,6 +27,7 @@ pub fn find_loops(
 ) -> Result<Loops, ReadError> {
     let mut loops = Loops::default();
     let mut threads = Threads::new(Player::new(blueprint, |replayed: Replayed| {
+        loops.steps_without_result += replayed.steps_without_result;
         let Some(halt) = replayed.halt else { return };
         if loops.runs == 0 {
             loops.run = label(&replayed.label.id);

@@ -8,6 +8,9 @@ use crate::hash;
 
 /// The tool of a message to the user, whose answer is the result.
 const RESPOND: &str = "respond";
+/// Read as if it were, such a conversation would seem to have no tool calls.
+const OTHER_STYLE: &str =
+    "this message is in neither OpenAI's style nor Anthropic's; convert it to one of them";
 
 #[derive(Default)]
 pub struct Conversation {
@@ -34,6 +37,9 @@ impl Conversation {
     pub fn add(&mut self, message: Raw<'_>, audience: &impl Audience) -> Result<(), Flaw> {
         let [role, content, calls, legacy_call, answered, is_error] =
             message.pick(["role", "content", "tool_calls", "function_call", "tool_call_id", "is_error"]);
+        if content.is_null() && message.get("parts").is_array() {
+            return Err(Flaw::new(OTHER_STYLE));
+        }
         if role.is("assistant") {
             self.turn += 1;
             let made = self.deeds.len();
@@ -77,9 +83,12 @@ impl Conversation {
 
     /// Takes in a content block or a Responses item. True if it is a tool's result.
     fn block(&mut self, block: Raw<'_>, audience: &impl Audience) -> Result<bool, Flaw> {
-        let [kind, id, call_id, use_id, content, output, is_error] =
-            block.pick(["type", "id", "call_id", "tool_use_id", "content", "output", "is_error"]);
+        let [kind, id, call_id, use_id, content, output, is_error, bedrock_call] =
+            block.pick(["type", "id", "call_id", "tool_use_id", "content", "output", "is_error", "toolUse"]);
         let kind = kind.to_text().to_ascii_lowercase();
+        if kind == "tool-call" || !bedrock_call.is_null() {
+            return Err(Flaw::new(OTHER_STYLE));
+        }
         if kind.ends_with("tool_result") || kind.ends_with("_call_output") {
             self.answer(use_id.or(call_id), content.or(output), is_error.is_truthy());
             return Ok(true);

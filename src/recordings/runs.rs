@@ -234,6 +234,11 @@ impl<A: Audience> Reader<A> {
                 let reason = format!("step {} has no `tool` that is text", deeds.len() + 1);
                 return damages.note(&label.file, locator.place(step.text()).line, reason);
             };
+            if let Some((key, meant)) = misnamed(step, args, observation.or(result)) {
+                let reason =
+                    format!("step {} has `{key}`, which is not read; name it `{meant}`", deeds.len() + 1);
+                return damages.note(&label.file, locator.place(step.text()).line, reason);
+            }
             let args = Piece::of(args, self.threads.audience.ignored(&tool));
             let result = observation.or(result).present().map(|result| Piece::of(result, &[]));
             deeds.push(Deed { result, error: error.is_truthy(), ..Deed::new(tool.into_owned(), args) });
@@ -255,6 +260,17 @@ impl<A: Audience> Reader<A> {
         deeds.into_iter().for_each(|deed| audience.act(&mut run, deed.into()));
         audience.close(run, label);
     }
+}
+
+/// A key under which a step keeps what it seems to lack. Read without it, all calls would look alike.
+fn misnamed(step: Raw<'_>, args: Raw<'_>, result: Raw<'_>) -> Option<(&'static str, &'static str)> {
+    let lacking: [(Raw<'_>, &str, &[&str]); 2] = [
+        (args, "args", &["arguments", "input", "tool_input", "action_input", "parameters", "params"]),
+        (result, "observation", &["output", "tool_output", "response", "content"]),
+    ];
+    lacking.into_iter().filter(|(value, ..)| value.is_null()).find_map(|(_, meant, keys)| {
+        keys.iter().find(|key| !step.get(key).is_null()).map(|key| (*key, meant))
+    })
 }
 
 /// A run whose outcome makes no sense is damage, and is still played, without one.

@@ -31,6 +31,8 @@ pub struct Halt {
 pub struct Replayed {
     pub label: Label,
     pub steps: u64,
+    /// Those whose result was not recorded, and in which most detectors can see no repeat.
+    pub steps_without_result: u64,
     pub halt: Option<Halt>,
     /// The step of the first nudge.
     pub nudged_at: Option<u64>,
@@ -65,6 +67,8 @@ pub struct Player<F> {
     done: F,
     /// What traces said of their runs' outcomes, by the hash of the id. Gathered only if it is `Some`.
     pub(super) outcomes: Option<HashMap<u64, Outcome>>,
+    /// The tools that have a policy and have not been called so far.
+    pub(super) idle_policies: Vec<String>,
 }
 
 impl<F: FnMut(Replayed)> Player<F> {
@@ -76,7 +80,7 @@ impl<F: FnMut(Replayed)> Player<F> {
         };
         let budgets = live.budgets.iter().map(detached).collect();
         let blueprint = Blueprint { budgets, limiters: Vec::new(), ..live.clone() };
-        Self { blueprint, periodic: Vec::new(), done, outcomes: None }
+        Self { blueprint, periodic: Vec::new(), done, outcomes: None, idle_policies: Vec::new() }
     }
 
     /// Makes the budgets at these positions of the guard list start afresh in each period.
@@ -111,6 +115,11 @@ impl<F: FnMut(Replayed)> Audience for Player<F> {
     fn act(&mut self, playing: &mut Playing, Act { deed, spent, elapsed_ns, ts }: Act) {
         let refused = deed.as_ref().is_some_and(|deed| deed.refused);
         playing.so_far.steps += u64::from(deed.is_some() && !refused);
+        if let Some(deed) = &deed {
+            playing.so_far.steps_without_result +=
+                u64::from(!refused && !deed.error && deed.result.is_none());
+            self.idle_policies.retain(|tool| *tool != deed.tool);
+        }
         if playing.so_far.halt.is_some() {
             playing.so_far.saved = playing.so_far.saved.plus(spent);
             return;

@@ -38,7 +38,7 @@ pub struct Stopped {
 impl Stopped {
     fn of(run: Replayed) -> Option<Self> {
         let (counts, saved_steps) = (run.cut_off(), run.saved_steps());
-        let Replayed { label, steps, halt, nudged_at, saved } = run;
+        let Replayed { label, steps, halt, nudged_at, saved, .. } = run;
         let halt = halt?;
         Some(Self {
             id: label.id,
@@ -69,6 +69,8 @@ pub struct Report {
     total: Tally,
     sources: BTreeMap<String, Tally>,
     stops: Vec<Stopped>,
+    steps_without_result: u64,
+    idle_policies: Vec<String>,
     #[serde(flatten)]
     reading: Reading,
 }
@@ -82,7 +84,9 @@ pub fn replay(
 ) -> Result<Report, ReadError> {
     // An outcome may come after its run, so nothing can be counted until everything has been read.
     let (mut scores, mut stops) = (BTreeMap::<String, Vec<(u64, Score)>>::new(), Vec::new());
+    let mut steps_without_result = 0;
     let mut player = Player::new(guards, |run: Replayed| {
+        steps_without_result += run.steps_without_result;
         let cut = run.cut_off().then(|| run.saved_steps());
         let score = Score { outcome: run.label.outcome, steps: run.steps, cut };
         scores
@@ -92,9 +96,11 @@ pub fn replay(
         stops.extend(Stopped::of(run));
     });
     player.outcomes = Some(HashMap::new());
+    player.idle_policies = guards.plan.tools().map(str::to_owned).collect();
     player.renew(periods);
     let (player, reading) = read_runs(inputs, watch, player)?;
-    let outcomes = { player }.outcomes.unwrap_or_default();
+    let Player { outcomes, idle_policies, .. } = { player };
+    let outcomes = outcomes.unwrap_or_default();
     for stop in &mut stops {
         stop.outcome = stop.outcome.or(outcomes.get(&hash::bytes(stop.id.as_bytes())).copied());
     }
@@ -109,6 +115,8 @@ pub fn replay(
             .map(|(source, scores)| (source, scores.iter().map(marked).collect()))
             .collect(),
         stops,
+        steps_without_result,
+        idle_policies,
         reading,
     })
 }

@@ -275,3 +275,16 @@ def test_standard_input_is_replayed_too(tmp_path):
     done = subprocess.run([sys.executable, "-m", "stepguard", "eval", "-"], input=trace, capture_output=True)
     assert done.returncode == 1
     assert b"at <stdin>:1: " in done.stdout and b"<stdin>:27: " in done.stdout
+
+
+def test_no_loops_says_which_steps_it_could_not_judge(tmp_path):
+    with Tracer(JsonlFileSink(tmp_path / "t.jsonl")) as tracer, tracer.trace("task") as run:
+        for _ in range(9):
+            run.event("tool.search", data={"q": "hours"})
+    assert "9 step(s) have no result" in EvalSuite(tmp_path / "t.jsonl").assert_no_loops().run().summary
+    assert not EvalSuite(tmp_path / "t.jsonl").assert_no_loops([LoopGuard()]).run()
+
+
+def test_no_loops_takes_a_policy_that_only_limits_a_tool(suite):
+    guards = [LoopGuard(), ToolPolicy("search", guards=[MaxStepsGuard(1)])]
+    assert suite(repeating(2)).assert_no_loops(guards).run()

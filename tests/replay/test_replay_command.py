@@ -185,3 +185,25 @@ def test_a_wait_for_input_can_be_interrupted(tmp_path, written):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(1)
     assert child.returncode in (130, -signal.SIGINT)
+
+
+@pytest.mark.parametrize(("key", "meant"), [("arguments", "args"), ("output", "observation")])
+def test_a_step_under_other_keys_is_named_and_not_read_as_empty(tmp_path, key, meant):
+    result = replayed(
+        write_lines(tmp_path / "r.jsonl", [{"steps": [{"tool": "get", key: "x"}]}]), LoopGuard()
+    )
+    assert f"`{key}`, which is not read; name it `{meant}`" in str(result["damaged"])
+    assert result["total"]["runs"] == 0
+
+
+def test_a_file_that_is_named_twice_counts_once(tmp_path, capsys):
+    file = str(write_lines(tmp_path / "runs.jsonl", RUNS))
+    assert main(["replay", "--json", file, file]) == 0
+    assert json.loads(capsys.readouterr().out)["total"]["runs"] == len(RUNS)
+
+
+def test_it_says_what_could_have_no_effect(command):
+    policies = [{"type": "ToolPolicy", "tool": tool, "poll": True} for tool in ("status", "tool.status")]
+    said = str(command([{"steps": [{"tool": "status"}] * 2}], guards=policies))
+    assert "No result was recorded for 2 steps" in said
+    assert said.count("did nothing") == 1 and "tool.status" in said.split("The policy for")[1]

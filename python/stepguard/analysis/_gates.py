@@ -115,8 +115,12 @@ class EvalSuite:
                     False,
                     f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}",
                 )
-            pieces = f" ({found['cut_short']:,} were replayed in pieces: too many were open at once)"
-            return True, f"none in {summary['runs']:,} run(s){pieces if found['cut_short'] else ''}"
+            message = f"none in {summary['runs']:,} run(s)"
+            if pieces := found["cut_short"]:
+                message += f" ({pieces:,} were replayed in pieces: too many were open at once)"
+            if unknown := found["steps_without_result"]:
+                message += f"; {unknown:,} step(s) have no result, so StuckGuard cannot judge them"
+            return True, message
 
         self._replays = True
         return self._add("no_loops", check)
@@ -247,6 +251,8 @@ def _against_loops(guard: Any) -> Any:
     """The part of a guard or tool policy that bears on loops. Another guard's stop would hide a loop."""
     if isinstance(guard, built_in.ToolPolicy):
         own = [inner for inner in guard.guards if isinstance(inner, _LOOP_GUARDS)]
+        if not (own or guard.poll or guard.exempt or guard.ignore):
+            return None
         return built_in.ToolPolicy(**{**guard.settings, "guards": own})
     return guard if isinstance(guard, _LOOP_GUARDS) else None
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from stepguard.analysis._traces import Traces
 from stepguard.cli._terminal import count, damage_lines, percent
 
 
@@ -18,6 +19,11 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         help="traces, recorded runs or message lists, as JSON or JSON Lines, gzip too; - is standard input",
     )
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def inputs(args: argparse.Namespace) -> list[str]:
+    """Each file once: a run that counted twice would seem to support a rate that it does not."""
+    return Traces(args.files).paths
 
 
 def warn(command: str, result: Mapping[str, Any]) -> None:

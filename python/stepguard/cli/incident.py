@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
             if args.json:
                 _reports.print_json({"run": None, "damaged": summary["damaged"]})
             else:
-                print(f"No guard stopped any of the {count(all_named['matching'], 'run')}.")
+                print(f"No guard stopped a run ({count(all_named['matching'], 'run')} read).")
             return 0
         chosen, *others = sorted(stopped["runs"], key=lambda run: run["id"] != args.run)
         items, stop = _timelines.of_one(traces, chosen, _SEARCHED, longest_text=300)

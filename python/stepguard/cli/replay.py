@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepguard._core import replay_files
-from stepguard.cli._recordings import add_inputs, nothing_found, share, warn
+from stepguard.cli._recordings import add_inputs, inputs, nothing_found, share, warn
 from stepguard.cli._terminal import count, percent, safe, table
 from stepguard.config import read_config
 from stepguard.guards import RateLimitGuard, StreamGuard, default_guards
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     guards = default_guards() if args.config is None else read_config(args.config).all_guards(stores=False)
-    result = json.loads(replay_files(args.files, guards, progress=True))
+    result = json.loads(replay_files(inputs(args), guards, progress=True))
     warn("replay", result)
     if not result["total"]["runs"]:
         raise nothing_found(result)
@@ -67,6 +67,10 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
         yield f"{at_end:,} more stopped where the recording ends anyway."
     if unmarked := total["runs"] - total["solved"] - total["unsolved"]:
         yield f"False stops and savings need an outcome, which is missing for {count(unmarked, 'run')}."
+    if unknown := result["steps_without_result"]:
+        yield f"No result was recorded for {count(unknown, 'step')}, and StuckGuard cannot judge such a step."
+    for tool in result["idle_policies"]:
+        yield f"The policy for {safe(repr(tool), 100)} did nothing: no step has that tool."
     if result["damaged"]["count"]:
         yield f"{count(result['damaged']['count'], 'damaged line')} could not be read in full."
 

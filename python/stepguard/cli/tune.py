@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stepguard.cli._recordings import add_inputs, nothing_found, share, warn
+from stepguard.cli._recordings import add_inputs, inputs, nothing_found, share, warn
 from stepguard.cli._terminal import count, percent, safe, table
 from stepguard.config import FILE_NAME, Config, read_config
 from stepguard.tuning.curve import svg
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     target = read_config(args.output) if args.output.is_file() else None
     start = target if args.config is None else read_config(args.config)
     start = start or Config(str(args.output), {})
-    result = tune(args.files, start, target or start.moved_to(str(args.output)), args.max_false_stops)
+    result = tune(inputs(args), start, target or start.moved_to(str(args.output)), args.max_false_stops)
     warn("tune", result)
     _require_outcomes(result)
     result["warnings"] = list(_warnings(result))
