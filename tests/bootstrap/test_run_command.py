@@ -104,6 +104,21 @@ def test_the_program_gets_its_arguments_neighbours_and_exit_status(program):
     assert "0 model calls. Only calls through" in done.stderr
 
 
+@pytest.mark.parametrize("program", [["agent.py"], ["-m", "agent"], ["."]])
+def test_the_program_stays_the_main_module_for_its_threads(program):
+    source = """
+        import os, pickle, threading
+        class Job: ...
+        def work():
+            threading.main_thread().join()
+            print(type(pickle.loads(pickle.dumps(Job()))) is Job, os.path.isabs(__file__))
+        threading.Thread(target=work).start()
+    """
+    Path("__main__.py").write_text(textwrap.dedent(source))
+    done = run(source, args=program)
+    assert (done.returncode, done.stdout) == (0, "True True\n"), done.stderr
+
+
 @pytest.mark.parametrize(
     ("source", "status", "text"),
     [

@@ -203,6 +203,18 @@ def test_outside_any_run_a_thread_has_one_that_does_not_latch(sink):
     assert len({step["trace_id"] for step in sink.steps}) == 3
 
 
+def test_outside_any_run_a_stop_behind_the_tools_own_error_refuses_its_next_call():
+    tracer = Tracer(guards=[RetryGuard(1)])
+    fetch = trace_tool(tracer, "fetch")(lambda pages: pages["home"])
+    for _ in range(2):
+        with pytest.raises(KeyError):
+            fetch({})
+    assert trace_tool(tracer, "other")(lambda: "fine")() == "fine"
+    with pytest.raises(RetryLimitExceeded):
+        fetch({})
+    assert fetch({"home": "Welcome"}) == "Welcome"
+
+
 def test_outside_any_run_each_task_has_its_own():
     search = trace_tool(Tracer(guards=[LoopGuard()]), "search")(lambda query: "nothing")
 

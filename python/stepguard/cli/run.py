@@ -5,12 +5,16 @@ from __future__ import annotations
 import _thread
 import argparse
 import atexit
+import builtins
 import contextlib
 import importlib.util
+import io
 import os
+import pkgutil
 import runpy
 import sys
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -122,10 +126,7 @@ class Watch:
 def _execute(program: str, is_module: bool, watch: Watch) -> int:
     """Runs the program as Python would, and gives its exit status."""
     try:
-        if is_module:
-            runpy.run_module(program, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(program, run_name="__main__")
+        _run_as_main(program, is_module)
     except GuardError as stop:
         watch.note(stop.guard or type(stop).__name__, stop)
     except SystemExit as leaving:
@@ -142,6 +143,27 @@ def _execute(program: str, is_module: bool, watch: Watch) -> int:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0
+
+
+def _run_as_main(program: str, is_module: bool) -> None:
+    """Leaves the program as `__main__`, which runpy's public functions take back from its threads."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    run_module = vars(runpy)["_run_module_as_main"]  # What `python -m` calls.
+    if is_module:
+        run_module(program)
+    elif pkgutil.get_importer(program) is not None:
+        # A folder or a zip file.
+        sys.path[0] = os.path.abspath(program)
+        run_module("__main__", alter_argv=False)
+    else:
+        path = main.__file__ = os.path.abspath(program)
+        with io.open_code(path) as file:
+            code = pkgutil.read_code(file)
+            if code is None:
+                file.seek(0)
+                code = compile(file.read(), path, "exec", dont_inherit=True)
+        exec(code, vars(main))
 
 
 def _summary(watch: Watch, budget: BudgetGuard | None) -> str:

@@ -59,10 +59,12 @@ impl Scope {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.recorder)?;
-        self.tally.try_lock().map_or(Ok(()), |tally| visit.call(tally.held.as_ref().map(|held| &held.args)))
+        let Ok(tally) = self.tally.try_lock() else { return Ok(()) };
+        visit.call(tally.held.as_ref().map(|held| &held.args))?;
+        visit.call(tally.owed.as_ref().map(|(_, stop)| stop))
     }
 
     fn __clear__(&self) {
-        let _held = crate::sync::lock(&self.tally).held.take();
+        let _tally = std::mem::take(&mut *crate::sync::lock(&self.tally));
     }
 }

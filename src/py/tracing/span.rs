@@ -12,7 +12,7 @@ use pyo3::types::{PyDict, PyString};
 use super::convert;
 use super::recorder::Recorder;
 use super::scope::Scope;
-use super::steps::{Outcome, TOOL_PREFIX, Verdict, only_latch};
+use super::steps::{Outcome, TOOL_PREFIX, Verdict};
 use crate::ledger::Amount;
 use crate::money::Money;
 use crate::py::context;
@@ -204,7 +204,7 @@ impl Span {
         };
         let verdict = self.end_step(tool, &data, &outcome, &record, |fields| self.write_totals(py, fields));
         let propagating = error.is_some_and(|error| error.is_instance_of::<PyBaseException>());
-        let nudge = if propagating { only_latch(py, verdict)? } else { verdict? };
+        let nudge = if propagating { self.defer(py, tool, verdict)? } else { verdict? };
         lock(&self.state).nudge = nudge.as_ref().map(|nudge| nudge.clone_ref(py));
         released.and(Ok(nudge))
     }

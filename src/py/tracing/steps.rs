@@ -36,6 +36,8 @@ pub struct Tally {
     results_follow: bool,
     any_event: bool,
     pub held: Option<Held>,
+    /// In a run that does not latch, a stop that a tool's own exception displaced, and that tool's name.
+    pub owed: Option<(String, Py<PyAny>)>,
 }
 
 /// How a call came out.
@@ -118,11 +120,28 @@ impl Span {
         only_latch(py, self.release(py, |held| ends_run || held.span_id == self.ids.span))
     }
 
+    /// Keeps a stop for later, as the tool's own exception is on its way out.
+    pub fn defer(&self, py: Python<'_>, tool: &str, verdict: Verdict) -> Verdict {
+        if let (Err(stop), true) = (&verdict, self.scope.get().implicit) {
+            let owed = (tool.into(), stop.value(py).clone().into_any().unbind());
+            let _former = lock(&self.scope.get().tally).owed.replace(owed);
+        }
+        only_latch(py, verdict)
+    }
+
+    fn raise_owed(&self, py: Python<'_>, tool: &str) -> PyResult<()> {
+        let scope = self.scope.get();
+        let owed = scope.implicit.then(|| lock(&scope.tally).owed.take_if(|(name, _)| name == tool));
+        owed.flatten().map_or(Ok(()), |(_, stop)| Err(PyErr::from_value(stop.into_bound(py))))
+    }
+
     /// Raises if the run may not make this call, and records the refusal, with any cost that came with it.
     pub fn admit(&self, tool: &str, args: &Bound<'_, PyAny>, spending: Option<&Spending>) -> PyResult<()> {
         let py = args.py();
-        let checked =
-            self.release(py, |_| true).and_then(|_| PyRun::check_call(self.run.bind(py), tool, args));
+        let checked = self
+            .release(py, |_| true)
+            .and_then(|_| self.raise_owed(py, tool))
+            .and_then(|()| PyRun::check_call(self.run.bind(py), tool, args));
         let Err(refusal) = checked else { return Ok(()) };
         let (failure, args) = (convert::failure(refusal.value(py)), PyValue(args.clone()));
         let record =
