@@ -281,8 +281,9 @@ def test_ctrl_c_does_not_wait_for_a_step_that_hangs(where):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT to send")
-@pytest.mark.parametrize("busy", ["pass", "time.sleep(1000)"])
+@pytest.mark.parametrize("busy", ["pass", "while True: time.sleep(0.01)"])
 def test_ctrl_c_ends_the_program_though_the_batch_is_never_closed(busy):
+    # Python does not act on a signal that comes just before a sleep until that sleep is over.
     program = f"""
 import signal, time
 from stepguard import GuardedReActAgent, StepOutput

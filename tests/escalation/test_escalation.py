@@ -1,5 +1,5 @@
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 
 import pytest
 
@@ -66,8 +66,7 @@ def test_a_nudge_escalates_its_own_run_until_the_next_step():
             chooser.check()
         assert chooser.select_model() == STRONG
         assert escalation(on_nudge=False).select_model() == CHEAP
-        with ThreadPoolExecutor(1) as pool:
-            assert pool.submit(chooser.select_model).result() == CHEAP
+        assert Context().run(chooser.select_model) == CHEAP
         assert run._take_nudge() is nudge
         run.step("read", {"path": "notes.txt"}, "a new fact")
         assert chooser.select_model() == CHEAP
