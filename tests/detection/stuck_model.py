@@ -171,7 +171,7 @@ class Signals:
     """Names what each step of a run shows."""
 
     def __init__(self):
-        self.window, self.changes, self.real_changes = [], 0, 0
+        self.window, self.changes, self.real_changes, self.repeating = [], 0, 0, False
 
     def outcome(self, now, kind, reply, error):
         same = [seen for seen in self.window if seen.result == now.result]
@@ -197,14 +197,14 @@ class Signals:
 
     def of(self, tool, args, result, error=False, seconds=0):
         if seconds >= 60:
-            self.window.clear()
+            self.window, self.repeating = [], False
             return ["pause", *self.of(tool, args, result, error)]
         request, reply = text_of(args), text_of(result)
         data = encoded(request)
         kind = kind_of(tool, data)
         if result is None and not error:
             if kind in ACTS:
-                self.changes += 1
+                self.changes, self.repeating = self.changes + 1, False
                 self.real_changes += 1
             return []
         words = sorted(split(request)[0])
@@ -259,9 +259,11 @@ class Signals:
             varied = not called and any(similarity(request, seen.request) >= 0.5 for seen in failed)
             found += ["failed_again"] * varied
 
-        reads = not writes and len(data) <= 32 and now.size > 160
+        self.repeating |= bool(pairs)
+        looks_up = kind == "Other" and reply and b" " not in data and not answered and tone != "Good"
+        reads = not writes and len(data) <= 32 and (now.size > 160 or (self.repeating and looks_up))
         if kind in ACTS and (retouched or not (called or error or stale or reads)):
-            self.changes += 1
+            self.changes, self.repeating = self.changes + 1, False
             self.real_changes += all(seen.template != template for _, seen in own)
         now.changes, now.real_changes = self.changes, self.real_changes
         self.window = [*self.window, now][-WINDOW:]

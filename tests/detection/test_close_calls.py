@@ -27,6 +27,7 @@ HEALTHY = {
     "writes whose target is a key": lambda i: [Step("set_flags", {word(i): True}, "ok")],
     "an edit behind a search": lambda i: [Step("bash", f"grep -l x {word(i)} | xargs sed -i 1d", ""), TEST],
     "an edit behind a read": lambda i: [Step("bash", f"ls src && rm {word(i)}", "a.py"), TEST],
+    "small changes by a tool of unknown kind": lambda i: [Step("tweak", {"rate": i}, f"Saved as {i}"), TEST],
     "next pages of a few ids": lambda i: [Step("next_page", None, [{"id": 900 + i, "state": "open"}])],
     "writes answered with no rows": lambda i: [Step("sql", f"UPDATE t SET a = 1 WHERE id = {i}", [])],
     "named writes answered with no rows": lambda i: [Step("delete_file", word(i), [])],
@@ -39,6 +40,7 @@ STUCK = {
         BUILD,
         Step("bash", {"command": f"cd /repo && grep -n main {word(i)} | sort"}, f"{i}: {word(-i)} {i}"),
     ],
+    "look-ups by a tool of unknown kind between repeats": lambda i: [BUILD, Step("calc", f"{i}*7", i * 7)],
     "the same write, spaced anew": lambda i: [Step("save", "note" + " " * (i + 1) + "one", "ok")],
     "long and different edits, all refused": lambda i: [
         Step("edit", {"path": "a.py", "text": Maker(i).page(5) + word(i) * 9}, "Permission denied")

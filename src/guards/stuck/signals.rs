@@ -90,15 +90,18 @@ pub struct Signals {
     history: History,
     kinds: Kinds,
     changes: Changes,
+    /// Whether a call has been repeated since the last change.
+    repeating: bool,
 }
 
 impl Signals {
     pub fn new() -> Self {
-        Self { history: History::new(), kinds: Kinds::new(), changes: Changes::default() }
+        Self { history: History::new(), kinds: Kinds::new(), changes: Changes::default(), repeating: false }
     }
 
     pub fn forget(&mut self) {
         self.history.clear();
+        self.repeating = false;
     }
 
     #[inline]
@@ -145,9 +148,8 @@ impl Signals {
             None if *error => (self.new_failure(&now, called), false),
             None => (Finding::PROGRESS, true),
         };
-        // Whatever its name, a call that asks little and is told much is a read.
-        let reads = kind != Kind::Write && now.request.len() <= 32 && reply.len() > BRIEF;
-        if fruitful && kind.acts() && !called && !reads {
+        self.repeating |= finding.habit == Habit::SameCall;
+        if fruitful && kind.acts() && !called && !self.reads(&now) {
             let new_template = self.history.with(|seen| seen.template, seen.template).next().is_none();
             self.note_change(new_template);
         }
@@ -155,7 +157,23 @@ impl Signals {
         finding
     }
 
+    /// Whatever its name, a call that asks little and is told much is a read. Between repeats, so is one
+    /// that asks a single word and is told something new, other than that it worked.
+    #[inline]
+    fn reads(&self, now: &Now<'_>) -> bool {
+        let looks_up = || {
+            !now.reply.is_empty()
+                && !now.request.contains(&b' ')
+                && self.answered(now).next().is_none()
+                && tone_of(now.reply) != Tone::Good
+        };
+        now.kind != Kind::Write
+            && now.request.len() <= 32
+            && (now.reply.len() > BRIEF || (self.repeating && now.kind == Kind::Other && looks_up()))
+    }
+
     fn note_change(&mut self, real: bool) {
+        self.repeating = false;
         let Changes { any, real: reals } = self.changes;
         self.changes = Changes { any: any.wrapping_add(1), real: reals.wrapping_add(real.into()) };
     }
