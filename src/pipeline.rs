@@ -166,6 +166,8 @@ impl Pipeline {
                     }
                     nudge => report(entry.position, nudge),
                 }
+            } else {
+                guard.overlook(step);
             }
         }
     }

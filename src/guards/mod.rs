@@ -33,6 +33,9 @@ pub trait Guard: Send {
 
     fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict;
 
+    /// Hears of a step that a tool's policy keeps it from judging.
+    fn overlook(&mut self, _step: &Step<'_>) {}
+
     /// Drops detection history, but no total.
     fn forget(&mut self);
 }

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from stepguard import StuckGuard, ToolPolicy
 from tests.detection.field_cases import Maker, Step
 from tests.detection.test_field_cases import play
 from tests.detection.test_stuck_guard import assert_agrees_with_the_model
@@ -69,3 +70,10 @@ def test_stuck(name):
     run = steps(STUCK[name], 31)[:30]
     assert play(run)[2] is not None
     assert_agrees_with_the_model(run)
+
+
+@pytest.mark.parametrize("policy", [{"exempt": True}, {"guards": [StuckGuard("low")]}])
+@pytest.mark.parametrize(("tool", "stopped"), [("edit_file", False), ("heartbeat", True)])
+def test_a_write_that_a_policy_hides_is_still_a_change(policy, tool, stopped):
+    run = steps(lambda i: [Step(tool, Maker(i).code(), "ok"), TEST], 20)
+    assert (play(run, [StuckGuard(), ToolPolicy(tool, **policy)])[2] is not None) == stopped

@@ -140,6 +140,10 @@ impl Guard for Stuck {
         }
     }
 
+    fn overlook(&mut self, step: &Step<'_>) {
+        self.signals.overlook(step);
+    }
+
     fn forget(&mut self) {
         self.signals.forget();
         self.evidence.clear();

@@ -104,6 +104,13 @@ impl Signals {
         self.repeating = false;
     }
 
+    /// A write that is not judged still excuses the repeats of other calls.
+    pub fn overlook(&mut self, step: &Step<'_>) {
+        if !step.error && self.kinds.of(&step.call) == Kind::Write {
+            self.note_change(true);
+        }
+    }
+
     #[inline]
     pub fn weigh(&mut self, Step { call, result, error, .. }: &Step<'_>, step: u64) -> Finding {
         let kind = self.kinds.of(call);
