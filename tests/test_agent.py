@@ -119,6 +119,11 @@ def test_a_stop_in_a_task_group_is_a_result_unless_another_task_failed():
         asyncio.run(agent.arun([step, fail]))
 
 
+def test_an_observing_tracer_does_not_disarm_an_agent_silently():
+    with pytest.warns(UserWarning, match="stop nothing"):
+        GuardedReActAgent(looping, tracer=Tracer(mode="observe"))
+
+
 def test_wrong_arguments():
     async def agent_fn(task, state): ...
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
+import warnings
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -90,6 +91,12 @@ class GuardedReActAgent:
         self._agent_fn = agent_fn
         self._lineup = Lineup([*default_guards(), MaxStepsGuard()] if guards is None else guards)
         self._on_stop = on_stop
+        if tracer is not None and tracer.mode == "observe" and self.guards:
+            warnings.warn(
+                "The tracer only observes, so this agent's guards will stop nothing. "
+                "Put the budgets and deadlines that must hold on a Run around it.",
+                stacklevel=2,
+            )
         self._tracer = tracer
         self._audit = audit
         self._prices = StepPrices((*self.guards, *(tracer.guards if tracer else ())))
