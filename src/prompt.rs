@@ -211,7 +211,11 @@ mod tests {
 
     #[test]
     fn depth_is_bounded() {
-        let deep = (0..=MAX_DEPTH).fold(json!(1), |inner, _| json!([inner]));
-        assert_eq!(with_json(&deep, |deep| PromptSize::of(deep)), None);
+        use jiter::JsonValue;
+        let nested =
+            |depth| (0..depth).fold(JsonValue::Null, |inner, _| JsonValue::Array(vec![inner].into()));
+        let size = |depth| PromptSize::of(&crate::value::Json::Value(&nested(depth)));
+        assert!(size(MAX_DEPTH).is_some());
+        assert_eq!(size(MAX_DEPTH + 1), None);
     }
 }
