@@ -79,7 +79,7 @@ def test_against_the_peer(session, compare, tmp_path):
     peer = session("peer", PEER)
     compare("Claude Code hook, per event", session("plain", OURS).events, peer.events, calls=CALLS, target=4)
 
-    capped = session("capped", [*OURS, "--budget-usd", "1000"])
+    capped = session("capped", [*OURS, "--budget", "1000"])
     capped.age(200)
     name = "Claude Code hook, per event, with a budget and 200 steps behind it"
     compare(name, capped.events, peer.events, calls=CALLS, target=4)
@@ -91,7 +91,7 @@ def test_against_the_peer(session, compare, tmp_path):
 
 
 def test_a_long_prompt(session, compare):
-    long, short = (session(name, [*OURS, "--budget-usd", "1000"]) for name in ("long", "short"))
+    long, short = (session(name, [*OURS, "--budget", "1000"]) for name in ("long", "short"))
     long.age(10_000)
     short.age(200)
     name = "Claude Code hook, per event, after 10,000 steps of one prompt"

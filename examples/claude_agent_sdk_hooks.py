@@ -7,12 +7,12 @@ import asyncio
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
-from stepguard import BudgetGuard, default_guards
+from stepguard import BudgetGuard
 from stepguard.integrations.claude_code import ClaudeAgentHooks
 
 
 async def main() -> None:
-    guard = ClaudeAgentHooks([*default_guards(), BudgetGuard(max_cost_usd=0.50, wrap_up_at_pct=0.8)])
+    guard = ClaudeAgentHooks(budget_guard=BudgetGuard(max_cost_usd=0.50, wrap_up_at_pct=0.8))
     options = ClaudeAgentOptions(model="claude-haiku-4-5", tools=["Read", "Glob"], hooks=guard.hooks)
     async with ClaudeSDKClient(options) as client:
         await client.query("Say in one sentence what the project in this folder does.")

@@ -1,8 +1,10 @@
 """The public API is a promise, so this list only grows."""
 
+import ast
 import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +33,14 @@ PROMISED = {
     "stepguard.stores": "BudgetStatus read_budgets",
     "stepguard.testing": "CapturingSink ManualClock",
 }
+ADAPTERS = {
+    "claude_code": ["ClaudeAgentHooks"],
+    "crewai": ["AgentGuardCrewHandler"],
+    "langchain": ["AgentGuardCallbackHandler", "AgentGuardMiddleware"],
+    "langgraph": ["guard_node", "guarded_node", "take_nudge"],
+    "openai_agents": ["AgentGuardRunHooks"],
+    "pydantic_ai": ["AgentGuardCapability"],
+}
 
 
 @pytest.mark.parametrize("name", PROMISED)
@@ -38,6 +48,19 @@ def test_exports(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == sorted(PROMISED[name].split())
     assert all(hasattr(module, export) for export in module.__all__)
+
+
+def test_the_adapters_exports():
+    """Read from the source, as no one environment holds all the frameworks."""
+    found = {}
+    for path in Path(stepguard.__path__[0], "integrations").glob("[!_.]*"):
+        source = (path / "__init__.py" if path.is_dir() else path).read_text("utf-8")
+        (found[path.stem],) = (
+            ast.literal_eval(statement.value)
+            for statement in ast.parse(source).body
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__"
+        )
+    assert found == ADAPTERS
 
 
 def test_type_checkers_see_the_names_that_programs_do():

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import stepguard as sg
@@ -23,6 +25,17 @@ def test_a_handler_guards_the_process_until_it_is_closed(server):
     assert len(server.requests) == 3
     server.script(*[SEARCH] * 4, Reply("Done."))
     assert CrewAI(server, str).crew().kickoff().raw == "Done."
+
+
+def test_a_block_outlasts_an_inner_one_and_can_be_carried_into_a_thread(server):
+    from stepguard.integrations.crewai import AgentGuardCrewHandler
+
+    server.script(*[SEARCH] * 4, Reply("Done."))
+    with AgentGuardCrewHandler(loop_guard=sg.LoopGuard()) as handler, ThreadPoolExecutor() as pool:
+        with handler:
+            crew = CrewAI(server, str).crew()
+        with pytest.raises(sg.LoopDetected):
+            pool.submit(sg.carry_run(crew.kickoff)).result()
 
 
 def test_an_agent_without_a_crew_is_a_run(server):

@@ -64,6 +64,36 @@ class TestLangChain:
         assert len(server.requests) == 1
         assert budget.state.cost_used == pytest.approx(float(server.bill))
 
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_a_handler_on_the_model_alone_guards_the_agents_tools(self, server, is_async):
+        from langchain.agents import create_agent
+        from langchain_core.tools import Tool
+
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler
+
+        server.default, calls, budget = SEARCH, [], sg.BudgetGuard(max_calls=20)
+        model = frameworks.Handler(server, str).chat_model()
+        model.callbacks = [AgentGuardCallbackHandler(None, sg.LoopGuard(), budget)]
+        agent = create_agent(model, [Tool("search", calls.append, "Searches.")])
+        for _ in range(2):
+            with pytest.raises(sg.LoopDetected):
+                asyncio.run(agent.ainvoke(TASK)) if is_async else agent.invoke(TASK)
+        assert (len(calls), budget.state.calls_used) == (4, 6)
+
+    @pytest.mark.parametrize("as_middleware", [False, True])
+    def test_a_nameless_model_is_priced_under_its_class(self, as_middleware):
+        from langchain.agents import create_agent
+        from langchain_core.language_models import FakeListChatModel
+
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler, AgentGuardMiddleware
+
+        model, budget = FakeListChatModel(responses=["Done."]), sg.BudgetGuard(max_cost_usd=1)
+        with pytest.raises(sg.UnknownModelError, match=r'register_price\("FakeListChatModel"'):
+            if as_middleware:
+                create_agent(model, middleware=[AgentGuardMiddleware(budget_guard=budget)]).invoke(TASK)
+            else:
+                model.invoke("hello", {"callbacks": [AgentGuardCallbackHandler(budget_guard=budget)]})
+
     def test_two_handlers_on_a_bare_model_both_count(self, server):
         from stepguard.integrations.langchain import AgentGuardCallbackHandler
 

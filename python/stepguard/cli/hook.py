@@ -24,7 +24,7 @@ _MAX_INPUT_BYTES = 64 << 20
 _TIMEOUT_SECONDS = 660
 _OPTIONS = {
     "--config": ("FILE", "the guards (default: stepguard.json in the project, if it is there)"),
-    "--budget-usd": ("DOLLARS", "the most that one session may spend"),
+    "--budget": ("DOLLARS", "the most that one session may spend"),
     "--profile": ("NAME", "the guards to use: default or coding-agent"),
 }
 
@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = {option: value for option in _OPTIONS if (value := getattr(args, _name(option))) is not None}
+    options = {option: value for option in _OPTIONS if (value := getattr(args, option[2:])) is not None}
     if not args.print_settings and not sys.stdin.isatty():
         return _answer(options)
     resolve(_given(options))
@@ -107,12 +107,8 @@ def _decide(event: protocol.Event, options: dict[str, str]) -> dict[str, Any]:
     return stored.answer(event, guards, spans)
 
 
-def _name(option: str) -> str:
-    return option.removeprefix("--").replace("-", "_")
-
-
 def _given(options: dict[str, str]) -> dict[str, Any]:
-    return {_name(option): value for option, value in options.items()}
+    return {"budget_usd" if option == "--budget" else option[2:]: value for option, value in options.items()}
 
 
 def _settings(options: dict[str, str]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from stepguard.tracing._implicit import ImplicitRuns
 
 # One list for all, so that adapters with no arguments have equal settings.
 _DEFAULT_GUARDS = tuple(default_guards())
-_NO_TRACER = Tracer()
+NO_TRACER = Tracer()
 
 
 class Settings:
@@ -52,7 +52,7 @@ class Settings:
 
     @property
     def tracer(self) -> Tracer:
-        return self._tracer or get_tracer() or _NO_TRACER
+        return self._tracer or get_tracer() or NO_TRACER
 
     @property
     def guards(self) -> tuple[object, ...]:
@@ -76,6 +76,31 @@ class Settings:
             # The run refers to its parent, so only the parent can keep it without keeping itself.
             outer._subscribe(functools.partial(_keep, run))
         return Invocation(adapters, run)
+
+
+class Adapter:
+    """The arguments that every adapter takes."""
+
+    def __init__(
+        self,
+        tracer: Tracer | None = None,
+        loop_guard: object = None,
+        budget_guard: object = None,
+        *,
+        guards: Iterable[object] | None = None,
+    ) -> None:
+        """
+        Args:
+            tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
+            loop_guard: A guard to use in place of `default_guards()`.
+            budget_guard: A budget that all runs share.
+            guards: Any guards, in place of `default_guards()`.
+        """
+        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        pass
 
 
 def _keep(*anything: object) -> None:

@@ -38,6 +38,8 @@ class _Entry:
     invocation: Invocation | None = None
     #: The invocations that end with it, outermost first.
     began: list[Invocation] = field(default_factory=list)
+    #: In a graph, the invocation of a handler that only the model was given. It takes the tool calls too.
+    of_model: Invocation | None = None
     children: set[_Entry] = field(default_factory=set)
     is_tool: bool = False
     outer_node: _Entry | None = None
@@ -79,8 +81,7 @@ def guarded_invocation() -> Invocation | None:
 
 def invocation_of_graph(settings: Settings, name: str) -> Invocation:
     """The run of the graph whose node is executing. It begins on first use and ends with the graph's."""
-    node = _open_node()
-    if node is None or (graph := node.parent) is None:
+    if (graph := _open_graph()) is None:
         return settings.ambient()
     with _lock:
         for invocation in graph.began:
@@ -120,6 +121,10 @@ def _open_node() -> _Entry | None:
     return node
 
 
+def _open_graph() -> _Entry | None:
+    return node.parent if (node := _open_node()) else None
+
+
 def _innermost(inherited: Invocation | None) -> Invocation | None:
     scoped = guarded_invocation()
     return inherited if scoped is None or (inherited and scoped.contains(inherited.run)) else scoped
@@ -154,7 +159,7 @@ def _close(run_id: UUID, error: BaseException | None = None) -> None:
             end_step(entry.step, error)
     began, entry.began = entry.began, []
     # The context may go on referring to a node.
-    entry.parent = entry.invocation = entry.call = entry.step = None
+    entry.parent = entry.invocation = entry.of_model = entry.call = entry.step = None
     stop = None if error else next(filter(None, (each.swallowed_stop() for each in began)), None)
     for invocation in reversed(began):
         invocation.end(None if is_interrupt(error) else error or stop)
@@ -228,9 +233,11 @@ class Listener(BaseCallbackHandler):
     def _covers(self, entry: _Entry) -> bool:
         return entry.invocation is not None and self._settings in entry.invocation.adapters
 
-    def _join(self, run_id: UUID, details: dict[str, Any]) -> tuple[_Entry, Invocation] | None:
+    def _join(
+        self, run_id: UUID, details: dict[str, Any], otherwise: Invocation | None = None
+    ) -> tuple[_Entry, Invocation] | None:
         """A model or tool call's entry and invocation, if it is guarded."""
-        if self._is_idle(parent_id := details.get("parent_run_id")):
+        if self._is_idle(parent_id := details.get("parent_run_id")) and otherwise is None:
             return None
         entry = _entry(run_id, parent_id, "")
         if self._settings is not None and not self._covers(entry):
@@ -240,15 +247,22 @@ class Listener(BaseCallbackHandler):
             else:
                 entry.invocation = Invocation.begin("agent.langchain", [self._settings], entry.invocation)
                 entry.began.append(entry.invocation)
+        entry.invocation = entry.invocation or otherwise
         return (entry, entry.invocation) if entry.invocation else None
 
-    def _new_call(self, prompt: object, run_id: UUID, details: dict[str, Any]) -> Call | None:
+    def _new_call(
+        self, serialized: Any, prompt: object, run_id: UUID, details: dict[str, Any]
+    ) -> Call | None:
         """The call to reserve, unless that has been done."""
         if (joined := self._join(run_id, details)) is None:
             return None
         entry, invocation = joined
+        if self._settings is not None and (graph := _open_graph()) and invocation in graph.began:
+            graph.of_model = invocation
         about, params = details.get("metadata") or {}, details.get("invocation_params") or {}
         model = about.get("ls_model_name") or params.get("model") or params.get("model_name")
+        # A price needs some name to be registered under.
+        model = model or (serialized or {}).get("name")
         entry.reader = entry.reader or self
         if entry.call is None and (scope := _scope.get()) is not None:
             entry.call, scope.call = scope.call, None
@@ -266,12 +280,12 @@ class Listener(BaseCallbackHandler):
 
     def _model_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
         with _closed_on_error(run_id):
-            if call := self._new_call(prompt, run_id, details):
+            if call := self._new_call(serialized, prompt, run_id, details):
                 call.reserve()
 
     async def _amodel_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
         with _closed_on_error(run_id):
-            if call := self._new_call(prompt, run_id, details):
+            if call := self._new_call(serialized, prompt, run_id, details):
                 await call.areserve()
 
     def _model_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
@@ -284,7 +298,9 @@ class Listener(BaseCallbackHandler):
         _close(run_id, error)
 
     def _new_step(self, serialized: Any, text: str, run_id: UUID, details: dict[str, Any]) -> Step | None:
-        if (joined := self._join(run_id, details)) is None or joined[0].is_tool:
+        graph = _open_graph()
+        joined = self._join(run_id, details, graph.of_model if graph else None)
+        if joined is None or joined[0].is_tool:
             return None
         entry, invocation = joined
         entry.is_tool = True

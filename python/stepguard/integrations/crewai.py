@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, Any
 from stepguard._core import current_run
 from stepguard.errors import GuardError
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Invocation, Settings, Step, disguised
+from stepguard.integrations._base import Adapter, Invocation, Settings, Step, disguised
 from stepguard.integrations._call import Call
-from stepguard.tracing import Tracer
 
 with _needs_extra("crewai"):
     from crewai.events.stream_context import add_stream_sink
@@ -67,27 +66,13 @@ _tool_call: ContextVar[_ToolCall | None] = ContextVar("stepguard.crewai_tool_cal
 _is_listening: ContextVar[bool] = ContextVar("stepguard.crewai_sink", default=False)
 
 
-class AgentGuardCrewHandler:
+class AgentGuardCrewHandler(Adapter):
     """Makes each kickoff a guarded run, in the whole process, from its creation until `close()`.
 
     Used in a `with` statement, it guards only the kickoffs inside the block.
-
-    Args:
-        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
-        loop_guard: A guard to use in place of `default_guards()`.
-        budget_guard: A budget that all kickoffs share.
-        guards: Any guards, in place of `default_guards()`.
     """
 
-    def __init__(
-        self,
-        tracer: Tracer | None = None,
-        loop_guard: object = None,
-        budget_guard: object = None,
-        *,
-        guards: Iterable[object] | None = None,
-    ) -> None:
-        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+    def _set_up(self) -> None:
         _register_hooks()
         _everywhere.append(self)
 
@@ -102,7 +87,11 @@ class AgentGuardCrewHandler:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _in_block.set(tuple(handler for handler in _in_block.get() if handler is not self))
+        handlers = list(_in_block.get())
+        # Once only, as the same handler may guard a block around this one.
+        with contextlib.suppress(ValueError):
+            handlers.remove(self)
+        _in_block.set(tuple(handlers))
 
 
 def _adapters() -> list[Settings]:

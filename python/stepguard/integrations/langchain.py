@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.integrations._base import Adapter, Invocation, Step
 from stepguard.integrations._call import Call
-from stepguard.tracing import Tracer
 
 with _needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
@@ -23,45 +22,19 @@ __all__ = ["AgentGuardCallbackHandler", "AgentGuardMiddleware"]
 _CAP_FIELDS = ("max_tokens", "max_output_tokens")
 
 
-class AgentGuardCallbackHandler(Listener):
+class AgentGuardCallbackHandler(Adapter, Listener):
     """Makes each invocation a guarded run: `runnable.invoke(x, {"callbacks": [handler]})`.
 
     A callback cannot change a request, so this sends no nudges and lowers no output cap.
-
-    Args:
-        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
-        loop_guard: A guard to use in place of `default_guards()`.
-        budget_guard: A budget that all invocations share.
-        guards: Any guards, in place of `default_guards()`.
     """
 
-    def __init__(
-        self,
-        tracer: Tracer | None = None,
-        loop_guard: object = None,
-        budget_guard: object = None,
-        *,
-        guards: Iterable[object] | None = None,
-    ) -> None:
-        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
 
-
-class AgentGuardMiddleware(AgentMiddleware[Any, Any, Any]):
+class AgentGuardMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
     """Makes each invocation a guarded run: `create_agent(model, tools, middleware=[middleware])`.
 
     It also delivers nudges and wrap-ups, lowers the output cap to what the budget pays for, and cancels
-    async work at the deadline. List it first. The arguments are those of `AgentGuardCallbackHandler`.
+    async work at the deadline. List it first.
     """
-
-    def __init__(
-        self,
-        tracer: Tracer | None = None,
-        loop_guard: object = None,
-        budget_guard: object = None,
-        *,
-        guards: Iterable[object] | None = None,
-    ) -> None:
-        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         invocation = self._invocation()
@@ -132,7 +105,7 @@ def _prepared(invocation: Invocation, request: ModelRequest[Any]) -> tuple[Model
     field = _cap_field(request)
     call = Call(
         invocation,
-        about.get("ls_model_name"),
+        about.get("ls_model_name") or request.model.get_name(),
         (request.system_message, request.messages, tools),
         about.get("ls_provider"),
         request.model_settings.get(field or "") or about.get("ls_max_tokens"),

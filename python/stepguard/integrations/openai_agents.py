@@ -12,16 +12,15 @@ import json
 import sys
 import threading
 import weakref
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from typing import Any
 
 from stepguard._core import Run
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.errors import GuardError
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Invocation, Settings, Step, disguised
+from stepguard.integrations._base import Adapter, Invocation, Step, disguised
 from stepguard.integrations._call import Call
-from stepguard.tracing import Tracer
 
 with _needs_extra("openai-agents"):
     import agents
@@ -57,25 +56,10 @@ class _Run:
         self.invocation.end(error)
 
 
-class AgentGuardRunHooks(agents.RunHooks[Any]):
-    """Makes each run a guarded run: `Runner.run(agent, task, hooks=hooks)`.
+class AgentGuardRunHooks(Adapter, agents.RunHooks[Any]):
+    """Makes each run a guarded run: `Runner.run(agent, task, hooks=hooks)`."""
 
-    Args:
-        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
-        loop_guard: A guard to use in place of `default_guards()`.
-        budget_guard: A budget that all runs share.
-        guards: Any guards, in place of `default_guards()`.
-    """
-
-    def __init__(
-        self,
-        tracer: Tracer | None = None,
-        loop_guard: object = None,
-        budget_guard: object = None,
-        *,
-        guards: Iterable[object] | None = None,
-    ) -> None:
-        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
+    def _set_up(self) -> None:
         self._runs: dict[int, _Run] = {}
 
     def on_llm_start(

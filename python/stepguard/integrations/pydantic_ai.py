@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -11,9 +11,8 @@ from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.integrations._base import Adapter, Invocation, Step
 from stepguard.integrations._call import Call
-from stepguard.tracing import Tracer
 
 with _needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext
@@ -38,30 +37,13 @@ __all__ = ["AgentGuardCapability"]
 _innermost: ContextVar[AgentGuardCapability | None] = ContextVar("stepguard.pydantic_ai", default=None)
 
 
-class AgentGuardCapability(AbstractCapability[Any]):
-    """Makes each run of an agent a guarded run: `Agent(model, capabilities=[capability])`.
-
-    Args:
-        tracer: Records the runs and adds its guards. By default that of `stepguard.init`, if any.
-        loop_guard: A guard to use in place of `default_guards()`.
-        budget_guard: A budget that all runs share.
-        guards: Any guards, in place of `default_guards()`.
-    """
+class AgentGuardCapability(Adapter, AbstractCapability[Any]):
+    """Makes each run of an agent a guarded run: `Agent(model, capabilities=[capability])`."""
 
     # Set only on the copy that serves one run.
     _invocation: Invocation | None = None
     _run_id: str | None = None
     _nudge: str | None = None
-
-    def __init__(
-        self,
-        tracer: Tracer | None = None,
-        loop_guard: object = None,
-        budget_guard: object = None,
-        *,
-        guards: Iterable[object] | None = None,
-    ) -> None:
-        self._settings = Settings(tracer, loop_guard, budget_guard, guards)
 
     @classmethod
     def get_serialization_name(cls) -> None:

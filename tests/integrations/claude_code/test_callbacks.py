@@ -13,6 +13,8 @@ from stepguard import (
     LoopGuard,
     Run,
     Tracer,
+    init,
+    shutdown,
     summarize_trace,
 )
 from stepguard.integrations import claude_code
@@ -31,7 +33,7 @@ def session(guard, folder, name="session-1"):
 
 def test_sessions_share_a_budget_and_each_has_its_own_stop(tmp_path):
     budget = BudgetGuard(max_cost_usd=0.1)
-    guard = claude_code.ClaudeAgentHooks([budget], tracer=Tracer(guards=[budget]))
+    guard = claude_code.ClaudeAgentHooks(guards=[budget], tracer=Tracer(guards=[budget]))
     assert session(guard, tmp_path, "first").turn() == {}
     assert session(guard, tmp_path, "second").turn()["continue_"] is False
     assert budget.state.cost_used == 0.09
@@ -47,6 +49,22 @@ def test_an_enclosing_run_is_charged_and_obeyed(tmp_path):
     assert outer.cost_used == 0.09
 
 
+def test_a_budget_alone_leaves_loop_detection_on(tmp_path):
+    budget = BudgetGuard(max_cost_usd=10)
+    for name, options in {"a": {"budget_guard": budget}, "b": {"tracer": Tracer(guards=[budget])}}.items():
+        guard = claude_code.ClaudeAgentHooks(**options)
+        session(guard, tmp_path, name).until_stopped("Read", {"file_path": "a"}, "the same text", most=8)
+        assert guard.stopped(name).guard == "StuckGuard"
+
+
+def test_the_budget_of_init_applies(tmp_path):
+    init(budget_usd=0.1, auto_patch=False)
+    try:
+        assert session(claude_code.ClaudeAgentHooks(), tmp_path).until_stopped()[0] == 2
+    finally:
+        shutdown()
+
+
 def test_a_custom_guard(tmp_path):
     class Secrets:
         def should_stop(self, state):
@@ -58,7 +76,7 @@ def test_a_custom_guard(tmp_path):
         def reset(self):
             pass
 
-    script = session(claude_code.ClaudeAgentHooks([Secrets()]), tmp_path)
+    script = session(claude_code.ClaudeAgentHooks(guards=[Secrets()]), tmp_path)
     assert script.turn() == {} and "saw a password" in script.turn(result="password: x")["stopReason"]
 
 
@@ -72,7 +90,7 @@ def test_a_tracer_s_guards_and_mode_apply(tmp_path, mode, turns):
 
 
 def test_a_fault_stops_the_agent(tmp_path, monkeypatch):
-    guard = claude_code.ClaudeAgentHooks([BudgetGuard(max_cost_usd=1)])
+    guard = claude_code.ClaudeAgentHooks(guards=[BudgetGuard(max_cost_usd=1)])
     assert '"session_id"' in send(guard, {"hook_event_name": "PreToolUse"})["stopReason"]
     assert list(send(guard, {"hook_event_name": "Notification"})) == ["systemMessage"]
 

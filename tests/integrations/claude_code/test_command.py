@@ -98,8 +98,8 @@ def test_an_option_beats_a_variable_which_beats_the_file(tmp_path, configure, mo
     assert Script(tmp_path, "file").until_stopped()[0] == 1
     monkeypatch.setenv("STEPGUARD_BUDGET_USD", "0.1")
     assert Script(tmp_path, "variable").until_stopped()[0] == 2
-    assert Script(tmp_path, "option", "--budget-usd", "0.15").until_stopped()[0] == 3
-    assert Script(tmp_path, "parsed", "--budget-usd=0.15").until_stopped()[0] == 3
+    assert Script(tmp_path, "option", "--budget", "0.15").until_stopped()[0] == 3
+    assert Script(tmp_path, "parsed", "--budget=0.15").until_stopped()[0] == 3
 
 
 def test_the_project_s_settings_and_prices_follow_the_agent(script, configure, project, monkeypatch):
@@ -293,5 +293,5 @@ def test_printed_settings_carry_the_options_and_match_the_starter(project, confi
 
 
 def test_wrong_settings_are_not_printed():
-    status, out, err = hook(b"", "--print-settings", "--budget-usd", "lots")
+    status, out, err = hook(b"", "--print-settings", "--budget", "lots")
     assert (status, out) == (2, "") and "number of dollars" in err

@@ -44,7 +44,7 @@ class Claude:
             (self.project / ".claude" / "settings.json").write_text(settings)
         else:
             guards = load_guards() if os.path.exists("stepguard.json") else None
-            self.guard = self.guard or ClaudeAgentHooks(guards, tracer=Tracer(JsonlFileSink("trace.jsonl")))
+            self.guard = self.guard or ClaudeAgentHooks(Tracer(JsonlFileSink("trace.jsonl")), guards=guards)
             hooks = self.guard.hooks
         return sdk.ClaudeAgentOptions(
             model="claude-sonnet-4-5",

@@ -27,7 +27,7 @@ def start(request, tmp_path):
     from stepguard.integrations.claude_code import ClaudeAgentHooks
 
     def start(session="session-1"):
-        hooks = ClaudeAgentHooks(load_guards() if os.path.exists("stepguard.json") else None).hooks
+        hooks = ClaudeAgentHooks(guards=load_guards() if os.path.exists("stepguard.json") else None).hooks
 
         def send(payload):
             answer = asyncio.run(hooks[payload["hook_event_name"]][0].hooks[0](payload, None, {}))

@@ -5,16 +5,15 @@ from __future__ import annotations
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
 from typing import Any, cast
 
 from stepguard._core import Lineup, Run
 from stepguard.errors import GuardError
 from stepguard.integrations import _needs_extra
+from stepguard.integrations._base import NO_TRACER, Adapter, Settings
 from stepguard.integrations.claude_code import _protocol as protocol
 from stepguard.integrations.claude_code._session import Agent, Session
 from stepguard.run import entered
-from stepguard.tracing import Tracer
 
 with _needs_extra("claude-agent-sdk"):
     import anyio.to_thread
@@ -27,19 +26,13 @@ _SESSIONS_KEPT = 4096
 _TIMEOUT_SECONDS = 660
 
 
-class ClaudeAgentHooks:
-    """Guards Claude Agent SDK queries: `ClaudeAgentOptions(hooks=ClaudeAgentHooks(guards).hooks)`.
+class ClaudeAgentHooks(Adapter):
+    """Guards Claude Agent SDK queries: `ClaudeAgentOptions(hooks=ClaudeAgentHooks().hooks)`.
 
     Each prompt is one run, so one object serves any number of queries at once.
-
-    Args:
-        guards: By default the tracer's guards, or without any, `default_guards()`.
-        tracer: Gets a trace for each prompt. Its guards apply too.
     """
 
-    def __init__(self, guards: Iterable[object] | None = None, *, tracer: Tracer | None = None) -> None:
-        self._lineup = Lineup(() if guards is None and tracer and tracer.guards else guards)
-        self._tracer = tracer
+    def _set_up(self) -> None:
         self._sessions: OrderedDict[str, _LiveSession] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -77,7 +70,7 @@ class ClaudeAgentHooks:
         if event.name not in protocol.EVENTS:
             return protocol.unused(event.name)
         with self._lock:
-            session = self._sessions.pop(event.session, None) or _LiveSession(self._lineup, self._tracer)
+            session = self._sessions.pop(event.session, None) or _LiveSession(self._settings)
             self._sessions[event.session] = session
             if len(self._sessions) > _SESSIONS_KEPT:
                 self._sessions.popitem(last=False)
@@ -85,9 +78,10 @@ class ClaudeAgentHooks:
 
 
 class _LiveSession(Session):
-    def __init__(self, lineup: Lineup, tracer: Tracer | None) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._lineup, self._tracer = lineup, tracer
+        self._lineup = Lineup(settings.guards)
+        self._tracer = None if settings.tracer is NO_TRACER else settings.tracer
         self._agents: dict[str, Agent] = {}
         self._lock = threading.Lock()
         self._id = ""
