@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
-from stepguard import LoopDetected
+from stepguard import LoopDetected, register_price
 from stepguard.integrations.langchain import AgentGuardMiddleware
 
 
@@ -21,6 +21,7 @@ def search(query: str) -> str:
     return "No documents in the archive match that request."
 
 
+register_price("Stubborn", input_per_mtok=0, output_per_mtok=0)
 calls = ({"name": "search", "args": {"query": "1998 audit"}, "id": str(n)} for n in itertools.count())
 model = Stubborn(messages=(AIMessage("", tool_calls=[call]) for call in calls))
 agent = create_agent(model, [search], middleware=[AgentGuardMiddleware()])

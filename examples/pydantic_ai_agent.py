@@ -3,6 +3,7 @@
 from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart, UserPromptPart
 from pydantic_ai.models.function import FunctionModel
 
+from stepguard import register_price
 from stepguard.integrations.pydantic_ai import AgentGuardCapability
 
 
@@ -20,5 +21,8 @@ def search(query: str) -> str:
     return "No documents in the archive match that request."
 
 
-agent = Agent(FunctionModel(model), tools=[search], capabilities=[AgentGuardCapability()])
+register_price("scripted", input_per_mtok=0, output_per_mtok=0)
+agent = Agent(
+    FunctionModel(model, model_name="scripted"), tools=[search], capabilities=[AgentGuardCapability()]
+)
 print(agent.run_sync("Find the 1998 audit.").output)

@@ -7,7 +7,7 @@ from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Adapter, Invocation, Step
+from stepguard.integrations._base import Adapter, Invocation, Settings, Step
 from stepguard.integrations._call import Call
 
 with _needs_extra("langchain"):
@@ -27,6 +27,8 @@ class AgentGuardCallbackHandler(Adapter, Listener):
 
     A callback cannot change a request, so this sends no nudges and lowers no output cap.
     """
+
+    _settings: Settings
 
 
 class AgentGuardMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
