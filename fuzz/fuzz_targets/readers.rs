@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use serde_json::{from_value, json, to_value};
+use stepguard::analysis::{Format, export, search, summarize, timelines};
 use stepguard::digest::fingerprint;
 use stepguard::guards::stuck::Sensitivity;
 use stepguard::guards::{Deadline, NearSettings, ProgressSettings, RepeatSettings, Spec};
@@ -44,6 +46,25 @@ fn compare(ours: Raw<'_>, theirs: &serde_json::Value) {
     theirs.as_object().into_iter().flatten().for_each(|(key, theirs)| compare(ours.get(key), theirs));
 }
 
+/// Everything that the reports, the MCP server and export ask of a trace.
+fn analyse(inputs: &[Input]) -> Option<()> {
+    let query = from_value(json!({"listings": [{"limit": 4}], "watch": [["tool", "search"]]})).unwrap();
+    let summary = to_value(summarize(inputs, &mut (), &query).ok()?).unwrap();
+    let wanted = summary["listings"][0]["runs"].as_array().unwrap().iter().map(|run| {
+        let wanted = json!({"locator": run["_locator"], "started": run["started"], "keep": 6, "detailed": 3});
+        from_value(wanted).unwrap()
+    });
+    to_value(timelines(inputs, &mut (), &wanted.collect::<Vec<_>>(), 20).ok()?).unwrap();
+    for alerts in [false, true] {
+        let asked = from_value(json!({"alerts": alerts, "limit": 3})).unwrap();
+        serde_json::to_string(&search(inputs, &mut (), &asked).ok()?).unwrap();
+    }
+    for format in [Format::Json, Format::Csv(None)] {
+        export(inputs, &mut (), &format, |_| Ok(())).ok()?;
+    }
+    Some(())
+}
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let inputs = [Input::Memory(bytes.into())];
     let _ = read_traces(&inputs, &mut (), |record, _| {
@@ -53,6 +74,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
         Ok(())
     });
+    analyse(&inputs);
     if let Ok(report) = replay(&inputs, &mut (), &guards(), &[(6, Period::Month)]) {
         serde_json::to_string(&report).unwrap();
     }
