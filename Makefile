@@ -33,8 +33,10 @@ test-python: $(CORE) .venv/.dev .venv-crewai/.ready
 	PYTHONPATH=$(CURDIR)/python .venv-crewai/bin/pytest $(PYTEST) --cov-append --cov-report= tests/integrations -m crewai
 	$(BIN)/coverage report --fail-under 90
 
+# The figures that rest on recorded runs need STEPGUARD_CORPUS, a folder of them.
 bench: $(CORE) .venv/.dev
-	$(BIN)/pytest benches --timeout 1800
+	$(BIN)/pytest benches --quiet --timeout 1800
+	$(if $(STEPGUARD_CORPUS),$(BIN)/python benches/detection.py)
 
 .venv/.tools:
 	$(PYTHON) -m venv .venv

@@ -194,7 +194,7 @@ impl PyValue<'_> {
     }
 }
 
-/// The fields of a dataclass or a pydantic model, or the contents of a mapping or a memoryview.
+/// The fields of a dataclass or a pydantic model, a time as text, or the contents of a mapping or a memoryview.
 fn public_content<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
     static FIELDS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let (py, class) = (object.py(), object.get_type());
@@ -209,6 +209,8 @@ fn public_content<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py,
             let name = field?.getattr(intern!(py, "name"))?.cast_into::<PyString>()?;
             fields.set_item(&name, object.getattr(&name)?)?;
         }
+    } else if let Some(isoformat) = class.getattr_opt(intern!(py, "isoformat"))? {
+        return isoformat.call1((object,)).map(Some);
     } else if object.is_instance_of::<PyMemoryView>() {
         return object.call_method0(intern!(py, "tobytes")).map(Some);
     } else if let Ok(mapping) = object.cast::<PyMapping>() {

@@ -166,6 +166,14 @@ def test_fingerprints_agree_with_canonical_json(first, second):
     assert same(first, second) == (json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True))
 
 
+def test_a_fresh_datetime_is_no_progress():
+    run = Run()
+    with pytest.raises(LoopDetected):
+        for second in range(30):
+            now = datetime.datetime(2026, 1, 1, 9, 30, second, 7919 * second + 1)
+            run.step("check_order", 7, {"status": "the order was not found", "checked": now})
+
+
 def test_a_generator_is_not_consumed():
     items = iter([1, 2])
     Run().step("tool", {"items": items}, items)
