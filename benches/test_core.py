@@ -179,20 +179,27 @@ def resident_bytes():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_long_run_is_flat(figure):
+def test_a_long_run_is_flat(compare, figure):
+    """A young run and an old one take turns, since the machine's own speed drifts over a million steps."""
     rng = random.Random(2)
     pool = [sentence(rng, 30) for _ in range(1000)]
-    run, marks = next(fresh_runs(1)), {}
-    for thousand in range(1, 1001):
-        steps = [(f"{sentence(rng, 3)} {thousand}", f"{sentence(rng, 2)} {text}") for text in pool]
-        start = time.perf_counter()
-        for args, result in steps:
-            run.step("search", args, result, tokens=100)
-        marks[thousand] = (time.perf_counter() - start) * 1e6, resident_bytes()
-    assert (run.steps_taken, run.would_stop) == (10**6, None)
-    early, late = (statistics.median(marks[n][0] for n in span) for span in (range(1, 11), range(991, 1001)))
-    figure("A step after 10³ and after 10⁶ steps", f"{early:.0f}, {late:.0f}", "ns", target="flat")
-    figure("Memory gained between them", (marks[1000][1] - marks[10][1]) / 1000, "KB", target="flat")
+
+    def thousand_steps(run):
+        steps = [(sentence(rng, 4), f"{sentence(rng, 2)} {text}") for text in pool]
+        return lambda: [run.step("search", args, result, tokens=100) for args, result in steps]
+
+    old, young = fresh_runs(2)
+    thousand_steps(young)()
+    thousand_steps(old)()
+    before = resident_bytes()
+    for _ in range(999):
+        thousand_steps(old)()
+    gained = resident_bytes() - before
+    assert (old.steps_taken, old.would_stop) == (10**6, None)
+    late, early = ([thousand_steps(run) for _ in range(7)] for run in (old, young))
+    turns = (lambda: late.pop()()), (lambda: early.pop()())
+    compare("A step after 10⁶ steps", *turns, calls=1000, target="flat", peer_name="after 10³")
+    figure("Memory gained between them", gained / 1000, "KB", target="flat")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

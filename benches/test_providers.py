@@ -114,11 +114,16 @@ def test_the_patch_alone(compare, hollow, tmp_path, trace):
 
 
 def test_earlier_calls_cost_nothing(figure, hollow):
+    """Each time is divided by that of fixed work beside it, since the machine's own speed drifts."""
+
+    def fixed_work():
+        return [json.dumps(REPLY) for _ in range(CALLS)]
+
     with our_patch(None):
-        times = [cpu_seconds(hollow[0]) / CALLS * 1e6 for _ in range(200)]
-    first, last = statistics.median(times[:10]), statistics.median(times[-10:])
+        times = [cpu_seconds(hollow[0]) / cpu_seconds(fixed_work) for _ in range(200)]
+    growth = statistics.median(times[-10:]) / statistics.median(times[:10])
     figure(
-        "Patched call, at first and after 100,000 calls", f"{first:.1f} µs, {last:.1f} µs", target="no growth"
+        "Patched call after 100,000 calls, against the first", f"{growth:.2f}x the time", target="no growth"
     )
 
 

@@ -121,26 +121,29 @@ impl From<Option<Box<Stop>>> for Verdict {
 /// A tool's name for a message: quoted, short, and free of control characters.
 pub fn quoted(name: &str) -> String {
     const LONGEST: usize = 60;
-    let mut short: String =
-        name.chars().take(LONGEST).map(|c| if c.is_control() { '?' } else { c }).collect();
-    if name.chars().nth(LONGEST).is_some() {
-        short.push_str("...");
-    }
-    format!("'{short}'")
+    let (mut short, mut characters) = (String::with_capacity(LONGEST + 5), name.chars());
+    short.push('\'');
+    short.extend(characters.by_ref().take(LONGEST).map(|c| if c.is_control() { '?' } else { c }));
+    short + if characters.next().is_some() { "...'" } else { "'" }
 }
 
 /// The steps of some evidence for a message, such as "steps 3, 5, 7".
 pub fn steps_of(evidence: &[Evidence]) -> String {
     const MOST: usize = 8;
     let shown = &evidence[evidence.len().saturating_sub(MOST)..];
-    let steps = shown.iter().map(|item| item.step.to_string()).collect::<Vec<_>>().join(", ");
-    format!("steps {}{steps}", if shown.len() < evidence.len() { "..., " } else { "" })
+    let mut text = String::with_capacity(96);
+    text += if shown.len() < evidence.len() { "steps ..., " } else { "steps " };
+    for (index, item) in shown.iter().enumerate() {
+        text += if index > 0 { ", " } else { "" };
+        text += itoa::Buffer::new().format(item.step);
+    }
+    text
 }
 
 /// Evidence for a message, such as "steps 3, 5, 7; identical".
 pub fn cited(evidence: &[Evidence]) -> String {
     match evidence.iter().map(|item| item.similarity).fold(1.0, f32::min) {
-        1.0.. => format!("{}; identical", steps_of(evidence)),
-        least => format!("{}; at least {:.0}% alike", steps_of(evidence), (least * 100.0).floor()),
+        1.0.. => steps_of(evidence) + "; identical",
+        least => format!("{}; at least {}% alike", steps_of(evidence), (least * 100.0) as u32),
     }
 }

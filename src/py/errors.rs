@@ -1,7 +1,9 @@
 //! Turns stops into the exceptions of `stepguard.errors`, and says what is worth a warning or a log line.
 
 use pyo3::exceptions::{PyException, PyRuntimeWarning};
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::clock::to_seconds;
@@ -10,7 +12,8 @@ use crate::verdict::{Evidence, Stop};
 
 /// A class of `stepguard.errors`.
 pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    py.import("stepguard.errors")?.getattr(name)
+    static ERRORS: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    ERRORS.get_or_try_init(py, || py.import("stepguard.errors").map(Bound::unbind))?.bind(py).getattr(name)
 }
 
 /// Evidence as Python sees it: `(step, similarity)` pairs.
@@ -20,16 +23,16 @@ pub fn evidence_pairs(evidence: &[Evidence]) -> Vec<(u64, f64)> {
 
 pub fn exception<'py>(py: Python<'py>, stop: &Stop) -> PyResult<Bound<'py, PyAny>> {
     let fields = PyDict::new(py);
-    fields.set_item("guard", stop.guard)?;
-    fields.set_item("code", stop.code)?;
-    for (name, number) in [("limit", stop.limit), ("observed", stop.observed)] {
+    fields.set_item(intern!(py, "guard"), stop.guard)?;
+    fields.set_item(intern!(py, "code"), stop.code)?;
+    for (name, number) in [(intern!(py, "limit"), stop.limit), (intern!(py, "observed"), stop.observed)] {
         if number.fract() == 0.0 && number.abs() < 1e15 {
             fields.set_item(name, number as i64)?;
         } else {
             fields.set_item(name, number)?;
         }
     }
-    fields.set_item("evidence", evidence_pairs(&stop.evidence))?;
+    fields.set_item(intern!(py, "evidence"), evidence_pairs(&stop.evidence))?;
     class(py, stop.cause.error_name())?.call((&stop.message,), Some(&fields))
 }
 

@@ -359,7 +359,7 @@ def template_loop(m):
         [
             (m.failure(), m.flagged),
             (m.page(2), False),
-            ('Traceback (most recent call last):\n  File "/work/{}", line 2\nKeyError: 7', m.flagged),
+            ('Traceback (most recent call last):\n  File "/code/{}", line 2\nKeyError: 7', m.flagged),
             ("ImportError: no module named yaml", m.flagged),
             ("Process completed with exit code 1", m.flagged),
         ]
