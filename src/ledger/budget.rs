@@ -66,6 +66,8 @@ pub struct Budget {
     pub backing: Backing<dyn LedgerStore>,
     /// The most that may be used and held.
     pub room: Amount,
+    /// Up to here there is nothing to say: the least of `room` and the two marks.
+    calm: Amount,
     warn_mark: Amount,
     wrap_up_mark: Amount,
     state: Mutex<State>,
@@ -78,12 +80,15 @@ impl Budget {
     pub fn new(settings: BudgetSettings, backing: Backing<dyn LedgerStore>) -> Self {
         let BudgetSettings { kind, limits, warn_at, wrap_up_at, .. } = settings;
         let reach = Amount { cost: Money(u64::from(kind == Kind::Ceiling)), ..Amount::ZERO };
+        let (room, warn_mark, wrap_up_mark) =
+            (limits.minus(reach), limits.mark(warn_at), limits.mark(wrap_up_at));
         Self {
             settings,
             backing,
-            room: limits.minus(reach),
-            warn_mark: limits.mark(warn_at),
-            wrap_up_mark: limits.mark(wrap_up_at),
+            room,
+            calm: room.zip(warn_mark, u64::min).zip(wrap_up_mark, u64::min),
+            warn_mark,
+            wrap_up_mark,
             state: Mutex::default(),
             notable: AtomicBool::new(false),
             home: Home::default(),
@@ -105,15 +110,22 @@ impl Budget {
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let outcome = change(&mut state);
+        if self.forecast(&state).above(self.calm).is_some() || self.is_notable() || state.warned {
+            self.take_note(&mut state);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn take_note(&self, state: &mut State) {
         let used = state.totals.used;
         let warning_due = used.above(self.warn_mark).is_some();
         // A new period or a reset elsewhere arms the warning again.
         state.warned &= warning_due;
-        let notable = self.forecast(&state).above(self.room).is_some()
+        let notable = self.forecast(state).above(self.room).is_some()
             || used.above(self.wrap_up_mark).is_some()
             || (warning_due && !state.warned);
         self.notable.store(notable, Ordering::Relaxed);
-        outcome
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! `Lineup`: a user's guard list, validated and sorted once.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -8,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
+use smallvec::SmallVec;
 
 use super::guards::{BuiltIn, Role, defaults};
 use super::stream::StreamGuard;
@@ -87,10 +87,14 @@ pub fn listed<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> 
             "guards must be a list of guards, such as [LoopGuard()], not {kind}"
         )));
     };
-    let mut seen = BTreeSet::new();
-    let mut items = items.collect::<PyResult<Vec<_>>>()?;
-    items.retain(|guard| seen.insert(guard.as_ptr()));
-    PyTuple::new(guards.py(), items)
+    let mut unique = SmallVec::<[Bound<'py, PyAny>; 8]>::new();
+    for guard in items {
+        let guard = guard?;
+        if !unique.iter().any(|known| known.is(&guard)) {
+            unique.push(guard);
+        }
+    }
+    PyTuple::new(guards.py(), unique)
 }
 
 #[pymethods]

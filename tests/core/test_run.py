@@ -192,6 +192,19 @@ def test_observe_mode_reports_and_charges_but_never_stops():
     assert (run.stopped, type(run.would_stop), budget.state.cost_used) == (None, LoopDetected, 3)
 
 
+def test_would_stop_is_one_object_until_the_run_is_resumed():
+    run = Run([LoopGuard(2)], mode="observe")
+    for _ in range(2):
+        run.step("a")
+        assert run.would_stop is None
+        run.step("a")
+        run.resume()
+    for tool in "aabb":
+        run.step(tool)
+    assert run.would_stop is run.would_stop
+    assert "'a'" in str(run.would_stop)
+
+
 def test_an_enforcing_ancestor_stops_an_observed_run():
     with Run([BudgetGuard(max_tokens=1)]), Run(mode="observe") as run, pytest.raises(BudgetExceeded):
         run.step("a", tokens=2)

@@ -106,7 +106,7 @@ impl<'py> Chain<'py> {
                     if depth == 0 && owner.finished.load(Relaxed) => {}
                 // An observed run goes on for long after its first stop, and only that one is kept.
                 Event::Stop(_) | Event::Refusal(..)
-                    if !enforced && lock(&owner.links).would_stop.is_some() => {}
+                    if !enforced && lock(&owner.links).would_have_stopped() => {}
                 Event::Stop(found) if found.guard == "StuckGuard" && owner.nudge_is_on_its_way() => {}
                 Event::Stop(mut found) => {
                     let per_task = matches!(found.cause, Cause::StepLimit | Cause::Timeout)
@@ -115,7 +115,15 @@ impl<'py> Chain<'py> {
                         found.message += " Outside a trace this limit counts from the first use in a thread or \
                                           task; open a trace per task, with `tracer.trace(name)`.";
                     }
-                    stop = stop.or(self.stop(depth, exception(py, &found)?)?);
+                    let mut links = lock(&owner.links);
+                    if !enforced && links.listeners.is_empty() {
+                        links.unasked.get_or_insert(found);
+                        drop(links);
+                        owner.core.stop_listening();
+                    } else {
+                        drop(links);
+                        stop = stop.or(self.stop(depth, exception(py, &found)?)?);
+                    }
                 }
                 Event::CustomStop(error) => {
                     stop = stop.or(self.stop(depth, native(error).into_value(py).into_bound(py).into_any())?)
@@ -161,7 +169,7 @@ impl<'py> Chain<'py> {
         let owner = &self.runs[depth];
         if !owner.get().core.enforcing {
             let mut links = lock(&owner.get().links);
-            if links.would_stop.is_none() {
+            if !links.would_have_stopped() {
                 links.would_stop = Some(error.clone().unbind());
                 drop(links);
                 owner.get().core.stop_listening();

@@ -11,6 +11,7 @@ use crate::clock::to_seconds;
 use crate::ledger::Amount;
 use crate::py::clock::{ManualClock, given};
 use crate::py::context;
+use crate::py::errors::{exception, native};
 use crate::py::lineup::Lineup;
 use crate::py::nudge::PyNudge;
 use crate::py::numbers::{self, dollars, impossible};
@@ -78,6 +79,7 @@ impl PyRun {
         let mut links = lock(&self.links);
         let _cleared =
             (links.stopped.take(), links.would_stop.take(), links.nudge.take(), links.reproach.take());
+        links.unasked = None;
         self.is_stopped.store(false, Relaxed);
         drop(links);
         self.customs.iter().try_for_each(|(_, custom)| custom.call_method0(py, "forget").map(drop))
@@ -91,8 +93,14 @@ impl PyRun {
 
     /// In observe mode, the error that would have stopped the run.
     #[getter]
-    fn would_stop(&self, py: Python<'_>) -> Option<Py<PyAny>> {
-        lock(&self.links).would_stop.as_ref().map(|error| error.clone_ref(py))
+    fn would_stop(&self, py: Python<'_>) -> PyResult<Option<Py<PyAny>>> {
+        let unasked = lock(&self.links).unasked.clone();
+        let made = unasked.map(|stop| exception(py, &stop)).transpose()?;
+        let mut links = lock(&self.links);
+        if let Some(error) = made.as_ref().filter(|_| links.unasked.take().is_some()) {
+            links.would_stop = Some(error.clone().unbind());
+        }
+        Ok(links.would_stop.as_ref().map(|error| error.clone_ref(py)))
     }
 
     #[getter]
@@ -265,7 +273,7 @@ impl PyRun {
     #[pyo3(signature = (also=None))]
     fn _cost_left<'py>(this: &Bound<'py, Self>, also: Also<'_, 'py>) -> PyResult<Option<f64>> {
         let chain = Chain::of(this, also);
-        run::refresh(&chain.cores()).map_err(crate::py::errors::native)?;
+        run::refresh(&chain.cores()).map_err(native)?;
         Ok(run::cost_left(&chain.cores()).map(|left| left.usd()))
     }
 

@@ -27,6 +27,7 @@ use crate::run::{self, Event, Finding, Findings, Run};
 use crate::step::Step;
 use crate::sync::lock;
 use crate::text::Text;
+use crate::verdict::Stop;
 
 /// Every step visits every ancestor, so their number is bounded.
 const DEEPEST_NESTING: usize = 500;
@@ -37,6 +38,8 @@ struct Links {
     parent: Option<Py<PyRun>>,
     stopped: Option<Py<PyAny>>,
     would_stop: Option<Py<PyAny>>,
+    /// A `would_stop` that nobody has asked for yet, since making an exception costs several steps' time.
+    unasked: Option<Box<Stop>>,
     /// The latest stop that the listeners have heard of, which may be an ancestor's.
     announced: Option<Py<PyAny>>,
     /// Not yet delivered.
@@ -46,6 +49,12 @@ struct Links {
     /// The latest nudge about repeating, delivered or not.
     reproach: Option<Py<PyNudge>>,
     listeners: Vec<Py<PyAny>>,
+}
+
+impl Links {
+    fn would_have_stopped(&self) -> bool {
+        self.would_stop.is_some() || self.unasked.is_some()
+    }
 }
 
 /// One task of one agent, with fresh state for each of its guards.
