@@ -33,7 +33,7 @@ impl Excerpt {
         self.captioned = is_scalar;
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_line(&mut self, text: &[u8]) {
         if !self.bytes.is_empty() {
             self.push(b"\n");
@@ -41,7 +41,7 @@ impl Excerpt {
         self.push(text);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, text: &[u8]) {
         if self.bytes.try_extend_from_slice(text).is_err() {
             self.push_past_the_end(text);

@@ -33,7 +33,7 @@ impl Fuzzy {
         Self { settings, calls: Window::new(settings.window - 1) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn likeness(&self, seen: &Seen, call: &Call<'_>) -> Option<f32> {
         (seen.tool_hash == call.tool_hash)
             .then(|| seen.args.similarity(call.args.sketch()))
@@ -41,7 +41,7 @@ impl Fuzzy {
     }
 
     /// The stop that the call brings on, and its [`Seen::returned`].
-    #[inline]
+    #[inline(always)]
     fn judge(&self, call: &Call<'_>, at: Moment) -> (Option<Box<Stop>>, Option<f32>) {
         let (mut similar, mut returned) = (1, None);
         for (age, seen) in self.calls.iter().enumerate() {

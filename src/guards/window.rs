@@ -12,7 +12,7 @@ impl<T> Window<T> {
         Self { items: VecDeque::with_capacity(size), size }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
         if self.items.len() == self.size {
             self.items.pop_back();

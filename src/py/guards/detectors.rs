@@ -31,7 +31,7 @@ impl Direct {
         Self { spec, state: Mutex::new(None) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, py: Python<'_>, step: &Step<'_>) -> PyResult<Option<PyNudge>> {
         // Only one detector looks at the time, and the others are too fast to pay for reading it.
         let elapsed_ns = if matches!(self.spec, Spec::Stuck(_)) { Clock::Monotonic.now_ns() } else { 0 };
