@@ -123,8 +123,8 @@ impl Drop for TraceFile {
 
 struct Handle {
     file: File,
-    /// False for a pipe or a device, which cannot be read back.
-    regular: bool,
+    /// False for a pipe, a device, or a file that may only be written.
+    readable: bool,
     /// A position that is known to be the start of a line.
     line_start: u64,
 }
@@ -138,7 +138,15 @@ impl Handle {
         let mut options = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        Ok(Self { file: options.create(true).append(true).read(regular).open(path)?, regular, line_start: 0 })
+        let mut open = |readable| {
+            let file = options.create(true).append(true).read(readable).open(path)?;
+            io::Result::Ok(Self { file, readable, line_start: 0 })
+        };
+        match open(regular) {
+            // A shared log may be write-only, and on macOS so is `/dev/stdout` when it leads to a file.
+            Err(cause) if regular && cause.kind() == ErrorKind::PermissionDenied => open(false),
+            outcome => outcome,
+        }
     }
 
     #[cfg(unix)]
@@ -156,7 +164,7 @@ impl Handle {
 
     /// Makes sure that what was just written starts a line.
     fn mend(&mut self, path: &Path, written: &[u8]) -> io::Result<()> {
-        if !self.regular || !written.starts_with(OPENING) {
+        if !self.readable || !written.starts_with(OPENING) {
             return Ok(());
         }
         let end = self.file.stream_position()?;
@@ -195,6 +203,17 @@ mod tests {
         OpenOptions::new().append(true).open(&path).unwrap().write_all(b"{ \"to").unwrap();
         trace.append(b"{ \"n\":2}\n").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "{ \"n\":1}\n{ \"to\n{\"n\":2}\n");
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_file_that_may_only_be_written_is_appended_to() {
+        use std::os::unix::fs::PermissionsExt;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "{}\n").unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o200)).unwrap();
+        TraceFile::open(file.path(), false).unwrap().append(b"{ }\n").unwrap();
+        assert_eq!(io::read_to_string(file).unwrap(), "{}\n{ }\n");
     }
 
     #[test]
