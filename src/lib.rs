@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod clock;
+mod cores;
 pub mod digest;
 pub mod fork;
 pub mod governance;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::marks::{Mark, words};
+use super::marks::Mark;
 use super::{as_usd, clipped, label};
 use crate::hash;
 use crate::money::Money;
@@ -51,10 +51,10 @@ impl Verdict {
         Self {
             class: label(class),
             guard: label(guard),
-            code: label(&words(code)),
+            code: label(&code.words()),
             limit: limit.or(limit_usd).as_f64(),
             observed: observed.or(cost_used).as_f64(),
-            message: clipped(&words(message.or(error)), LONGEST_MESSAGE),
+            message: clipped(&message.or(error).words(), LONGEST_MESSAGE),
             evidence: evidence.items().skip(skipped).filter_map(pair).collect(),
             cost_after_usd: Money::ZERO,
             enforced,
@@ -63,7 +63,7 @@ impl Verdict {
 }
 
 /// Texts are places in [`Texts`].
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Item {
     pub mark: Mark,
     /// For a gap, how many marks it stands for.
@@ -83,42 +83,15 @@ pub struct Item {
 
 impl Item {
     pub fn new(mark: Mark, step: u64) -> Self {
-        let (step, [same_as, name, input, output, error]) = (step.try_into().unwrap_or(u32::MAX), [0; 5]);
-        let (at_ms, duration_ms, cost_usd, tokens, identity) = (0.0, None, 0.0, 0, 0);
-        Self {
-            mark,
-            step,
-            same_as,
-            at_ms,
-            duration_ms,
-            cost_usd,
-            tokens,
-            name,
-            input,
-            output,
-            error,
-            identity,
-        }
+        Self { mark, step: step.try_into().unwrap_or(u32::MAX), ..Self::default() }
     }
 }
 
 /// An array, in the order of `ITEM_FIELDS` in `stepguard.analysis._timelines`.
 impl Serialize for Item {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let Item {
-            mark,
-            step,
-            same_as,
-            at_ms,
-            duration_ms,
-            cost_usd,
-            tokens,
-            name,
-            input,
-            output,
-            error,
-            ..
-        } = *self;
+        let Item { mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, .. } = *self;
+        let Item { name, input, output, error, .. } = *self;
         (mark, step, same_as, at_ms, duration_ms, cost_usd, tokens, name, input, output, error).serialize(out)
     }
 }
@@ -126,11 +99,15 @@ impl Serialize for Item {
 /// Each text once, however often a loop repeats it. The first is empty.
 pub struct Texts {
     pub texts: Vec<String>,
-    pub places: HashMap<u64, u32>,
+    places: HashMap<u64, u32>,
     pub longest: usize,
 }
 
 impl Texts {
+    pub fn new(longest: usize) -> Self {
+        Self { texts: vec![String::new()], places: HashMap::new(), longest }
+    }
+
     pub fn place(&mut self, text: &str, longest: usize) -> u32 {
         if text.is_empty() {
             return 0;
@@ -143,11 +120,11 @@ impl Texts {
     }
 
     pub fn value(&mut self, value: Raw<'_>) -> u32 {
-        if value.text() == "{}" { 0 } else { self.place(&words(value), self.longest) }
+        if value.text() == "{}" { 0 } else { self.place(&value.words(), self.longest) }
     }
 
     pub fn error(&mut self, class: Raw<'_>, message: Raw<'_>) -> u32 {
-        let text = format!("{}: {}", words(class), words(message));
+        let text = format!("{}: {}", class.words(), message.words());
         let text = text.trim_matches([':', ' ']);
         self.place(if text.is_empty() { "failed" } else { text }, self.longest)
     }

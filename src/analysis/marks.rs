@@ -4,12 +4,13 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use crate::recordings::{Kind, Raw, Record};
+use crate::recordings::{Kind, Record};
 
 /// A record that a timeline shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
+    #[default]
     Step,
     /// A model call, or other spending that is no step.
     Model,
@@ -109,9 +110,4 @@ pub fn covering(one: Option<(f64, f64)>, other: Option<(f64, f64)>) -> Option<(f
         (Some(one), Some(other)) => Some((one.0.min(other.0), one.1.max(other.1))),
         _ => one.or(other),
     }
-}
-
-/// Text as it is, other values as JSON, and nothing for a null.
-pub fn words(value: Raw<'_>) -> Cow<'_, str> {
-    value.present().map(Raw::to_text).unwrap_or_default()
 }

@@ -18,14 +18,14 @@ mod timeline;
 
 pub use export::{Format, export};
 pub use loops::find_loops;
-pub use search::{Search, search};
-pub use summary::{Query, summarize};
-pub use timeline::{Wanted, timelines};
+pub use search::search;
+pub use summary::summarize;
+pub use timeline::timelines;
 
 use crate::money::Money;
 
 /// The tracer cuts names to this many bytes. Other writers may not.
-const LONGEST_NAME: usize = 256;
+const LONGEST_NAME: usize = crate::trace::encode::NAME_BYTES;
 
 /// At most `most` bytes of a text, and a mark if there was more.
 fn clipped(text: &str, most: usize) -> String {

@@ -11,7 +11,6 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
 use super::by_hash::ByHash;
 use super::tally::Tally;
-use crate::hash;
 use crate::recordings::{ReadError, Record, Watch};
 
 /// About 6 MB of usual tallies, and 28 MB with every name at its longest.
@@ -31,7 +30,7 @@ pub struct Runs {
 impl Runs {
     #[inline]
     pub fn of(&mut self, record: &Record<'_>) -> Result<&mut Tally, ReadError> {
-        let key = hash::bytes(record.run_id.as_bytes());
+        let key = record.run_key();
         if self.tallies.get(self.latest).is_none_or(|latest| latest.key != key) {
             if self.tallies.len() == MOST_IN_MEMORY && !self.places.contains_key(&key) {
                 self.spill().map_err(failed)?;

@@ -90,7 +90,7 @@ impl Sightings {
             }
         }
         if mark == Some(Mark::Warning) {
-            self.budget_warnings.note(place, || marks::words(record.data.get("message")).into_owned());
+            self.budget_warnings.note(place, || record.data.get("message").words().into_owned());
         }
         if is_unpriced(record) {
             self.unpriced.note(place, || record.model.as_deref().unwrap_or_default().to_owned());

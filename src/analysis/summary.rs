@@ -242,11 +242,9 @@ impl Pass {
         if let Some(tool) = record.tool() {
             run.last_tool = hash::bytes(tool.as_bytes());
         }
-        let last_tool = run.last_tool;
-        let trace = hash::bytes(record.trace_id.as_bytes());
-        let span = span_key(trace, &record.span_id);
+        let (last_tool, span) = (run.last_tool, record.span_key());
         self.add_to_model(record, span);
-        self.add_to_tool(record, trace, span, last_tool);
+        self.add_to_tool(record, span, last_tool);
         Ok(())
     }
 
@@ -269,12 +267,11 @@ impl Pass {
 
     /// A tool is charged for its own steps, and for what is spent inside its span.
     #[inline]
-    fn add_to_tool(&mut self, record: &Record<'_>, trace: u64, span: u64, last_tool: u64) {
+    fn add_to_tool(&mut self, record: &Record<'_>, span: u64, last_tool: u64) {
         if record.kind == Kind::Start {
             let own =
                 record.name.strip_prefix("tool.").filter(|tool| tool.len() <= LONGEST_NAME).map(Arc::from);
-            if let Some(tool) = own.or_else(|| self.inside.get(&span_key(trace, &record.parent_id)).cloned())
-            {
+            if let Some(tool) = own.or_else(|| self.inside.get(&record.parent_key()).cloned()) {
                 remember(&mut self.inside, span, tool);
             }
             return;
@@ -309,11 +306,6 @@ fn count_call(row: &mut Calls, record: &Record<'_>) {
     if let Some(ms) = record.duration_ms {
         row.latency_ms.add(ms);
     }
-}
-
-#[inline]
-fn span_key(trace: u64, span_id: &str) -> u64 {
-    hash::pair(trace, hash::bytes(span_id.as_bytes()))
 }
 
 #[inline]

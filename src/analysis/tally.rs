@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::label;
 use super::marks::{self, Mark};
 use crate::money::Money;
-use crate::recordings::{Kind, Record};
+use crate::recordings::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,7 +60,7 @@ impl Tally {
     pub fn new(key: u64, record: &Record<'_>) -> Self {
         // Looking for a member parses the line again, which most lines can be spared.
         let has_session = record.text.contains("\"session_id\"");
-        let session_id = has_session.then(|| label(&marks::words(record.json.get("session_id"))));
+        let session_id = has_session.then(|| label(&record.json.get("session_id").words()));
         Self {
             key,
             id: label(&record.run_id),
@@ -92,9 +92,7 @@ impl Tally {
         }
         self.marks += u64::from(mark.is_some());
 
-        let is_root =
-            || if record.version > 0 { record.span_id == record.run_id } else { record.parent_id.is_empty() };
-        let (opens, ends) = (record.kind == Kind::Start && is_root(), record.ends_run());
+        let (opens, ends) = (record.opens_run(), record.ends_run());
         if (opens || ends) && !self.has(OPENED | ENDED) && self.name != record.name {
             self.name = label(&record.name);
         }

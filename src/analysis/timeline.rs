@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LONGEST_NAME;
 use super::items::{Item, Texts, Verdict};
-use super::marks::{self, Mark, words};
+use super::marks::{self, Mark};
 use crate::hash;
 use crate::recordings::{Input, Kind, Raw, ReadError, Record, Watch, read_traces};
 
@@ -76,7 +76,7 @@ impl Timeline {
     fn add(&mut self, record: &Record<'_>, texts: &mut Texts) {
         let mark = Mark::of(record);
         self.note_verdict(record, mark);
-        if record.kind == Kind::Event && matches!(&*record.name, "tool.result" | "tool.error") {
+        if record.is_reply() {
             self.answer(record, texts);
         }
         let Some(mark) = mark else { return };
@@ -132,7 +132,7 @@ impl Timeline {
         let name = match mark {
             Mark::Step => record.tool().unwrap_or_default().into(),
             Mark::Model => record.model.as_deref().unwrap_or(&record.name).into(),
-            Mark::Blocked => words(record.json.get("tool")),
+            Mark::Blocked => record.json.get("tool").words(),
             _ => marks::guard(record),
         };
         item.name = texts.place(&name, LONGEST_NAME);
@@ -150,7 +150,7 @@ impl Timeline {
             }
             let args = record.args_hash.unwrap_or_else(|| hash::bytes(record.data.text().as_bytes()));
             item.identity = hash::pair(hash::bytes(name.as_bytes()), args) ^ record.result_hash.unwrap_or(0);
-            let span = hash::bytes(record.span_id.as_bytes());
+            let span = record.span_key();
             if let Some((_, reply)) = self.cursor.early_reply.take_if(|(inside, _)| *inside == span)
                 && record.kind == Kind::End
             {
@@ -191,9 +191,7 @@ impl Timeline {
         let reply = Reply { output: texts.value(shown(result)), error, identity };
         match self.cursor.unanswered.take_if(|_| record.version == 0 || record.of_step.is_some()) {
             Some(place) => reply.give_to(&mut self.items[place]),
-            None if record.version == 0 => {
-                self.cursor.early_reply = Some((hash::bytes(record.span_id.as_bytes()), reply))
-            }
+            None if record.version == 0 => self.cursor.early_reply = Some((record.span_key(), reply)),
             None => {}
         }
     }
@@ -241,10 +239,10 @@ pub fn timelines(
     let places: HashMap<_, _> =
         wanted.iter().enumerate().map(|(place, run)| (run.locator.0, place)).collect();
     let mut runs: Vec<_> = wanted.iter().map(Timeline::new).collect();
-    let mut texts = Texts { texts: vec![String::new()], places: HashMap::new(), longest };
+    let mut texts = Texts::new(longest);
     read_traces(inputs, watch, |record, _| {
         if record.kind != Kind::Meta
-            && let Some(place) = places.get(&hash::bytes(record.run_id.as_bytes()))
+            && let Some(place) = places.get(&record.run_key())
         {
             runs[*place].add(record, &mut texts);
         }

@@ -44,8 +44,15 @@ pub struct Label {
     pub line: u64,
     /// Equal for attempts at one task.
     pub task: u64,
-    /// A trace tells it separately: see [`Audience::outcome`].
+    /// A trace tells it separately: see [`super::Reading::marked`].
     pub outcome: Option<Outcome>,
+}
+
+impl Label {
+    /// The [`super::Record::run_key`] of a traced run.
+    pub fn key(&self) -> u64 {
+        hash::bytes(self.id.as_bytes())
+    }
 }
 
 /// Arguments or a result, digested.
@@ -100,7 +107,7 @@ impl Piece {
         Self { hash: identity, bytes: spelled(identity) }
     }
 
-    pub fn text(&self) -> Text<'_> {
+    fn text(&self) -> Text<'_> {
         Text::new((self.hash, &self.bytes))
     }
 }
@@ -168,7 +175,4 @@ pub trait Audience {
     fn act(&mut self, run: &mut Self::Run, act: Act);
 
     fn close(&mut self, run: Self::Run, label: Label);
-
-    /// How the run with this id ended, which a trace may say before or after the run's end.
-    fn outcome(&mut self, id: &str, outcome: Outcome);
 }

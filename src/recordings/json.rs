@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 use super::skim;
 
 /// How deep the parser lets values nest.
-pub const MAX_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 200;
 
 /// Why some text is not what it should be.
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +124,12 @@ impl<'a> Raw<'a> {
     #[inline]
     pub fn to_text(self) -> Cow<'a, str> {
         self.as_str().unwrap_or(self.0.into())
+    }
+
+    /// As [`Self::to_text`], but empty for a null.
+    #[inline]
+    pub fn words(self) -> Cow<'a, str> {
+        self.present().map(Raw::to_text).unwrap_or_default()
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 
 mod acts;
 mod json;
+mod layout;
 mod lines;
 mod messages;
 mod record;
@@ -14,11 +15,13 @@ mod traces;
 use std::{fmt, io};
 
 pub use acts::{Act, Audience, Deed, Label, Outcome, Piece};
-pub use json::{Flaw, MAX_DEPTH, Raw, mended};
-pub use lines::{Input, Lines, MAX_LINE_BYTES};
-pub use record::{Kind, Record, TRACE_VERSION};
+pub use json::{Raw, mended};
+pub use lines::Input;
+use lines::Lines;
+use record::TRACE_VERSION;
+pub use record::{Kind, Record};
 pub use runs::{Reading, read_runs};
-pub use threads::{MAX_OPEN_RUNS, Threads};
+pub use threads::Threads;
 pub use traces::read_traces;
 
 /// What ends a read. Damage does not: see [`Damages`].
@@ -85,10 +88,10 @@ pub struct Damages {
 }
 
 impl Damages {
-    pub const MOST_NAMED: usize = 100;
+    const MOST_NAMED: usize = 100;
 
     #[cold]
-    pub fn note(&mut self, file: &str, line: u64, reason: impl Into<String>) {
+    fn note(&mut self, file: &str, line: u64, reason: impl Into<String>) {
         self.count += 1;
         if self.named.len() < Self::MOST_NAMED {
             self.named.push(Damage { file: file.to_owned(), line, reason: reason.into() });

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::json::{Flaw, Raw, members};
 use super::{Damages, Outcome, Place, ReadError};
+use crate::hash;
 use crate::money::Money;
 
 /// The newest format that is understood.
@@ -71,11 +72,47 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// True for an event that says how a step came out.
+    #[inline]
+    pub fn is_reply(&self) -> bool {
+        self.kind == Kind::Event && matches!(&*self.name, "tool.result" | "tool.error")
+    }
+
+    /// True for the start of the span that opens the run.
+    #[inline]
+    pub fn opens_run(&self) -> bool {
+        self.kind == Kind::Start
+            && if self.version > 0 { self.span_id == self.run_id } else { self.parent_id.is_empty() }
+    }
+
     /// True for the end of the span that opened the run.
     #[inline]
     pub fn ends_run(&self) -> bool {
         self.kind == Kind::End
             && if self.version > 0 { !self.run.is_null() } else { self.parent_id.is_empty() }
+    }
+
+    /// Equal for the records of one run.
+    #[inline]
+    pub fn run_key(&self) -> u64 {
+        hash::bytes(self.run_id.as_bytes())
+    }
+
+    /// Equal for a span's start, its events and its end. Ids are unique only within a trace.
+    #[inline]
+    pub fn span_key(&self) -> u64 {
+        self.key_of(&self.span_id)
+    }
+
+    /// The [`Self::span_key`] of the span's parent.
+    #[inline]
+    pub fn parent_key(&self) -> u64 {
+        self.key_of(&self.parent_id)
+    }
+
+    #[inline]
+    fn key_of(&self, span_id: &str) -> u64 {
+        hash::pair(hash::bytes(self.trace_id.as_bytes()), hash::bytes(span_id.as_bytes()))
     }
 
     /// The error's class, such as `LoopDetected`, if this record says that a guard stopped the run.
@@ -101,7 +138,6 @@ impl<'a> Record<'a> {
     fn parse(text: &'a str, sound: &'a str) -> Result<(Self, Option<&'static str>), Flaw> {
         let mut record = Record { text, ..Record::default() };
         let [mut version, mut kind, mut phase, mut cost, mut ts, mut duration] = [Raw::NULL; 6];
-        let words = |value: Raw<'a>| value.present().map(Raw::to_text).unwrap_or_default();
         let hash = |value: Raw<'a>| u64::from_str_radix(&value.as_str()?, 16).ok();
         record.json = members(sound, |key, value| match key {
             "v" => version = value,
@@ -110,12 +146,12 @@ impl<'a> Record<'a> {
             "cost_usd" => cost = value,
             "ts" => ts = value,
             "duration_ms" => duration = value,
-            "service" => record.service = words(value),
-            "trace_id" => record.trace_id = words(value),
-            "run_id" => record.run_id = words(value),
-            "span_id" => record.span_id = words(value),
-            "parent_id" => record.parent_id = words(value),
-            "name" => record.name = words(value),
+            "service" => record.service = value.words(),
+            "trace_id" => record.trace_id = value.words(),
+            "run_id" => record.run_id = value.words(),
+            "span_id" => record.span_id = value.words(),
+            "parent_id" => record.parent_id = value.words(),
+            "name" => record.name = value.words(),
             "data" => record.data = value,
             "error" => record.error = value,
             "usage" => record.usage = value,

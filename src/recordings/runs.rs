@@ -1,20 +1,18 @@
 //! Reads runs in any of the forms that users have, telling the form of each value by its keys.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use super::json::{Flaw, Raw, mended};
+use super::json::{Flaw, Raw};
 use super::messages::Conversation;
 use super::{
-    Audience, Damages, Deed, Input, Label, Lines, MAX_LINE_BYTES, Outcome, Piece, Place, ReadError, Threads,
-    Watch, record,
+    Audience, Damages, Deed, Input, Label, Lines, Outcome, Piece, Place, ReadError, Threads, Watch, layout,
+    record,
 };
 use crate::hash;
 
 /// The source of conversations that name none. They often have a file each, so its name would not group them.
 const CONVERSATIONS: &str = "messages";
-
-/// How many lines it takes to tell JSON Lines with a torn start from a document.
-const TELLING_LINES: u64 = 32;
 
 /// What there is to say about a read, beside the runs.
 #[derive(Clone, Debug, Default, serde::Serialize)]
@@ -22,39 +20,14 @@ pub struct Reading {
     pub damaged: Damages,
     /// See [`Threads::cut_short`].
     pub cut_short: u64,
+    #[serde(skip)]
+    outcomes: HashMap<u64, Outcome>,
 }
 
-/// How a file is laid out, which its first lines show.
-enum Layout {
-    Unknown,
-    /// The first line breaks off: it is torn, or it opens a document.
-    Undecided(Document),
-    Lines,
-    Document(Document),
-    TooLarge,
-}
-
-/// JSON that spans lines.
-struct Document {
-    text: String,
-    first_line: u64,
-    last_line: u64,
-    /// Those that are not blank.
-    lines: u64,
-}
-
-impl Document {
-    fn push(&mut self, text: &str, line: u64) {
-        self.text.extend(std::iter::repeat_n('\n', (line - self.last_line) as usize));
-        self.text.push_str(text);
-        self.last_line = line;
-        self.lines += 1;
-    }
-
-    /// Whether these are lines that stand alone after all, the first of them torn.
-    fn is_lines(&self, ended: bool) -> bool {
-        let lone_bracket = self.text.as_bytes().get(1) == Some(&b'\n');
-        !lone_bracket && Raw::parse_first(&self.text).is_err_and(|flaw| ended || !flaw.unfinished)
+impl Reading {
+    /// The outcome that a trace gave the run with this key, before or after the run's end.
+    pub fn marked(&self, key: u64) -> Option<Outcome> {
+        self.outcomes.get(&key).copied()
     }
 }
 
@@ -78,6 +51,7 @@ impl<'a> Locator<'a> {
 
 struct Reader<A: Audience> {
     threads: Threads<A>,
+    outcomes: HashMap<u64, Outcome>,
     /// The messages that stand in the current file by themselves, and the line of the first.
     loose: Option<(Conversation, u64)>,
 }
@@ -88,79 +62,24 @@ pub fn read_runs<A: Audience>(
     watch: &mut dyn Watch,
     audience: A,
 ) -> Result<(A, Reading), ReadError> {
-    let mut reader = Reader { threads: Threads::new(audience), loose: None };
+    let mut reader = Reader { threads: Threads::new(audience), outcomes: HashMap::new(), loose: None };
     let mut damaged = Damages::default();
     for input in inputs {
         reader.file(Lines::open(input, watch)?, &mut damaged)?;
     }
-    reader.threads.finish();
-    Ok((reader.threads.audience, Reading { damaged, cut_short: reader.threads.cut_short }))
+    let Reader { mut threads, outcomes, .. } = reader;
+    threads.finish();
+    Ok((threads.audience, Reading { damaged, cut_short: threads.cut_short, outcomes }))
 }
 
 impl<A: Audience> Reader<A> {
     fn file(&mut self, mut lines: Lines<'_>, damages: &mut Damages) -> Result<(), ReadError> {
         let file = &lines.name.clone();
-        let mut layout = Layout::Unknown;
-        lines.each(damages, |text, line, damages| {
-            let text = &*mended(text);
-            layout = match std::mem::replace(&mut layout, Layout::Lines) {
-                Layout::Unknown if Raw::parse(text).is_err_and(|flaw| flaw.unfinished) => {
-                    Layout::Undecided(Document {
-                        text: text.to_owned(),
-                        first_line: line,
-                        last_line: line,
-                        lines: 1,
-                    })
-                }
-                Layout::Undecided(document) | Layout::Document(document)
-                    if document.text.len() + text.len() + (line - document.last_line) as usize
-                        > MAX_LINE_BYTES =>
-                {
-                    let limit = MAX_LINE_BYTES >> 20;
-                    let reason =
-                        format!("a JSON document above the limit of {limit} MiB; write one run a line");
-                    damages.note(file, document.first_line, reason);
-                    Layout::TooLarge
-                }
-                Layout::Undecided(mut document) => {
-                    document.push(text, line);
-                    if document.lines < TELLING_LINES {
-                        Layout::Undecided(document)
-                    } else if document.is_lines(false) {
-                        self.lines(&document, file, damages)?;
-                        Layout::Lines
-                    } else {
-                        Layout::Document(document)
-                    }
-                }
-                Layout::Document(mut document) => {
-                    document.push(text, line);
-                    Layout::Document(document)
-                }
-                Layout::TooLarge => Layout::TooLarge,
-                Layout::Unknown | Layout::Lines => {
-                    self.text(text, file, line, damages)?;
-                    Layout::Lines
-                }
-            };
-            Ok(())
-        })?;
-        match layout {
-            Layout::Undecided(document) if document.is_lines(true) => self.lines(&document, file, damages)?,
-            Layout::Undecided(document) | Layout::Document(document) => {
-                self.text(&document.text, file, document.first_line, damages)?
-            }
-            _ => {}
-        }
+        layout::each_text(&mut lines, damages, |text, line, damages| self.text(text, file, line, damages))?;
         if let Some((conversation, line)) = self.loose.take() {
             self.converse(conversation, label(Raw::NULL, Place { file, line }, CONVERSATIONS, damages));
         }
         Ok(())
-    }
-
-    fn lines(&mut self, lines: &Document, file: &str, damages: &mut Damages) -> Result<(), ReadError> {
-        let mut numbered = lines.text.split('\n').zip(lines.first_line..);
-        numbered.try_for_each(|(text, line)| self.text(text, file, line, damages))
     }
 
     /// Reads the values of a line or a document, up to the first flaw.
@@ -209,6 +128,7 @@ impl<A: Audience> Reader<A> {
             value.items().try_for_each(|item| self.value(item, false, locator, damages))?;
         } else if !kind.or(version).is_null() {
             if let Some(record) = record::read(value.text(), value.text(), place, damages)? {
+                self.outcomes.extend(record.outcome().map(|outcome| (record.run_key(), outcome)));
                 self.threads.feed(&record, place);
             }
         } else if Conversation::is_message(value) {
@@ -248,7 +168,7 @@ impl<A: Audience> Reader<A> {
 
     fn converse(&mut self, mut conversation: Conversation, mut label: Label) {
         conversation.respond(None);
-        if label.task == hash::bytes(label.id.as_bytes()) {
+        if label.task == label.key() {
             label.task = conversation.task.unwrap_or(label.task);
         }
         self.play(conversation.deeds, label);

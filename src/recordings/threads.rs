@@ -9,7 +9,7 @@ use crate::hash;
 use crate::ledger::Amount;
 
 /// Past this many open runs, those that have been silent longest are taken to have ended.
-pub const MAX_OPEN_RUNS: usize = 8192;
+const MAX_OPEN_RUNS: usize = 8192;
 /// How many open spans, and how many acts behind a step that awaits its result, a run remembers.
 const MOST_WAITING: usize = 256;
 /// agentguard47 cuts a tool's result to this many characters, and leaves no mark.
@@ -25,7 +25,6 @@ struct Reply {
 struct Thread<R> {
     run: R,
     label: Label,
-    trace: u64,
     began: Option<f64>,
     elapsed_ns: u64,
     /// The number of its latest record among all.
@@ -53,20 +52,18 @@ impl<A: Audience> Threads<A> {
     }
 
     pub fn feed(&mut self, record: &Record<'_>, place: Place<'_>) {
-        if let Some(outcome) = record.outcome() {
-            return self.audience.outcome(&record.run_id, outcome);
-        }
-        if record.kind == Kind::Meta {
+        // An outcome may come after its run's end, and must not open it again.
+        if record.kind == Kind::Meta || record.outcome().is_some() {
             return;
         }
         self.heard += 1;
-        let key = hash::bytes(record.run_id.as_bytes());
+        let key = record.run_key();
         if !self.open.contains_key(&key) {
             self.begin(key, record, place);
         }
         let Some(thread) = self.open.get_mut(&key) else { return };
         thread.heard = self.heard;
-        let span = hash::pair(thread.trace, hash::bytes(record.span_id.as_bytes()));
+        let span = record.span_key();
         let mut reply = Reply::default();
         match record.kind {
             Kind::Start if thread.spans.len() < MOST_WAITING => {
@@ -83,9 +80,7 @@ impl<A: Audience> Threads<A> {
                     self.owners.remove(&span);
                 }
             }
-            Kind::Event if matches!(&*record.name, "tool.result" | "tool.error") => {
-                thread.answer(record, span)
-            }
+            _ if record.is_reply() => thread.answer(record, span),
             _ => {}
         }
         let deed = deed(record, reply, &self.audience, self.heard);
@@ -105,9 +100,7 @@ impl<A: Audience> Threads<A> {
             self.cut_short += MAX_OPEN_RUNS as u64 / 8;
             self.end_oldest(MAX_OPEN_RUNS / 8);
         }
-        let trace = hash::bytes(record.trace_id.as_bytes());
-        let parent = self.owners.get(&hash::pair(trace, hash::bytes(record.parent_id.as_bytes())));
-        let parent = parent.and_then(|parent| self.open.get_mut(parent));
+        let parent = self.owners.get(&record.parent_key()).and_then(|parent| self.open.get_mut(parent));
         let thread = Thread {
             run: self.audience.open(parent.map(|parent| &mut parent.run)),
             label: Label {
@@ -115,10 +108,9 @@ impl<A: Audience> Threads<A> {
                 source: record.service.to_string(),
                 file: place.file.to_owned(),
                 line: place.line,
-                task: trace,
+                task: hash::bytes(record.trace_id.as_bytes()),
                 outcome: None,
             },
-            trace,
             began: None,
             elapsed_ns: 0,
             heard: self.heard,

@@ -3,11 +3,11 @@
 //! The threads sit in a circle and pass round the reader and the visitor. Each reads a batch of lines, parses
 //! it, and shows it to the visitor, so records never leave the thread whose buffer they borrow.
 
-use std::panic::resume_unwind;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
 use super::{Damages, Input, Lines, Place, ReadError, Record, Watch, mended, record};
+use crate::cores;
 
 /// With its records, a batch fits a core's own cache.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -27,10 +27,9 @@ pub fn read_traces(
         let file = lines.name.clone();
         // Only the calling thread hears Ctrl-C while it waits for a pipe, so it reads those alone.
         let threads = match input.size() {
-            Some(size) if size > BATCH_BYTES => thread::available_parallelism().map_or(1, usize::from),
+            Some(size) if size > BATCH_BYTES => cores::count().min(MOST_THREADS),
             _ => 1,
         };
-        let threads = threads.min(MOST_THREADS);
         let mut seats = ring(lines, threads).zip(ring((&mut visit, &mut damages), threads));
         let (own, file) = (seats.next(), &file);
         thread::scope(|scope| {
@@ -38,8 +37,7 @@ pub fn read_traces(
                 seats.map(|seat| thread::Builder::new().spawn_scoped(scope, move || work(seat, file)));
             let helpers: Result<Vec<_>, _> = helpers.collect();
             let helpers = helpers.map_err(|error| ReadError::Io { file: file.clone(), error })?;
-            let outcomes =
-                helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            let outcomes = helpers.into_iter().map(cores::joined);
             own.map_or(Ok(()), |seat| work(seat, file)).and(outcomes.collect::<Result<(), _>>())
         })?;
     }

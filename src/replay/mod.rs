@@ -1,5 +1,6 @@
 //! Shows recorded runs to the guards, as a live run would, and finds the settings that suit them.
 
+mod choice;
 mod period;
 mod player;
 mod report;
@@ -7,7 +8,8 @@ mod search;
 mod tally;
 mod trials;
 
+pub use choice::Space;
 pub use period::Period;
-pub use player::{Halt, Player, Replayed};
-pub use report::{Report, replay};
-pub use search::{Space, Tuning, tune};
+pub use player::{Player, Replayed};
+pub use report::replay;
+pub use search::tune;

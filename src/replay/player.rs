@@ -1,6 +1,5 @@
 //! Plays acts to real runs, on a clock that follows the recording.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,7 +8,7 @@ use smallvec::SmallVec;
 use super::period::{Period, Periodic};
 use crate::clock::Clock;
 use crate::ledger::{Amount, Budget};
-use crate::recordings::{Act, Audience, Label, Outcome};
+use crate::recordings::{Act, Audience, Label};
 use crate::run::{self, Blueprint, Event, Findings, Run};
 use crate::verdict::Stop;
 
@@ -65,8 +64,6 @@ pub struct Player<F> {
     blueprint: Blueprint,
     periodic: Vec<Periodic>,
     done: F,
-    /// What traces said of their runs' outcomes, by the hash of the id. Gathered only if it is `Some`.
-    pub(super) outcomes: Option<HashMap<u64, Outcome>>,
     /// The tools that have a policy and have not been called so far.
     pub(super) idle_policies: Vec<String>,
 }
@@ -80,7 +77,7 @@ impl<F: FnMut(Replayed)> Player<F> {
         };
         let budgets = live.budgets.iter().map(detached).collect();
         let blueprint = Blueprint { budgets, limiters: Vec::new(), ..live.clone() };
-        Self { blueprint, periodic: Vec::new(), done, outcomes: None, idle_policies: Vec::new() }
+        Self { blueprint, periodic: Vec::new(), done, idle_policies: Vec::new() }
     }
 
     /// Makes the budgets at these positions of the guard list start afresh in each period.
@@ -163,12 +160,6 @@ impl<F: FnMut(Replayed)> Audience for Player<F> {
     fn close(&mut self, playing: Playing, label: Label) {
         if playing.run.is_some() || label.outcome.is_some() {
             (self.done)(Replayed { label, ..playing.so_far });
-        }
-    }
-
-    fn outcome(&mut self, id: &str, outcome: Outcome) {
-        if let Some(outcomes) = &mut self.outcomes {
-            outcomes.insert(crate::hash::bytes(id.as_bytes()), outcome);
         }
     }
 }

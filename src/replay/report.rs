@@ -1,17 +1,18 @@
 //! `stepguard replay`: which runs stop, where, why, and what that saves.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::tally::{Score, Tally};
 use super::{Period, Player, Replayed};
-use crate::hash;
 use crate::recordings::{Input, Outcome, ReadError, Reading, Watch, read_runs};
 use crate::run::Blueprint;
 
 #[derive(Serialize)]
-pub struct Stopped {
+struct Stopped {
+    #[serde(skip)]
+    key: u64,
     id: String,
     source: String,
     file: String,
@@ -41,6 +42,7 @@ impl Stopped {
         let Replayed { label, steps, halt, nudged_at, saved, .. } = run;
         let halt = halt?;
         Some(Self {
+            key: label.key(),
             id: label.id,
             source: label.source,
             file: label.file,
@@ -89,25 +91,18 @@ pub fn replay(
         steps_without_result += run.steps_without_result;
         let cut = run.cut_off().then(|| run.saved_steps());
         let score = Score { outcome: run.label.outcome, steps: run.steps, cut };
-        scores
-            .entry(run.label.source.clone())
-            .or_default()
-            .push((hash::bytes(run.label.id.as_bytes()), score));
+        scores.entry(run.label.source.clone()).or_default().push((run.label.key(), score));
         stops.extend(Stopped::of(run));
     });
-    player.outcomes = Some(HashMap::new());
     player.idle_policies = guards.plan.tools().map(str::to_owned).collect();
     player.renew(periods);
     let (player, reading) = read_runs(inputs, watch, player)?;
-    let Player { outcomes, idle_policies, .. } = { player };
-    let outcomes = outcomes.unwrap_or_default();
+    let Player { idle_policies, .. } = { player };
     for stop in &mut stops {
-        stop.outcome = stop.outcome.or(outcomes.get(&hash::bytes(stop.id.as_bytes())).copied());
+        stop.outcome = stop.outcome.or(reading.marked(stop.key));
     }
-    let marked = |&(id, score): &(u64, Score)| Score {
-        outcome: score.outcome.or(outcomes.get(&id).copied()),
-        ..score
-    };
+    let marked =
+        |&(key, score): &(u64, Score)| Score { outcome: score.outcome.or(reading.marked(key)), ..score };
     Ok(Report {
         total: scores.values().flatten().map(marked).collect(),
         sources: scores

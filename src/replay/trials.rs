@@ -3,14 +3,13 @@
 //! Guards do not affect each other, so a list of them stops a run where the earliest of them would. One
 //! trial of each candidate therefore gives the result of every combination.
 
-use std::collections::HashMap;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::hash;
+use crate::cores;
 use crate::pipeline::{Pipeline, Plan};
-use crate::recordings::{Act, Audience, Input, Label, Outcome, ReadError, Reading, Watch, read_runs};
+use crate::recordings::{Act, Audience, Input, Label, ReadError, Reading, Watch, read_runs};
 use crate::sync::lock;
 use crate::verdict::Verdict;
 
@@ -28,7 +27,6 @@ struct Recorder<'a> {
     policies: &'a Plan,
     tapes: SyncSender<Tape>,
     sent: usize,
-    outcomes: HashMap<u64, Outcome>,
 }
 
 impl Audience for Recorder<'_> {
@@ -53,10 +51,6 @@ impl Audience for Recorder<'_> {
             let _ = self.tapes.send((self.sent, label, acts));
         }
     }
-
-    fn outcome(&mut self, id: &str, outcome: Outcome) {
-        self.outcomes.insert(hash::bytes(id.as_bytes()), outcome);
-    }
 }
 
 /// The runs come back in the order of the inputs. All `plans` have the tool policies of the first.
@@ -65,24 +59,23 @@ pub fn try_plans(
     watch: &mut dyn Watch,
     plans: &[Arc<Plan>],
 ) -> Result<(Vec<Trial>, Reading), ReadError> {
-    let (tapes, queue) = sync_channel::<Tape>(4 * cores());
+    let (tapes, queue) = sync_channel::<Tape>(4 * cores::count());
     let queue = Arc::new(Mutex::new(queue));
     thread::scope(|scope| {
-        let start = |queue: Arc<Mutex<std::sync::mpsc::Receiver<Tape>>>| {
+        let start = |queue: Arc<Mutex<Receiver<Tape>>>| {
             scope.spawn(move || {
                 let tapes = std::iter::from_fn(|| lock(&queue).recv().ok());
                 tapes.map(|(order, label, acts)| (order, trial(label, &acts, plans))).collect::<Vec<_>>()
             })
         };
-        let workers: Vec<_> = std::iter::repeat_n(queue, cores()).map(start).collect();
-        let recorder = Recorder { policies: &plans[0], tapes, sent: 0, outcomes: HashMap::new() };
-        let (Recorder { outcomes, tapes, .. }, reading) = read_runs(inputs, watch, recorder)?;
+        let workers: Vec<_> = std::iter::repeat_n(queue, cores::count()).map(start).collect();
+        let recorder = Recorder { policies: &plans[0], tapes, sent: 0 };
+        let (Recorder { tapes, .. }, reading) = read_runs(inputs, watch, recorder)?;
         drop(tapes);
-        let mut trials: Vec<_> = workers.into_iter().flat_map(joined).collect();
+        let mut trials: Vec<_> = workers.into_iter().flat_map(cores::joined).collect();
         trials.sort_unstable_by_key(|(order, _)| *order);
         let marked = |(_, mut trial): (usize, Trial)| {
-            let told = outcomes.get(&hash::bytes(trial.label.id.as_bytes()));
-            trial.label.outcome = trial.label.outcome.or(told.copied());
+            trial.label.outcome = trial.label.outcome.or(reading.marked(trial.label.key()));
             trial
         };
         Ok((trials.into_iter().map(marked).collect(), reading))
@@ -110,12 +103,4 @@ fn trial(label: Label, acts: &[Act], plans: &[Arc<Plan>]) -> Trial {
         (Some(*place) < last_work).then(|| (candidate as u32, (steps - pipeline.steps_taken()) as u32))
     };
     Trial { label, steps, cuts: plans.iter().enumerate().filter_map(cut).collect() }
-}
-
-pub(super) fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
-
-pub(super) fn joined<T>(worker: thread::ScopedJoinHandle<'_, T>) -> T {
-    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

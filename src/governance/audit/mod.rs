@@ -12,7 +12,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use record::{FIRST_BYTES, Hash};
 use record::{GENESIS, Line, MAX_LINE_BYTES, Sealer, TORN_MARK, link_through};
-pub use verify::{Verification, Verifier};
+pub use verify::Verifier;
 
 /// Leaves room in a line for the record's other fields, and for a torn mark.
 const MAX_CONTENT_BYTES: usize = MAX_LINE_BYTES - 1024;

@@ -7,7 +7,7 @@ use std::path::{MAIN_SEPARATOR, Path};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, File, FileType};
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
 use super::{Failure, Workspace, open_regular};
 
@@ -84,8 +84,7 @@ impl Workspace {
 
     /// `path:line:text` for each matching line. Links, `.git` and binary files are passed over.
     pub fn search(&self, pattern: &str, path: &Path, max_bytes: usize) -> Result<Vec<String>, Failure> {
-        let pattern =
-            RegexBuilder::new(pattern).build().map_err(|error| Failure::Invalid(error.to_string()))?;
+        let pattern = Regex::new(pattern).map_err(|error| Failure::Invalid(error.to_string()))?;
         let place = self.resolve(path)?;
         let mut search = Search { pattern, page: Page { lines: Vec::new(), room: max_bytes } };
         let _ = if self.root.metadata(&place)?.is_dir() {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lineup::Lineup;
@@ -12,22 +11,14 @@ use super::replay::reading;
 use crate::analysis;
 use crate::recordings::ReadError;
 
-fn invalid(problem: serde_json::Error) -> PyErr {
-    PyValueError::new_err(problem.to_string())
-}
-
 fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
-    serde_json::from_str(json).map_err(invalid)
-}
-
-fn json(answer: impl Serialize) -> PyResult<String> {
-    serde_json::to_string(&answer).map_err(invalid)
+    serde_json::from_str(json).map_err(|problem| PyValueError::new_err(problem.to_string()))
 }
 
 #[pyfunction]
 fn trace_summary(py: Python<'_>, paths: Vec<PathBuf>, progress: bool, query: &str) -> PyResult<String> {
     let query = parsed(query)?;
-    json(reading(py, paths, progress, |inputs, watch| analysis::summarize(inputs, watch, &query))?)
+    reading(py, paths, progress, |inputs, watch| analysis::summarize(inputs, watch, &query))
 }
 
 #[pyfunction]
@@ -39,13 +30,13 @@ fn trace_timelines(
     longest: usize,
 ) -> PyResult<String> {
     let wanted: Vec<_> = parsed(wanted)?;
-    json(reading(py, paths, progress, |inputs, watch| analysis::timelines(inputs, watch, &wanted, longest))?)
+    reading(py, paths, progress, |inputs, watch| analysis::timelines(inputs, watch, &wanted, longest))
 }
 
 #[pyfunction]
 fn trace_search(py: Python<'_>, paths: Vec<PathBuf>, search: &str) -> PyResult<String> {
     let search = parsed(search)?;
-    json(reading(py, paths, false, |inputs, watch| analysis::search(inputs, watch, &search))?)
+    reading(py, paths, false, |inputs, watch| analysis::search(inputs, watch, &search))
 }
 
 #[pyfunction]
@@ -57,7 +48,7 @@ fn trace_loops(
 ) -> PyResult<String> {
     let lineup = Lineup::of(py, Some(guards))?;
     let blueprint = &lineup.get().blueprint;
-    json(reading(py, paths, progress, |inputs, watch| analysis::find_loops(inputs, watch, blueprint))?)
+    reading(py, paths, progress, |inputs, watch| analysis::find_loops(inputs, watch, blueprint))
 }
 
 #[pyfunction]
@@ -75,7 +66,7 @@ fn trace_export(
             if failure.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
         })
     });
-    json(failure.map_or(exported, Err)?)
+    failure.map_or(exported, Err)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

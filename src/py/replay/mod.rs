@@ -11,10 +11,6 @@ pub use reading::reading;
 use super::lineup::Lineup;
 use crate::replay::{Period, Space};
 
-fn json(value: &impl serde::Serialize) -> PyResult<String> {
-    serde_json::to_string(value).map_err(|problem| PyValueError::new_err(problem.to_string()))
-}
-
 fn built_in<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Lineup>> {
     let lineup = Lineup::of(guards.py(), Some(guards))?;
     match lineup.get().customs.is_empty() {
@@ -34,9 +30,7 @@ fn replay_files(paths: Vec<PathBuf>, guards: &Bound<'_, PyAny>, progress: bool) 
         let name: Option<String> = guards.bind(py).get_item(*position)?.getattr("period")?.extract()?;
         periods.extend(name.as_deref().and_then(Period::named).map(|period| (*position, period)));
     }
-    json(&reading(py, paths, progress, |inputs, watch| {
-        crate::replay::replay(inputs, watch, blueprint, &periods)
-    })?)
+    reading(py, paths, progress, |inputs, watch| crate::replay::replay(inputs, watch, blueprint, &periods))
 }
 
 /// Chooses among guard lists for the runs in files, and reports as JSON.
@@ -59,9 +53,9 @@ fn tune_files(
     }
     let plan = |guards| Ok(built_in(guards)?.get().blueprint.plan.clone());
     let space = Space { plans: plans.iter().map(plan).collect::<PyResult<_>>()?, families, cautious };
-    json(&reading(py, paths, progress, |inputs, watch| {
+    reading(py, paths, progress, |inputs, watch| {
         crate::replay::tune(inputs, watch, &space, max_false_stops, &curve)
-    })?)
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use serde::Serialize;
 
 use crate::recordings::{Input, ReadError, Watch};
 
@@ -51,20 +52,22 @@ fn progress_bar(inputs: &[Input]) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// Calls `read` with the inputs that `paths` name. A file that cannot be read is an `OSError`, and a
-/// newer format a `ValueError`.
-pub fn reading<T: Send>(
+/// Calls `read` with the inputs that `paths` name, and gives its answer as JSON. A file that cannot be
+/// read is an `OSError`, and a newer format a `ValueError`.
+pub fn reading<T: Serialize>(
     py: Python<'_>,
     paths: Vec<PathBuf>,
     progress: bool,
     read: impl FnOnce(&[Input], &mut dyn Watch) -> Result<T, ReadError> + Send,
-) -> PyResult<T> {
+) -> PyResult<String> {
     let inputs: Vec<_> = paths.into_iter().map(Input::of).collect();
     let (began, bar) = (Instant::now(), progress.then(|| progress_bar(&inputs)));
     let mut watcher = Watcher { began, looked: began, read_bytes: 0, bar, signal: None };
-    py.detach(|| read(&inputs, &mut watcher)).map_err(|problem| match (watcher.signal.take(), &problem) {
+    let answer = py.detach(|| read(&inputs, &mut watcher).map(|answer| serde_json::to_string(&answer)));
+    let json = answer.map_err(|problem| match (watcher.signal.take(), &problem) {
         (Some(signal), _) => signal,
         (None, ReadError::Io { error, .. }) => std::io::Error::new(error.kind(), problem.to_string()).into(),
         (None, _) => PyValueError::new_err(problem.to_string()),
-    })
+    })?;
+    json.map_err(|problem| PyValueError::new_err(problem.to_string()))
 }
