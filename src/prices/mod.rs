@@ -8,6 +8,6 @@ mod snapshot;
 mod usage;
 
 pub use catalog::{find, first_miss, forget, plain_cost, register};
-pub use model::{Model, Quote, Request};
+pub use model::{Model, Request};
 pub use snapshot::about;
-pub use usage::{Counts, Tier, Totals, Usage};
+pub use usage::{Tier, Totals, Usage};

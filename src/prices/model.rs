@@ -151,7 +151,7 @@ impl Model {
         Ok(Model { id: id.into(), provider: provider.map(Into::into), lasting, ..model })
     }
 
-    /// [`Model::cost`] of [`Usage::plain`] now, without a visit to the other units.
+    /// [`Model::cost`] of plain input and output now, without a visit to the other units.
     #[inline]
     pub fn plain_cost(&self, input_tokens: u64, output_tokens: u64) -> f64 {
         let rates = &self.tariff(Tier::Standard, None).standard.0;

@@ -69,13 +69,10 @@ pub struct Reported {
 
 impl Usage {
     /// `None` if `value` holds no usage, or one that is malformed or all zeros.
-    pub fn parse(value: &impl Value) -> Option<Usage> {
-        Usage::update(value, None, None, 0)
-    }
-
-    /// Like [`Usage::parse`], for a stream's event, whose values replace those of `earlier`. `tier` and
-    /// `web_searches` are for APIs that report them elsewhere.
-    pub fn update(
+    ///
+    /// The values of a stream's event replace those of `earlier`. `tier` and `web_searches` are for APIs
+    /// that report them elsewhere.
+    pub fn parse(
         value: &impl Value,
         earlier: Option<&Usage>,
         tier: Option<Tier>,

@@ -177,13 +177,6 @@ impl Usage {
         Usage { counts, tier, ..Usage::default() }
     }
 
-    pub fn plain(input_tokens: u64, output_tokens: u64) -> Usage {
-        let mut counts = Counts::default();
-        counts[Unit::Input] = input_tokens;
-        counts[Unit::Output] = output_tokens;
-        Usage::new(counts, Tier::Standard)
-    }
-
     pub fn tokens(&self) -> u64 {
         self.sum(&Unit::INPUTS).saturating_add(self.sum(&Unit::OUTPUTS))
     }

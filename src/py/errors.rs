@@ -69,8 +69,11 @@ pub fn tolerate<T>(py: Python<'_>, outcome: PyResult<T>, message: &str) -> PyRes
     }
     let options = PyDict::new(py);
     options.set_item("exc_info", failure.into_value(py))?;
-    let logger = py.import("logging")?.call_method1("getLogger", ("stepguard",))?;
-    logger.call_method("error", (message,), Some(&options)).map(drop)
+    logger(py)?.call_method("error", (message,), Some(&options)).map(drop)
+}
+
+pub fn logger(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    py.import("logging")?.call_method1("getLogger", ("stepguard",))
 }
 
 pub fn warn(category: &Bound<'_, PyAny>, message: &str) -> PyResult<()> {

@@ -11,7 +11,7 @@ use pyo3::types::PyString;
 
 pub use self::usage::PyUsage;
 use self::usage::{Given, from_counts, lenient_tier};
-use super::errors::class;
+use super::errors::{class, logger, warn};
 use super::value::PyValue;
 use crate::prices::{self, Model, Request, Usage};
 
@@ -34,18 +34,13 @@ fn unknown(py: Python<'_>, name: &str, provider: Option<&str>) -> PyErr {
 
 /// Raises `UnknownModelError` if the model has no known price.
 #[inline]
-pub fn require(
-    py: Python<'_>,
-    name: &str,
-    provider: Option<&str>,
-    url: Option<&str>,
-) -> PyResult<Arc<Model>> {
+fn require(py: Python<'_>, name: &str, provider: Option<&str>, url: Option<&str>) -> PyResult<Arc<Model>> {
     // With a URL, the provider that the caller names is not necessarily the one that was searched.
     prices::find(name, provider, url).ok_or_else(|| unknown(py, name, provider.filter(|_| url.is_none())))
 }
 
 /// The reported cost, else the model's price, else `None` with one warning for each model.
-pub fn cost_or_warn(
+fn cost_or_warn(
     py: Python<'_>,
     usage: &Usage,
     name: &str,
@@ -55,13 +50,9 @@ pub fn cost_or_warn(
     let cost = usage.reported_cost_usd.or_else(|| Some(prices::find(name, provider, url)?.cost(usage, None)));
     if cost.is_none() && prices::first_miss(name) {
         let message = no_price(name, None) + " Until then its calls have no cost in traces and totals.";
-        let warn = || py.import("warnings")?.call_method1("warn", (&message, py.get_type::<PyUserWarning>()));
-        let log = || {
-            let logger = py.import("logging")?.call_method1("getLogger", ("stepguard",))?;
-            logger.call_method1("warning", (&message,))
-        };
+        let log = |_| logger(py)?.call_method1("warning", (&message,)).map(drop);
         // Where warnings are errors, raising would cost the caller a reply that has been paid for.
-        drop(warn().or_else(|_| log()));
+        drop(warn(&py.get_type::<PyUserWarning>(), &message).or_else(log));
     }
     cost
 }
@@ -164,9 +155,9 @@ fn estimate_cost<'py>(
             return Err(PyValueError::new_err("give either usage or token counts, not both"));
         }
         let tier = service_tier.map(|_| used.tier);
-        used = Usage::update(&PyValue(usage.clone()), None, tier, used.totals().web_searches).ok_or_else(
-            || PyValueError::new_err("usage holds no token counts that can be read; give the counts instead"),
-        )?;
+        used = Usage::parse(PyValue::of(usage), None, tier, used.totals().web_searches).ok_or_else(|| {
+            PyValueError::new_err("usage holds no token counts that can be read; give the counts instead")
+        })?;
     }
     if let Some(reported) = used.reported_cost_usd {
         return Ok(reported);

@@ -100,13 +100,13 @@ impl PyUsage {
     #[staticmethod]
     #[pyo3(signature = (usage, earlier=None, service_tier=None, web_searches=0))]
     fn parse(
-        usage: Bound<'_, PyAny>,
+        usage: &Bound<'_, PyAny>,
         earlier: Option<&Bound<'_, Self>>,
         service_tier: Option<&Bound<'_, PyAny>>,
         web_searches: u64,
     ) -> Option<Self> {
         let earlier = earlier.map(|earlier| &earlier.get().0);
-        Usage::update(&PyValue(usage), earlier, lenient_tier(service_tier), web_searches).map(Self)
+        Usage::parse(PyValue::of(usage), earlier, lenient_tier(service_tier), web_searches).map(Self)
     }
 
     #[pyo3(signature = (model, provider=None, base_url=None))]
