@@ -1,6 +1,7 @@
 //! Writing traces: redaction, bounded JSON, records, and the file that they are appended to.
 
 pub mod encode;
+mod escape;
 pub mod file;
 pub mod ids;
 pub mod record;

@@ -1,9 +1,11 @@
 //! One line of a trace, as `docs/trace-format.md` describes it.
 
 use super::encode::{self, NAME_BYTES};
+use super::escape::hex_digits;
 use super::ids::{self, Ids};
 use crate::digest::fingerprint;
 use crate::money::Money;
+use crate::prices::{Tier, Usage};
 use crate::value::Value;
 
 pub const VERSION: u32 = 1;
@@ -69,13 +71,26 @@ pub struct Spending {
     pub estimated: bool,
 }
 
+/// A usage as the JSON object of [`Spending::usage`].
+pub fn usage(usage: &Usage) -> Vec<u8> {
+    let mut json = Fields(Vec::with_capacity(128));
+    json.braced(|fields| {
+        usage.fields().for_each(|(key, count)| fields.count(key, count));
+        if usage.tier != Tier::Standard {
+            fields.name("service_tier", usage.tier.name().as_bytes());
+        }
+        fields.count("total_tokens", usage.tokens());
+    });
+    json.0
+}
+
 /// The members of a JSON object, each written after a comma.
 pub struct Fields(Vec<u8>);
 
 impl Fields {
     /// Starts a member, whose value the caller appends.
     #[inline]
-    pub fn key(&mut self, key: &str) -> &mut Vec<u8> {
+    fn key(&mut self, key: &str) -> &mut Vec<u8> {
         self.0.extend_from_slice(b",\"");
         self.0.extend_from_slice(key.as_bytes());
         self.0.extend_from_slice(b"\":");
@@ -103,18 +118,23 @@ impl Fields {
     }
 
     #[inline]
-    pub fn hex<const N: usize>(&mut self, key: &str, bytes: [u8; N]) {
+    fn hex<const N: usize>(&mut self, key: &str, bytes: [u8; N]) {
         let out = self.key(key);
         out.push(b'"');
         for word in bytes.as_chunks().0 {
-            out.extend_from_slice(&encode::hex_digits(u32::from_be_bytes(*word)));
+            out.extend_from_slice(&hex_digits(u32::from_be_bytes(*word)));
         }
         out.push(b'"');
     }
 
     /// A member that is an object, of at least one member.
     pub fn object(&mut self, key: &str, members: impl FnOnce(&mut Fields)) {
-        let first_comma = self.key(key).len();
+        self.key(key);
+        self.braced(members);
+    }
+
+    fn braced(&mut self, members: impl FnOnce(&mut Fields)) {
+        let first_comma = self.0.len();
         members(self);
         self.0[first_comma] = b'{';
         self.0.push(b'}');

@@ -297,6 +297,14 @@ def test_impossible_settings_are_refused(options, error, message):
         Tracer(**options)
 
 
+def test_any_number_of_spans_that_were_never_left_are_freed():
+    with Tracer().trace("agent.run") as root:
+        outermost = weakref.ref(root.span("forgotten").__enter__())
+        for _ in range(200_000):
+            root.span("forgotten").__enter__()
+    assert outermost() is None
+
+
 def test_async_names_are_aliases():
     assert stepguard.AsyncTracer is Tracer
     assert stepguard.AsyncTraceContext is stepguard.TraceContext

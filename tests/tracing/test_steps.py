@@ -215,6 +215,18 @@ def test_outside_any_run_a_stop_behind_the_tools_own_error_refuses_its_next_call
     assert fetch({"home": "Welcome"}) == "Welcome"
 
 
+def test_an_interrupt_behind_the_tools_own_error_is_raised_once():
+    class Interrupted:
+        def emit(self, event):
+            if event["error"]:
+                raise KeyboardInterrupt
+
+    fetch = trace_tool(Tracer(Interrupted()), "fetch")(lambda pages: pages["home"])
+    with pytest.raises(KeyboardInterrupt):
+        fetch({})
+    assert fetch({"home": "Welcome"}) == "Welcome"
+
+
 def test_outside_any_run_each_task_has_its_own():
     search = trace_tool(Tracer(guards=[LoopGuard()]), "search")(lambda query: "nothing")
 

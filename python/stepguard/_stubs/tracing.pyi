@@ -1,6 +1,6 @@
 """Types of the native module: tracing. Names with a leading underscore serve the front ends."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal, final
@@ -17,6 +17,7 @@ __all__ = [
     "TraceContext",
     "TraceFile",
     "current_span",
+    "decode_record",
     "encode_json",
     "redact",
     "value_hash",
@@ -32,6 +33,9 @@ def redact(text: str) -> str:
 
 def encode_json(value: object, max_bytes: int = ...) -> str:
     """Any value as one line of JSON, redacted and cut to about `max_bytes`."""
+
+def decode_record(line: str, /) -> dict[str, Any]:
+    """What `json.loads` makes of a line that a tracer wrote, in less time."""
 
 def value_hash(value: object) -> int:
     """The fingerprint that guards compare and traces record."""
@@ -124,7 +128,7 @@ class TraceContext:
         model: str | None = None,
         *,
         provider: str | None = None,
-        usage: Usage | Mapping[str, object] | None = None,
+        usage: Usage | dict[str, Any] | None = None,
         cost_usd: float | None = None,
         estimated: bool = False,
     ) -> None:
@@ -141,7 +145,7 @@ class TraceContext:
         progress_score: float | None = None,
         model: str | None = None,
         provider: str | None = None,
-        usage: Usage | Mapping[str, object] | None = None,
+        usage: Usage | dict[str, Any] | None = None,
         cost_usd: float | None = None,
     ) -> None:
         """Only writes the record of a step that the run has just been given."""

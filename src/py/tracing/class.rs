@@ -2,7 +2,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::convert;
@@ -96,10 +96,7 @@ impl Span {
         if !self.recording {
             return Ok(());
         }
-        let (data, recorder) = (PyDict::new(py), self.recorder());
-        data.set_item("outcome", outcome)?;
-        let record = self.record(Phase::Event, b"run.outcome");
-        recorder.emit(py, &record.line(&recorder.style, Some(&PyValue(data.into_any())), |_| {}))
+        self.recorder().emit_own(&self.ids, "run.outcome", &[("outcome", outcome)].into_py_dict(py)?)
     }
 
     /// Prices model calls and charges them to the budgets.
@@ -263,7 +260,7 @@ impl Span {
         &self,
         tool: &Bound<'py, PyString>,
         args: Given<'_, 'py>,
-        result: Option<Bound<'py, PyAny>>,
+        result: Given<'_, 'py>,
         error: Given<'_, 'py>,
         progress_score: Option<f64>,
         model: Given<'_, 'py>,
@@ -279,7 +276,7 @@ impl Span {
             (error.and_then(convert::failure), convert::spending(model, provider, usage, cost_usd)?);
         let (failure, spending) = (failure.as_ref(), Some(&spending));
         let record = Record { failure, spending, ..self.record(Phase::Event, name.as_bytes()) };
-        self.note(&record, args.unwrap_or(py.None().bind(py)), result.map(PyValue).as_ref(), progress_score)
+        self.note(&record, args.unwrap_or(py.None().bind(py)), result.map(PyValue::of), progress_score)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

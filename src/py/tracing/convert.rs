@@ -7,9 +7,10 @@ use pyo3::types::{PyDict, PyString};
 
 use crate::py::errors::class;
 use crate::py::numbers::{count, dollars};
-use crate::py::value::{PyValue, utf8};
+use crate::py::prices::PyUsage;
+use crate::py::value::{PyValue, name, utf8};
 use crate::trace::encode;
-use crate::trace::record::{Failure, Spending};
+use crate::trace::record::{self, Failure, Spending};
 
 /// The type of a failure that is no exception.
 const PLAIN_FAILURE: &str = "ToolError";
@@ -19,7 +20,7 @@ fn text_of(value: &Bound<'_, PyAny>) -> Vec<u8> {
 }
 
 fn name_of(value: &Bound<'_, PyAny>) -> String {
-    String::from_utf8_lossy(&text_of(value)).into_owned()
+    value.str().map(|text| name(&text).into_owned()).unwrap_or_default()
 }
 
 /// The failure that an exception, a message or a flag stands for.
@@ -56,7 +57,7 @@ pub fn described_failure(data: &Bound<'_, PyAny>) -> Failure {
         // Encoded, since `str` would show the secrets that only their keys give away.
         let mut message = Vec::new();
         if !detail.is_none() {
-            encode::value(&mut message, &PyValue(detail.clone()), encode::DEFAULT_MAX_BYTES);
+            encode::value(&mut message, PyValue::of(&detail), encode::DEFAULT_MAX_BYTES);
         }
         Failure { type_name: PLAIN_FAILURE.into(), message, guard: None }
     });
@@ -84,18 +85,17 @@ pub fn spending(
 }
 
 fn encoded_usage(usage: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
-    let py = usage.py();
-    let counts = match usage.cast::<PyDict>() {
-        Ok(counts) => counts.copy()?,
-        Err(_) => usage.call_method0(intern!(py, "as_dict"))?.cast_into()?,
-    };
+    if let Ok(usage) = usage.cast::<PyUsage>() {
+        return Ok(record::usage(&usage.get().0));
+    }
+    let (py, counts) = (usage.py(), usage.cast::<PyDict>()?.copy()?);
     let tokens = |key| counts.get_item(key)?.map_or(Ok(0), |tokens| count("tokens", &tokens));
     if !counts.contains(intern!(py, "total_tokens"))? {
         let total =
             tokens(intern!(py, "input_tokens"))?.saturating_add(tokens(intern!(py, "output_tokens"))?);
         counts.set_item(intern!(py, "total_tokens"), total)?;
     }
-    let mut json = Vec::with_capacity(128);
-    encode::value(&mut json, &PyValue(counts.into_any()), encode::DEFAULT_MAX_BYTES);
+    let mut json = Vec::new();
+    encode::value(&mut json, PyValue::of(&counts), encode::DEFAULT_MAX_BYTES);
     Ok(json)
 }

@@ -2,6 +2,7 @@
 
 mod class;
 mod convert;
+mod decode;
 mod file;
 mod recorder;
 mod scope;
@@ -23,16 +24,16 @@ fn redact(text: &Bound<'_, PyString>) -> String {
 /// Any value as one line of JSON, redacted and cut to about `max_bytes`.
 #[pyfunction]
 #[pyo3(signature = (value, max_bytes = encode::DEFAULT_MAX_BYTES))]
-fn encode_json(value: Bound<'_, PyAny>, max_bytes: usize) -> String {
+fn encode_json<'py>(value: &Bound<'py, PyAny>, max_bytes: usize) -> PyResult<Bound<'py, PyString>> {
     let mut json = Vec::new();
-    encode::value(&mut json, &PyValue(value), max_bytes);
-    String::from_utf8_lossy(&json).into_owned()
+    encode::value(&mut json, PyValue::of(value), max_bytes);
+    PyString::from_bytes(value.py(), &json)
 }
 
 /// The fingerprint that guards compare and traces record.
 #[pyfunction]
-fn value_hash(value: Bound<'_, PyAny>) -> u64 {
-    crate::digest::fingerprint(&PyValue(value))
+fn value_hash(value: &Bound<'_, PyAny>) -> u64 {
+    crate::digest::fingerprint(PyValue::of(value))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -41,6 +42,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<span::Span>()?;
     module.add("CURRENT_SPAN", span::variable(module.py())?)?;
     module.add_function(wrap_pyfunction!(span::current, module)?)?;
+    module.add_function(wrap_pyfunction!(decode::decode_record, module)?)?;
     module.add_function(wrap_pyfunction!(value_hash, module)?)?;
     module.add_function(wrap_pyfunction!(redact, module)?)?;
     module.add_function(wrap_pyfunction!(encode_json, module)?)

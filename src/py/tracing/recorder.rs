@@ -2,7 +2,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::file::PyTraceFile;
@@ -12,7 +12,7 @@ use crate::py::context;
 use crate::py::run::PyRun;
 use crate::py::value::{PyValue, utf8};
 use crate::trace::ids::{Ids, chance};
-use crate::trace::record::Style;
+use crate::trace::record::{Phase, Record, Style};
 
 #[pyclass(frozen, module = "stepguard._core")]
 pub struct Recorder {
@@ -30,14 +30,25 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn emit(&self, py: Python<'_>, line: &[u8]) -> PyResult<()> {
-        let mut text = None;
-        self.outputs.iter().try_for_each(|output| match output.bind(py).cast_exact::<PyTraceFile>() {
-            Ok(file) => file.get().write(py, line),
-            Err(_) => {
-                let text = text.get_or_insert_with(|| PyString::new(py, &String::from_utf8_lossy(line)));
-                output.call1(py, (&*text,)).map(drop)
+        let mut text: Option<Bound<'_, PyString>> = None;
+        for output in &self.outputs {
+            if let Ok(file) = output.bind(py).cast_exact::<PyTraceFile>() {
+                file.get().write(py, line)?;
+                continue;
             }
-        })
+            let text = match &mut text {
+                Some(text) => text,
+                none => none.insert(PyString::from_bytes(py, line)?),
+            };
+            output.call1(py, (&*text,))?;
+        }
+        Ok(())
+    }
+
+    /// Writes an event whose data is ours, and so is kept even where content is left out.
+    pub fn emit_own(&self, ids: &Ids, name: &str, data: &Bound<'_, PyDict>) -> PyResult<()> {
+        let record = Record::new(Phase::Event, ids, name.as_bytes());
+        self.emit(data.py(), &record.line(&self.style, Some(PyValue::of(data)), |_| {}))
     }
 
     /// Whether to record what begins below `parent`. A trace is kept or left out as a whole.

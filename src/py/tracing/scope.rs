@@ -9,9 +9,8 @@ use pyo3::{PyTraverseError, PyVisit};
 use super::recorder::Recorder;
 use super::span;
 use super::steps::Tally;
-use crate::py::value::PyValue;
+use crate::sync::lock;
 use crate::trace::ids::Ids;
-use crate::trace::record::{Phase, Record};
 
 #[pyclass(frozen, module = "stepguard._core")]
 pub struct Scope {
@@ -52,9 +51,7 @@ impl Scope {
         };
         attributes.iter().try_for_each(|name| data.set_item(name, subject.getattr_opt(*name)?))?;
         data.set_item("message", subject.str()?)?;
-        let (recorder, name) = (scope.recorder.get(), format!("guard.{name}"));
-        let record = Record::new(Phase::Event, &ids, name.as_bytes());
-        recorder.emit(py, &record.line(&recorder.style, Some(&PyValue(data.into_any())), |_| {}))
+        scope.recorder.get().emit_own(&ids, &format!("guard.{name}"), &data)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -65,6 +62,6 @@ impl Scope {
     }
 
     fn __clear__(&self) {
-        let _tally = std::mem::take(&mut *crate::sync::lock(&self.tally));
+        let _tally = std::mem::take(&mut *lock(&self.tally));
     }
 }

@@ -86,6 +86,19 @@ pub struct Span {
     pub state: Mutex<State>,
 }
 
+impl Drop for Span {
+    /// Spans that were entered and never left form a chain, and freeing a long one by recursion would
+    /// overflow the stack. So each span that only its inner one keeps alive is unlinked first.
+    fn drop(&mut self) {
+        // SAFETY: `span` is a live object, and reading its count changes nothing.
+        let is_last = |span: &Py<Span>| unsafe { pyo3::ffi::Py_REFCNT(span.as_ptr()) } == 1;
+        let mut outer = lock(&self.state).outer.take();
+        while let Some(span) = outer.filter(is_last) {
+            outer = lock(&span.get().state).outer.take();
+        }
+    }
+}
+
 impl Span {
     pub fn new(
         name: Bound<'_, PyString>,
@@ -118,15 +131,16 @@ impl Span {
     pub fn write(
         &self,
         record: &Record<'_>,
-        data: &PyValue<'_>,
+        data: &Bound<'_, PyAny>,
         more: impl FnOnce(&mut Fields, &Style),
     ) -> PyResult<()> {
         if !self.recording {
             return Ok(());
         }
         let (recorder, style) = (self.recorder(), &self.recorder().style);
-        let line = record.line(style, style.content.then_some(data), |fields| more(fields, style));
-        recorder.emit(data.0.py(), &line)
+        let line =
+            record.line(style, style.content.then_some(PyValue::of(data)), |fields| more(fields, style));
+        recorder.emit(data.py(), &line)
     }
 
     /// Charges the run, its ancestors and the tracer's budgets; then raises if the run may not go on.
@@ -157,7 +171,7 @@ impl Span {
     ) -> PyResult<()> {
         let charged = self.charge(data.py(), spending, tokens, calls);
         let record = Record { spending, ..self.record(Phase::Event, name.as_bytes()) };
-        self.write(&record, &PyValue(data.clone()), |_, _| {}).and(charged)
+        self.write(&record, data, |_, _| {}).and(charged)
     }
 
     /// The part of starting that may wait on a store.
@@ -179,7 +193,7 @@ impl Span {
         let mut state = lock(&self.state);
         (state.used, state.started) = (true, Some(Instant::now()));
         drop(state);
-        self.write(&self.record(Phase::Start, self.name.as_bytes()), &PyValue(self.data(py)), |_, _| {})
+        self.write(&self.record(Phase::Start, self.name.as_bytes()), &self.data(py), |_, _| {})
     }
 
     pub fn end(&self, py: Python<'_>, error: Option<&Bound<'_, PyAny>>) -> Verdict {
@@ -198,9 +212,7 @@ impl Span {
         let record =
             Record { duration_ms, failure, spending, ..self.record(Phase::End, self.name.as_bytes()) };
         let Some(tool) = &self.tool else {
-            return self
-                .write(&record, &PyValue(data), |fields, _| self.write_totals(py, fields))
-                .and(released);
+            return self.write(&record, &data, |fields, _| self.write_totals(py, fields)).and(released);
         };
         let verdict = self.end_step(tool, &data, &outcome, &record, |fields| self.write_totals(py, fields));
         let propagating = error.is_some_and(|error| error.is_instance_of::<PyBaseException>());

@@ -59,7 +59,7 @@ impl Outcome {
 }
 
 /// Drops a stop, which the run has latched, but lets an interrupt through.
-pub fn only_latch(py: Python<'_>, verdict: Verdict) -> Verdict {
+fn only_latch(py: Python<'_>, verdict: Verdict) -> Verdict {
     verdict.or_else(|error| if error.is_instance_of::<PyException>(py) { Ok(None) } else { Err(error) })
 }
 
@@ -122,7 +122,10 @@ impl Span {
 
     /// Keeps a stop for later, as the tool's own exception is on its way out.
     pub fn defer(&self, py: Python<'_>, tool: &str, verdict: Verdict) -> Verdict {
-        if let (Err(stop), true) = (&verdict, self.scope.get().implicit) {
+        if let Err(stop) = &verdict
+            && self.scope.get().implicit
+            && stop.is_instance_of::<PyException>(py)
+        {
             let owed = (tool.into(), stop.value(py).clone().into_any().unbind());
             let _former = lock(&self.scope.get().tally).owed.replace(owed);
         }
@@ -143,12 +146,12 @@ impl Span {
             .and_then(|_| self.raise_owed(py, tool))
             .and_then(|()| PyRun::check_call(self.run.bind(py), tool, args));
         let Err(refusal) = checked else { return Ok(()) };
-        let (failure, args) = (convert::failure(refusal.value(py)), PyValue(args.clone()));
+        let failure = convert::failure(refusal.value(py));
         let record =
             Record { failure: failure.as_ref(), spending, ..self.record(Phase::Event, b"guard.blocked") };
-        self.write(&record, &args, |fields, style| {
+        self.write(&record, args, |fields, style| {
             fields.name("tool", tool.as_bytes());
-            StepFields { number: None, args: Some(&args), result: None }.write(fields, style);
+            StepFields { number: None, args: Some(PyValue::of(args)), result: None }.write(fields, style);
         })?;
         Err(refusal)
     }
@@ -223,7 +226,7 @@ impl Span {
         let charged = self.charge(py, spending, 0, 0);
         let failure = failure.filter(|_| number.is_some());
         let record = Record { failure, spending, ..self.record(Phase::Event, name.as_bytes()) };
-        self.write(&record, &PyValue(data.clone()), |fields, style| {
+        self.write(&record, data, |fields, style| {
             StepFields { number, args: None, result: number.and(result.as_ref()) }.write(fields, style)
         })?;
         verdict.and_then(|nudge| charged.map(|()| nudge))
@@ -253,9 +256,9 @@ impl Span {
         result: Option<&PyValue<'py>>,
         more: impl FnOnce(&mut Fields),
     ) -> PyResult<()> {
-        let args = PyValue(args.clone());
-        self.write(record, &args, |fields, style| {
-            StepFields { number: Some(("step", number)), args: Some(&args), result }.write(fields, style);
+        self.write(record, args, |fields, style| {
+            StepFields { number: Some(("step", number)), args: Some(PyValue::of(args)), result }
+                .write(fields, style);
             more(fields);
         })
     }
