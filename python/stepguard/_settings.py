@@ -22,11 +22,11 @@ _OTHER_VARIABLES = ("CORPUS", "BENCH_HOLDS")
 
 
 def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The settings and their guards. Prices that they name are loaded."""
+    """The settings and their guards. Prices that they name are loaded, and `config` is the file read."""
     settings = environment() | {name: value for name, value in given.items() if value is not None}
     listed = None
     if "config" in settings or os.path.lexists(FILE_NAME):
-        file = read_config(settings.get("config", FILE_NAME))
+        file = read_config(settings.setdefault("config", FILE_NAME))
         settings = {name: getattr(file, name) for name in _SETTINGS} | settings
         listed = file.guards()
 

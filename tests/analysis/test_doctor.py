@@ -37,6 +37,13 @@ def test_the_config_is_read_and_its_fault_named(tmp_path, monkeypatch):
         assert statuses("--config", config)[1]["config"] == "failed"
 
 
+def test_the_guards_are_those_that_init_would_set_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPGUARD_PROFILE", "coding-agent")
+    assert "StreamGuard" in stepguard("doctor").out
+    write(tmp_path / "stepguard.json", '{"budget_usd": 5}')
+    assert "stepguard.json: BudgetGuard, StuckGuard, LoopGuard" in stepguard("doctor").out
+
+
 def test_a_variable_that_init_would_refuse(monkeypatch):
     monkeypatch.setenv("STEPGUARD_BUDGET_USD", "five")
     status, out, _ = stepguard("doctor")

@@ -170,3 +170,15 @@ def test_a_program_that_gets_nothing_but_stops_is_interrupted(monkeypatch):
         now += PATIENCE_SECONDS * 0.6
         watch.emit(event)
     assert (interrupts, watch.stop) == ([now], "stopped by BudgetGuard: spent")
+
+
+def test_an_option_of_the_program_is_never_taken_for_an_abbreviation():
+    done = run("import sys; print(sys.argv[1:])", args=["agent.py", "--p", "3"])
+    assert (done.returncode, done.stdout) == (0, "['--p', '3']\n")
+
+
+@pytest.mark.parametrize("ending", ["sys.stdout.close()", "sys.stdout = None"])
+def test_standard_output_is_left_to_the_program(monkeypatch, ending):
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:surrogateescape")
+    done = run(f"import sys; print(sys.stdout.errors, flush=True); {ending}")
+    assert (done.returncode, done.stdout) == (0, "surrogateescape\n")

@@ -16,6 +16,7 @@ from stepguard.errors import GuardError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
+    from typing import Any
 
 COMMANDS = {
     "demo": "watch real guards stop runaway agents, offline",
@@ -39,9 +40,6 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     """Runs one subcommand. Bad input is one line on stderr and exit status 2."""
     argv = sys.argv[1:] if argv is None else argv
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
     name = argv[0] if argv else ""
     if name not in COMMANDS:
         parser = _overview()
@@ -49,8 +47,13 @@ def main(argv: list[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
+        if name == "run":
+            # Standard output is the program's, to encode, replace or close.
+            return _run(name, argv[1:])
+        if reconfigure := getattr(sys.stdout, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
         status = _run(name, argv[1:])
-        sys.stdout.flush()
+        print(end="", flush=True)  # Unlike `sys.stdout.flush`, it does without a standard output.
     except BrokenPipeError:
         # The reader has left, as `head` does. Python flushes once more at exit, so give it somewhere to.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,7 +61,9 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (OSError, ValueError, ImportError, GuardError) as problem:
-        print(f"stepguard {name}: {problem}", file=sys.stderr)
+        from stepguard.cli._terminal import safe
+
+        print(f"stepguard {name}: {safe(problem)}", file=sys.stderr)
         return 2
     return status
 
@@ -68,17 +73,25 @@ def _run(name: str, arguments: list[str]) -> int:
     status: int | None = command.shortcut(arguments) if hasattr(command, "shortcut") else None
     if status is not None:
         return status
-    import argparse
-
-    parser = argparse.ArgumentParser(prog=f"stepguard {name}", description=COMMANDS[name])
+    parser = _parser(f"stepguard {name}", COMMANDS[name])
     command.configure(parser)
     return int(command.run(parser.parse_args(arguments)))
 
 
-def _overview() -> argparse.ArgumentParser:
+def _parser(program: str, description: str) -> argparse.ArgumentParser:
     import argparse
 
-    parser = argparse.ArgumentParser(prog="stepguard", description="Stops LLM agents that run away.")
+    class Parser(argparse.ArgumentParser):
+        """Takes no abbreviation, which would change its meaning in someone's script when a flag is added."""
+
+        def __init__(self, **settings: Any) -> None:
+            super().__init__(allow_abbrev=False, **settings)
+
+    return Parser(prog=program, description=description)
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = _parser("stepguard", "Stops LLM agents that run away.")
     parser.add_argument("--version", action="version", version=f"stepguard {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, summary in COMMANDS.items():

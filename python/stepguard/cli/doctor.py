@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import platform
 import re
 from collections.abc import Callable, Iterator
@@ -72,24 +71,17 @@ def _core_works() -> Iterator[Finding]:
 
 
 def _config(given: str | None) -> Iterator[Finding]:
-    from stepguard._settings import environment
-    from stepguard.config import FILE_NAME, read_config
-    from stepguard.prices import load_prices
+    from stepguard._settings import environment, resolve
+    from stepguard.config import FILE_NAME
 
-    variables = environment()
-    if "prices" in variables:
-        load_prices(variables["prices"])
-    if variables:
+    if variables := environment():
         yield Finding("variables", "ok", ", ".join(f"STEPGUARD_{name.upper()}" for name in sorted(variables)))
-    path = given or variables.get("config")
-    if not path and not os.path.lexists(FILE_NAME):
-        yield Finding("config", "absent", f"no {FILE_NAME} here")
-        return
-    config = read_config(path or FILE_NAME)
-    guards = ", ".join(type(guard).__name__ for guard in config.all_guards())
-    if config.prices:
-        load_prices(config.prices)
-    yield Finding("config", "ok", f"{config.path}: {guards or 'no guards'}")
+    settings, guards = resolve({"config": given})
+    in_force = ", ".join(type(guard).__name__ for guard in guards) or "no guards"
+    if "config" in settings:
+        yield Finding("config", "ok", f"{settings['config']}: {in_force}")
+    else:
+        yield Finding("config", "absent", f"no {FILE_NAME} here, so: {in_force}")
 
 
 def _prices(today: date) -> Iterator[Finding]:

@@ -46,8 +46,6 @@ _ASSERTIONS: list[tuple[str, Any, str | None, str]] = [
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    # An abbreviation would change its meaning, in someone's CI, when a flag is added.
-    parser.allow_abbrev = False
     _reports.add_inputs(parser)
     group = parser.add_argument_group(
         "assertions", "Each may be repeated. With none: --no-loops --no-errors."

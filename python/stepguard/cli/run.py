@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
         if watch.stop and status != STOPPED:
             # The stop came in a thread, after the exit status was given.
             with contextlib.suppress(OSError, ValueError):
-                sys.stdout.flush()
+                print(end="", flush=True)
             os._exit(STOPPED)
 
     status = _execute(argv[0], args.is_module, watch)
