@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from stepguard import GuardError, LoopGuard, MaxStepsGuard, Run, load_guards
 from stepguard.cli import main
-from stepguard.cli._terminal import damage_lines, safe, table
+from stepguard.cli._inputs import damage_lines
+from stepguard.cli._terminal import safe, table
 from tests.support.recordings import SAMPLES, replayed, step, stops, write_config, write_lines
 
 

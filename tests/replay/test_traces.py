@@ -227,7 +227,7 @@ def test_a_store_is_never_opened(path, capsys):
     spend(path, [1] * 4)
     budget = {"type": "BudgetGuard", "max_cost_usd": 1, "store": "sqlite:///real.db", "key": "k"}
     assert main(["replay", str(path), "--config", str(write_config(path.with_name("c.json"), budget))]) == 0
-    assert "saves 2 steps, $2.0000" in capsys.readouterr().out
+    assert "saves 2 steps, $2.00\n" in capsys.readouterr().out
     assert not path.with_name("real.db").exists()
 
 

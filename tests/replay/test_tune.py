@@ -81,7 +81,7 @@ def test_all_but_the_detectors_is_kept(tune, tmp_path):
     path = write_config(
         tmp_path / "stepguard.json", {"type": "LoopGuard"}, *kept, service="bot", budget_usd=2
     )
-    path.chmod(0o600)
+    path.chmod(0o640)
     mode = path.stat().st_mode
     result = tune(agent_runs(100, 10), "--max-false-stops", "5%", "--json")
     assert written() == {
@@ -92,6 +92,12 @@ def test_all_but_the_detectors_is_kept(tune, tmp_path):
     }
     assert result["current_guards"] == [{"type": "LoopGuard", "max_repeats": 3, "window": 6}]
     assert path.stat().st_mode == mode and "hunter2" not in json.dumps(result)
+
+
+def test_a_hard_link_to_an_input_is_not_overwritten(tune, tmp_path):
+    (tmp_path / "curve.svg").hardlink_to(write_lines(tmp_path / "runs.jsonl", []))
+    status, out = tune(agent_runs(2, 2), "--svg", "curve.svg")
+    assert status == 2 and "one of the inputs" in out
 
 
 def test_policies_and_a_profile_apply_while_tuning(tune, tmp_path):

@@ -146,14 +146,12 @@ class EvalSuite:
 
         def check(summary: Json) -> _Verdict:
             used, models, tools = summary["tokens"]["total"], summary["llm_calls"], summary["tool_calls"]
-            passed = used < given.get("tokens", math.inf) and max(models, tools) < given.get(
-                "calls", math.inf
-            )
+            seen = {"tokens": used, "calls": max(models, tools)}
+            passed = all(seen[name] < limit for name, limit in given.items())
             return passed, f"tokens: {used:,}, model calls: {models:,}, tool calls: {tools:,}"
 
-        return self._add(
-            "budget_under:" + ",".join(f"{name}<{limit}" for name, limit in given.items()), check
-        )
+        title = ",".join(f"{name}<{limit}" for name, limit in given.items())
+        return self._add(f"budget_under:{title}", check)
 
     def assert_cost_under(self, max_cost_usd: float) -> EvalSuite:
         """The trace cost less than this. A call of unknown price fails it, since that is not free."""

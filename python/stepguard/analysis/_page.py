@@ -11,7 +11,7 @@ from importlib.resources import files
 from typing import TextIO
 
 from stepguard.analysis import _timelines
-from stepguard.analysis._summary import public
+from stepguard.analysis._summary import public, public_run
 from stepguard.analysis._traces import Json, Traces
 
 MOST_RUNS = 10_000
@@ -33,8 +33,8 @@ def write(file: TextIO, traces: Traces, summary: Json, notices: list[str]) -> No
     data = {
         "report": public(summary),
         "notices": notices,
-        "run_fields": [field for field in runs[0] if field != "_locator"] if runs else [],
-        "run_rows": [[value for field, value in run.items() if field != "_locator"] for run in runs],
+        "run_fields": list(public_run(runs[0])) if runs else [],
+        "run_rows": [list(public_run(run).values()) for run in runs],
         "item_fields": _timelines.ITEM_FIELDS + _timelines.TEXT_FIELDS,
         "text_fields": _timelines.TEXT_FIELDS,
     }

@@ -33,9 +33,8 @@ def of_one(traces: Traces, run: Json, items: int, longest_text: int) -> tuple[li
     )
     (timeline,) = found["runs"]
     rows = [dict(zip(ITEM_FIELDS + TEXT_FIELDS, values, strict=True)) for values in timeline["items"]]
-    return [row | {field: found["texts"][row[field]] for field in TEXT_FIELDS} for row in rows], timeline[
-        "stop"
-    ]
+    spelled = [row | {field: found["texts"][row[field]] for field in TEXT_FIELDS} for row in rows]
+    return spelled, timeline["stop"]
 
 
 def _shares(runs: list[Json], total: int, per_run: int) -> list[int]:

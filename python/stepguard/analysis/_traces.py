@@ -42,7 +42,7 @@ class Traces:
 
     @property
     def paths(self) -> list[str]:
-        """Each file once, so that overlapping patterns do not count a cost twice."""
+        """Each file once, so that overlapping patterns count no cost and no run twice."""
         unique: dict[object, str] = {}
         for path in self._given:
             unique.setdefault(identity(path), path)
@@ -63,12 +63,8 @@ class Traces:
             stack.callback(self._copies.clear)
             for path in pipes:
                 copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "trace")
-                with (
-                    open(
-                        sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN
-                    ) as source,
-                    open(copy, "wb") as target,
-                ):
+                pipe = sys.stdin.fileno() if path == STDIN else path
+                with open(pipe, "rb", closefd=path != STDIN) as source, open(copy, "wb") as target:
                     shutil.copyfileobj(source, target)
                 self._copies[path] = copy
             yield

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import argparse
+import json
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -39,12 +41,19 @@ def percent(share: float | None, digits: int = 1) -> str:
     return "-" if share is None else f"{share:.{digits}%}"
 
 
-def damage_lines(damaged: Mapping[str, Any]) -> list[str]:
-    """What the native reader found damaged, as `file:line: reason`."""
-    lines = [safe(f"{item['file']}:{item['line']}: {item['reason']}") for item in damaged["named"]]
-    if unnamed := damaged["count"] - len(lines):
-        lines.append(f"... and {count(unnamed, 'more damaged line')}")
-    return lines
+def share(tally: Mapping[str, Any], part: str, whole: str) -> str:
+    """Such as `0.13% (2/1,532)`."""
+    if not tally[whole]:
+        return "-"
+    return f"{percent(tally[part] / tally[whole], 2)} ({tally[part]:,}/{tally[whole]:,})"
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def _width(text: str) -> int:

@@ -6,6 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
+from stepguard.cli._terminal import count
 from stepguard.governance.audit import verify_audit_log
 
 
@@ -25,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     if not report:
         print(f"FAILED: {report.problem}")
         return 1
-    print(f"OK: {report.records} record{'s' * (report.records != 1)}, head {report.head}")
+    print(f"OK: {count(report.records, 'record')}, head {report.head}")
     if report.torn_lines:
         print(f"Torn lines, which a writer never finished: {report.torn_lines}")
     return 0

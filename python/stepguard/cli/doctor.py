@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import platform
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from stepguard import __version__, _core
-from stepguard.cli._terminal import count, safe
+from stepguard.cli._terminal import add_json, count, print_json, safe
 from stepguard.errors import LoopDetected
 
 STALE_AFTER_DAYS = 90
@@ -29,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="FILE", help="the config to check (STEPGUARD_CONFIG, stepguard.json)"
     )
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             findings.append(Finding(name, "failed", str(problem) or type(problem).__name__))
     healthy = all(finding.status != "failed" for finding in findings)
     if args.json:
-        print(json.dumps({"ok": healthy, "checks": [finding._asdict() for finding in findings]}, indent=2))
+        print_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
     else:
         width = max(len(finding.name) for finding in findings)
         for name, status, detail in findings:

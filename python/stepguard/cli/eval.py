@@ -8,10 +8,10 @@ from typing import Any, TextIO
 from xml.etree import ElementTree
 
 from stepguard.analysis import EvalResult, EvalSuite
-from stepguard.analysis._export import replacing
+from stepguard.analysis._files import replacing
 from stepguard.analysis._traces import Traces
-from stepguard.cli import _reports
-from stepguard.cli._terminal import safe
+from stepguard.cli._inputs import add_inputs
+from stepguard.cli._terminal import print_json, safe
 from stepguard.config import read_config
 
 
@@ -46,7 +46,7 @@ _ASSERTIONS: list[tuple[str, Any, str | None, str]] = [
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _reports.add_inputs(parser)
+    add_inputs(parser)
     group = parser.add_argument_group(
         "assertions", "Each may be repeated. With none: --no-loops --no-errors."
     )
@@ -77,11 +77,11 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"the name after --junit must end in .xml, unlike {safe(args.junit)}")
     else:
         # A CI service often collects the file as another user.
-        with replacing(args.junit, Traces(args.files), mode=0o666) as file:
+        with replacing(args.junit, Traces(args.files), private=False) as file:
             result = suite.run()
             _write_junit(file, result)
     if args.json:
-        _reports.print_json({"passed": result.passed, **dataclasses.asdict(result)})
+        print_json({"passed": result.passed, **dataclasses.asdict(result)})
     else:
         print(result.summary)
     return 0 if result.passed else 1

@@ -8,16 +8,17 @@ import os
 import sys
 from typing import TextIO, cast
 
-from stepguard.analysis._export import refuse_own_output, replacing, write_records
+from stepguard.analysis._export import write_records
+from stepguard.analysis._files import refuse_own_output, replacing
 from stepguard.analysis._traces import Traces
-from stepguard.cli import _reports
-from stepguard.cli._terminal import count, safe
+from stepguard.cli._inputs import add_inputs, warn
+from stepguard.cli._terminal import count, print_json, safe
 
 FORMATS = ("json", "jsonl", "csv")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _reports.add_inputs(parser)
+    add_inputs(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="where to write (standard output)")
     parser.add_argument(
         "--format", type=str.lower, choices=FORMATS, help="by default, the output's extension"
@@ -39,13 +40,13 @@ def run(args: argparse.Namespace) -> int:
         with replacing(output, traces) as file:
             exported = write_records(traces, file, form, columns)
         if args.json:
-            _reports.print_json({"output": output, "format": form, **exported})
+            print_json({"output": output, "format": form, **exported})
         else:
             print(f"Wrote {count(exported['records'], 'record')} to {safe(output)}")
     else:
         refuse_own_output(sys.stdout, traces)
         exported = write_records(traces, _standard_output(), form, columns)
-    _reports.warn("export", exported)
+    warn("export", exported)
     return 1 if exported["damaged"]["count"] else 0
 
 

@@ -10,8 +10,8 @@ from stepguard.analysis import _timelines
 from stepguard.analysis._summary import public_run
 from stepguard.analysis._traces import Json, Traces
 from stepguard.analysis._words import dollars, lasting, moment
-from stepguard.cli import _reports
-from stepguard.cli._terminal import count, safe
+from stepguard.cli._inputs import add_inputs, caveats, warn
+from stepguard.cli._terminal import count, print_json, safe
 
 # How many steps around the stop are shown, and how many are searched for those that the guard cited.
 _RECENT, _SEARCHED = 8, 2000
@@ -23,23 +23,24 @@ _LOOP = (
     "Relax the setting, or add `ToolPolicy(tool, poll=True)` for a tool that is meant to be repeated. "
     "`stepguard replay` shows what a new setting would have done to your runs.",
 )
+_RAISE_IT = "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there."
 _ADVICE = {
     "LoopDetected": _LOOP,
     "NoProgress": ("ProgressGuard(stall_threshold=...)", *_LOOP[1:]),
     "BudgetExceeded": (
         "BudgetGuard(max_cost_usd=..., max_tokens=..., max_calls=...)",
         "Look at where the money went. A budget is shared, so other runs may have spent most of it.",
-        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+        _RAISE_IT,
     ),
     "StepLimitExceeded": (
         "MaxStepsGuard(max_steps=...)",
         "Split the task, or give the agent tools that do more in one step.",
-        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+        _RAISE_IT,
     ),
     "TimeoutExceeded": (
         "TimeoutGuard(max_seconds=...)",
         "Look for the slow calls, and give them timeouts of their own.",
-        "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there.",
+        _RAISE_IT,
     ),
     "RetryLimitExceeded": (
         "RetryGuard(max_retries=...)",
@@ -61,7 +62,7 @@ _OTHER = (None, "Change what the agent did in the steps above.", "Change the gua
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _reports.add_inputs(parser)
+    add_inputs(parser)
     parser.add_argument(
         "--run", metavar="ID", help="a run's id or a trace's, or its start (the latest stopped run)"
     )
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     named = {"id": args.run and args.run.strip(), "order": "newest"}
     with traces.rereadable():
         summary = traces.summary(named | {"statuses": ["stopped", "would_stop"], "limit": 6}, named)
-        _reports.warn("incident", summary)
+        warn("incident", summary)
         if not summary["total_events"]:
             raise ValueError("the trace is empty")
         stopped, all_named = summary["listings"]
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"no run's id starts with {args.run!r}; `stepguard report` lists runs")
         if not stopped["runs"]:
             if args.json:
-                _reports.print_json({"run": None, "damaged": summary["damaged"]})
+                print_json({"run": None, "damaged": summary["damaged"]})
             else:
                 print(f"No guard stopped a run ({count(all_named['matching'], 'run')} read).")
             return 0
@@ -98,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
         "if_right": if_right,
         "if_wrong": if_wrong,
         "trace_cost_usd": summary["cost_usd"],
-        "caveats": _reports.caveats({**summary, "empty_files": [], "folded": []}),
+        "caveats": caveats({**summary, "empty_files": [], "folded": []}),
         "other_stopped_runs": {
             "count": stopped["matching"] - 1,
             "latest": [public_run(run) for run in others],
@@ -106,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
         "damaged": summary["damaged"],
     }
     if args.json:
-        _reports.print_json(incident)
+        print_json(incident)
     else:
         print("\n\n".join(_markdown(incident)))
     return 0
@@ -118,9 +119,8 @@ def _telling(items: list[Json], stop: Json) -> list[Json]:
     end = next((place for place, item in enumerate(items) if item["kind"] == kind), len(items))
     before, cited = items[:end], dict(stop["evidence"][-2 * _RECENT :])
     wanted = {"step", "blocked"} if cited else {"step", "blocked", "model"}
-    recent = [place for place, item in enumerate(before) if item["kind"] in wanted][
-        -(2 if cited else _RECENT) :
-    ]
+    doings = [place for place, item in enumerate(before) if item["kind"] in wanted]
+    recent = doings[-2:] if cited else doings[-_RECENT:]
     nudges = [place for place, item in enumerate(before) if item["kind"] in ("nudge", "warning")][-3:]
     marked = [
         item | {"similarity": cited.get(item["step"]) if item["kind"] == "step" else None} for item in before
@@ -166,9 +166,8 @@ def _markdown(incident: Json) -> Iterator[str]:
     yield "## What to change"
     if incident["setting"]:
         yield f"The setting is {_code(incident['setting'])}."
-    yield "- **If the stop was right:** {if_right}\n- **If the run was healthy:** {if_wrong}".format_map(
-        incident
-    )
+    if_right, if_wrong = incident["if_right"], incident["if_wrong"]
+    yield f"- **If the stop was right:** {if_right}\n- **If the run was healthy:** {if_wrong}"
     others = incident["other_stopped_runs"]
     if others["count"]:
         yield "## Other stopped runs"

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import json
 from importlib.resources import files
+
+from stepguard.cli._terminal import add_json, print_json
+
+_FOLDER = files("stepguard.cli").joinpath("starters")
 
 
 def _starters() -> dict[str, str]:
-    names = sorted(
-        file.name for file in files("stepguard.cli").joinpath("starters").iterdir() if file.is_file()
-    )
+    names = sorted(file.name for file in _FOLDER.iterdir() if file.is_file())
     return {name.rpartition(".")[0]: name for name in names if name[0].isalpha()}
 
 
@@ -22,19 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="raw",
         help="what the starter is for (raw: no framework, and no key needed)",
     )
-    parser.add_argument("--json", action="store_true", help="print the starter as JSON")
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     name = _starters()[args.framework]
-    source = files("stepguard.cli").joinpath("starters").joinpath(name).read_text(encoding="utf-8")
+    source = _FOLDER.joinpath(name).read_text(encoding="utf-8")
     if args.json:
-        print(
-            json.dumps(
-                {"framework": args.framework, "extension": name.rpartition(".")[2], "source": source},
-                indent=2,
-            )
-        )
+        print_json({"framework": args.framework, "extension": name.rpartition(".")[2], "source": source})
     else:
         print(source, end="")
     return 0

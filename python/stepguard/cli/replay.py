@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepguard._core import replay_files
-from stepguard.cli._recordings import add_inputs, inputs, nothing_found, share, warn
-from stepguard.cli._terminal import count, percent, safe, table
+from stepguard.analysis._traces import Traces
+from stepguard.analysis._words import dollars
+from stepguard.cli._inputs import RECORDINGS, add_inputs, nothing_found, warn
+from stepguard.cli._terminal import count, percent, print_json, safe, share, table
 from stepguard.config import read_config
 from stepguard.guards import RateLimitGuard, StreamGuard, default_guards
 
@@ -17,14 +19,14 @@ STOPS_SHOWN = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_inputs(parser)
+    add_inputs(parser, RECORDINGS)
     parser.add_argument("--config", metavar="FILE", help="a stepguard.json; without one, the default guards")
     parser.add_argument("--all", action="store_true", help=f"list every stop, not just {STOPS_SHOWN}")
 
 
 def run(args: argparse.Namespace) -> int:
     guards = default_guards() if args.config is None else read_config(args.config).all_guards(stores=False)
-    result = json.loads(replay_files(inputs(args), guards, progress=True))
+    result = json.loads(replay_files(Traces(args.files).paths, guards, progress=True))
     warn("replay", result)
     if not result["total"]["runs"]:
         raise nothing_found(result)
@@ -34,7 +36,10 @@ def run(args: argparse.Namespace) -> int:
         "not_replayed": [repr(guard) for guard in skipped],
         **result,
     }
-    print(json.dumps(result) if args.json else "\n".join(_text(result, args.all)))
+    if args.json:
+        print_json(result)
+    else:
+        print("\n".join(_text(result, args.all)))
     return 0
 
 
@@ -95,7 +100,7 @@ def _stop(stop: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _savings(steps: int, tokens: int, cost_usd: float) -> str:
-    parts = [count(steps, "step"), tokens and count(tokens, "token"), cost_usd and f"${cost_usd:,.4f}"]
+    parts = [count(steps, "step"), tokens and count(tokens, "token"), cost_usd and dollars(cost_usd)]
     return ", ".join(str(part) for part in parts if part)
 
 

@@ -7,15 +7,16 @@ import os
 import sys
 
 from stepguard.analysis._traces import Json, Traces
-from stepguard.cli import _reports
-from stepguard.cli._terminal import damage_lines, safe
+from stepguard.cli._inputs import add_inputs, caveats, damage_lines, warn
+from stepguard.cli._report_text import add_top, show
+from stepguard.cli._terminal import safe
 
 DEFAULT_PAGE = "stepguard-report.html"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    _reports.add_inputs(parser)
-    _reports.add_top(parser, 10)
+    add_inputs(parser)
+    add_top(parser, 10)
     parser.add_argument(
         "--html",
         nargs="?",
@@ -29,16 +30,16 @@ def run(args: argparse.Namespace) -> int:
     traces = Traces(args.files, progress=True)
     if args.html is None:
         summary = traces.summary({"limit": args.top})
-        _reports.warn("report", summary)
+        warn("report", summary)
     else:
         summary = _write_page(traces, args.html, args.top)
-    _reports.show(summary, args)
+    show(summary, args)
     return 0
 
 
 def _write_page(traces: Traces, path: str, top: int) -> Json:
     from stepguard.analysis import _page
-    from stepguard.analysis._export import replacing
+    from stepguard.analysis._files import replacing
 
     # In `report --html *.jsonl`, the first trace would be taken for the page.
     if os.path.splitext(path)[1].lower() not in (".html", ".htm"):
@@ -47,8 +48,8 @@ def _write_page(traces: Traces, path: str, top: int) -> Json:
         )
     with replacing(path, traces) as file, traces.rereadable():
         summary = traces.summary({"limit": top}, _page.LISTING)
-        _reports.warn("report", summary)
-        notices = _reports.caveats(summary) + damage_lines(summary["damaged"])[:5]
+        warn("report", summary)
+        notices = caveats(summary) + damage_lines(summary["damaged"])[:5]
         _page.write(file, traces, summary, ["\n".join(notices)] if notices else [])
     print(f"Wrote {safe(path)}", file=sys.stderr)
     return summary

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stepguard.cli._recordings import add_inputs, inputs, nothing_found, share, warn
-from stepguard.cli._terminal import count, percent, safe, table
+from stepguard.analysis._files import replacing
+from stepguard.analysis._traces import Traces
+from stepguard.cli._inputs import RECORDINGS, add_inputs, nothing_found, warn
+from stepguard.cli._terminal import count, percent, print_json, safe, share, table
 from stepguard.config import FILE_NAME, Config, read_config
 from stepguard.tuning.curve import svg
 from stepguard.tuning.search import tune
@@ -23,7 +23,7 @@ HOW_TO_MARK = (
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_inputs(parser)
+    add_inputs(parser, RECORDINGS)
     parser.add_argument(
         "--max-false-stops",
         type=_rate,
@@ -63,55 +63,41 @@ def _rate(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    picture = args.svg or args.output.with_suffix(".svg")
-    if not args.dry_run:
-        _check_targets(args.output, picture, args.files)
+    traces, picture = Traces(args.files), args.svg or args.output.with_suffix(".svg")
+    if args.dry_run:
+        result = _tuned(traces, args)
+    elif args.output.resolve() == picture.resolve():
+        raise ValueError("--output and --svg must be different files")
+    else:
+        with (
+            replacing(args.output, traces, private=False) as config,
+            replacing(picture, traces, private=False) as curve,
+        ):
+            result = _tuned(traces, args)
+            curve.write(svg(result))
+            config.write(json.dumps(result["config"], indent=2) + "\n")
+    result["written"] = [] if args.dry_run else [str(args.output), str(picture)]
+    # It may hold a store's password.
+    del result["config"]
+    if args.json:
+        print_json(result)
+    else:
+        print("\n".join(_text(result)))
+    return 0
+
+
+def _tuned(traces: Traces, args: argparse.Namespace) -> dict[str, Any]:
     # An output that is no config is refused here, and so never overwritten.
     target = read_config(args.output) if args.output.is_file() else None
     start = target if args.config is None else read_config(args.config)
     start = start or Config(str(args.output), {})
-    result = tune(inputs(args), start, target or start.moved_to(str(args.output)), args.max_false_stops)
+    result = tune(traces.paths, start, target or start.moved_to(str(args.output)), args.max_false_stops)
     warn("tune", result)
     _require_outcomes(result)
-    result["warnings"] = list(_warnings(result))
-    result["written"] = [] if args.dry_run else [str(args.output), str(picture)]
-    if not args.dry_run:
-        _replace(picture, svg(result))
-        _replace(args.output, json.dumps(result["config"], indent=2) + "\n")
-    # It may hold a store's password.
-    del result["config"]
-    print(json.dumps(result) if args.json else "\n".join(_text(result)))
-    return 0
+    return {**result, "warnings": list(_warnings(result))}
 
 
-def _check_targets(output: Path, picture: Path, inputs: list[str]) -> None:
-    if output.resolve() == picture.resolve():
-        raise ValueError("--output and --svg must be different files")
-    for target in (output, picture):
-        if not target.parent.is_dir():
-            raise ValueError(f"cannot write {safe(target)}: its directory does not exist")
-        if target.resolve() in (Path(name).resolve() for name in inputs):
-            raise ValueError(f"{safe(target)} is an input; write the results somewhere else")
-
-
-def _replace(path: Path, text: str) -> None:
-    """A running agent that reads the file sees all of the old one or all of the new."""
-    if path.exists() and not path.is_file():
-        path.write_text(text, encoding="utf-8")
-        return
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.touch()
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _require_outcomes(result: Mapping[str, Any]) -> None:
+def _require_outcomes(result: dict[str, Any]) -> None:
     solved, unsolved = result["current"]["solved"], result["current"]["unsolved"]
     if solved and unsolved:
         return

@@ -1,24 +1,18 @@
-"""What the commands that read traces share: their inputs, their warnings and the report as text."""
+"""The report as `report` and `summarize` print it."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import sys
 from collections.abc import Callable, Iterator, Sequence
 
 from stepguard.analysis._summary import public
 from stepguard.analysis._traces import Json
-from stepguard.analysis._words import dollars, lasting, moment, not_a_trace
-from stepguard.cli._terminal import count, damage_lines, safe, table
+from stepguard.analysis._words import dollars, lasting, moment
+from stepguard.cli._inputs import caveats
+from stepguard.cli._terminal import print_json, safe, table
 
 MOST_TOP = 10_000
 _NAME_WIDTH = 48
-
-
-def add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="traces, gzip too; - is standard input")
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 
 def add_top(parser: argparse.ArgumentParser, default: int) -> None:
@@ -30,37 +24,6 @@ def add_top(parser: argparse.ArgumentParser, default: int) -> None:
     parser.add_argument(
         "--top", type=rows, default=default, metavar="N", help=f"rows in each table ({default})"
     )
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
-def warn(command: str, found: Json) -> None:
-    """Names damaged lines on standard error. Input that has nothing else is refused."""
-    damaged = found["damaged"]
-    if damaged["count"] and found.get("total_events") == 0:
-        raise not_a_trace(damaged)
-    for line in damage_lines(damaged):
-        print(f"stepguard {command}: {line}", file=sys.stderr)
-
-
-def caveats(summary: Json) -> list[str]:
-    """Why the figures may not be the whole truth."""
-    notes = [f"{safe(name)} has no records." for name in summary["empty_files"][:5]]
-    if len(summary["empty_files"]) > 5:
-        notes.append(f"So it is with {count(len(summary['empty_files']) - 5, 'more file')}.")
-    if damaged := summary["damaged"]["count"]:
-        notes.append(f"{count(damaged, 'damaged line')} could not be counted in full.")
-    if unpriced := summary["unpriced_calls"]:
-        notes.append(f"The cost leaves out {count(unpriced, 'model call')} of unknown price.")
-    if estimated := summary["estimated_calls"]:
-        notes.append(f"The usage of {count(estimated, 'model call')} is an estimate.")
-    if summary["folded"]:
-        notes.append(
-            "There are too many names to list: the least are in (other), and the rest are lower bounds."
-        )
-    return notes
 
 
 def show(summary: Json, args: argparse.Namespace, *, names: bool = False) -> None:
@@ -95,13 +58,10 @@ def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
     ranks = ("p50", "p90", "p95", "p99", "max")
     titles = {"runs": "runs", "llm_calls": "model calls", "tool_calls": "tool calls"}
     timed = [[titles[key], *_percentiles(row, *ranks)] for key, row in summary["latency_ms"].items() if row]
-    yield table(["Latency", *ranks], timed) if timed else ""
-    runs = [_run_cells(run) for run in summary["dearest_runs"]]
-    yield (
-        table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<")
-        if runs
-        else ""
-    )
+    if timed:
+        yield table(["Latency", *ranks], timed)
+    if runs := [_run_cells(run) for run in summary["dearest_runs"]]:
+        yield table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<")
     if names:
         yield ranked("names", ["Name", "records"], lambda row: [f"{row['records']:,}"])
     yield "\n".join(caveats(summary))

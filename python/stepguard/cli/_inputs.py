@@ -1,0 +1,64 @@
+"""The files that commands read, and what they say of those that they could not read in full."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from stepguard.analysis._traces import Json
+from stepguard.analysis._words import not_a_trace
+from stepguard.cli._terminal import add_json, count, safe
+
+RECORDINGS = "traces, recorded runs or message lists, as JSON or JSON Lines"
+
+
+def add_inputs(parser: argparse.ArgumentParser, what: str = "traces") -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE", help=f"{what}, gzip too; - is standard input")
+    add_json(parser)
+
+
+def warn(command: str, found: Json) -> None:
+    """Says on standard error what could not be read as it should. A trace with nothing else is refused."""
+    damaged = found["damaged"]
+    if damaged["count"] and found.get("total_events") == 0:
+        raise not_a_trace(damaged)
+    lines = damage_lines(damaged)
+    if cut_short := found.get("cut_short"):
+        lines.append(
+            f"too many runs were open at once, so {count(cut_short, 'silent run')} "
+            "had to be taken as ended; any that went on count twice"
+        )
+    for line in lines:
+        print(f"stepguard {command}: {line}", file=sys.stderr)
+
+
+def nothing_found(found: Json) -> ValueError:
+    if lines := damage_lines(found["damaged"]):
+        return ValueError(f"found no run that could be read; the first damage is at {lines[0]}")
+    return ValueError("found no run with a step or a model call; give traces, recorded runs or message lists")
+
+
+def damage_lines(damaged: Json) -> list[str]:
+    """What the native reader found damaged, as `file:line: reason`."""
+    lines = [safe(f"{item['file']}:{item['line']}: {item['reason']}") for item in damaged["named"]]
+    if unnamed := damaged["count"] - len(lines):
+        lines.append(f"... and {count(unnamed, 'more damaged line')}")
+    return lines
+
+
+def caveats(summary: Json) -> list[str]:
+    """Why the figures may not be the whole truth."""
+    notes = [f"{safe(name)} has no records." for name in summary["empty_files"][:5]]
+    if len(summary["empty_files"]) > 5:
+        notes.append(f"So it is with {count(len(summary['empty_files']) - 5, 'more file')}.")
+    if damaged := summary["damaged"]["count"]:
+        notes.append(f"{count(damaged, 'damaged line')} could not be counted in full.")
+    if unpriced := summary["unpriced_calls"]:
+        notes.append(f"The cost leaves out {count(unpriced, 'model call')} of unknown price.")
+    if estimated := summary["estimated_calls"]:
+        notes.append(f"The usage of {count(estimated, 'model call')} is an estimate.")
+    if summary["folded"]:
+        notes.append(
+            "There are too many names to list: the least are in (other), and the rest are lower bounds."
+        )
+    return notes
