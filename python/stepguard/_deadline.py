@@ -1,4 +1,4 @@
-"""Cancels awaited work when its run's time is up."""
+"""Ends work when its run's time is up."""
 
 from __future__ import annotations
 
@@ -11,6 +11,12 @@ T = TypeVar("T")
 
 # Work that swallows its cancellation and goes on waiting is cancelled again this often.
 _AGAIN_SECONDS = 0.1
+
+
+def within_deadline(run: Run | None, seconds: float) -> float:
+    """A time limit, shortened to what the run has left."""
+    left = None if run is None else run.remaining_seconds
+    return seconds if left is None else min(left, seconds)
 
 
 async def cancelled_at_deadline(run: Run, work: Awaitable[T]) -> T:

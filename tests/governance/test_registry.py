@@ -202,6 +202,15 @@ def test_an_async_tool_is_cancelled_at_the_deadline(log):
     assert log.kinds()[-1] == "guard_stop"
 
 
+def test_an_async_tool_that_exits_is_audited(log):
+    async def leave():
+        sys.exit("bad usage")
+
+    with pytest.raises(SystemExit):
+        asyncio.run(registry_of(leave, audit=log).acall("double"))
+    assert log.records("tool_result")[0]["data"]["error"] == "SystemExit: bad usage"
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs flock")
 def test_the_event_loop_runs_while_the_log_is_locked(log):
     import fcntl

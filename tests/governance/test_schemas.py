@@ -92,7 +92,7 @@ def nested(depth, width=1):
 
 BAD_ARGUMENTS = {
     "not valid JSON": "{'value': 1}",
-    "given twice": '{"value": 1, "value": 2}',
+    "occurs twice": '{"value": 1, "value": 2}',
     "must be an object": "[1]",
     "more than 30 deep": "[" * 100_000,
     "nested": {"value": nested(31)},

@@ -209,3 +209,8 @@ def test_a_forked_child_sends_its_own_records_only(collector, script):
 def test_impossible_settings_are_refused(make, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         make(**option)
+
+
+def test_text_does_not_allow_private_addresses(collector):
+    with pytest.raises(TypeError, match="allow_private must be True or False"):
+        HttpSink(collector.url, allow_private="false")

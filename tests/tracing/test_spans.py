@@ -274,7 +274,7 @@ def test_a_tracer_pickles_by_its_settings(tmp_path):
     sink = JsonlFileSink(tmp_path / "t.jsonl", buffered=True)
     copy = pickle.loads(pickle.dumps(Tracer(sink, service="shop", guards=[LoopGuard(4)], mode="observe")))
     assert (copy.service, copy.mode, copy.guards[0].max_repeats) == ("shop", "observe", 4)
-    assert (copy.sinks[0].path, copy.sinks[0].buffered) == (sink.path, True)
+    assert (copy.sinks[0].path, copy.sinks[0]._buffered) == (sink.path, True)
     assert "shop" in repr(copy)
 
 

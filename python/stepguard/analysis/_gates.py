@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from stepguard import _checks
 from stepguard import guards as built_in
 from stepguard.analysis._traces import Json, Paths, Traces
 from stepguard.analysis._words import damage, dollars, lasting, printable
@@ -61,10 +62,8 @@ class EvalSuite:
     """
 
     def __init__(self, path: Paths, *, tolerate_damage: bool = False) -> None:
-        if not isinstance(tolerate_damage, bool):
-            raise TypeError(f"tolerate_damage must be True or False, not {tolerate_damage!r}")
         self._traces = Traces(path)
-        self._tolerate_damage = tolerate_damage
+        self._tolerate_damage = _checks.flag("tolerate_damage", tolerate_damage)
         self._checks: list[tuple[str, Callable[[Json], _Verdict]]] = []
         self._watch: list[tuple[str, str]] = []
         self._replays = False

@@ -12,7 +12,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from stepguard.governance import _settings
+from stepguard import _checks
 from stepguard.governance.arguments import canonical, freeze
 from stepguard.governance.tool import Permission, is_async
 
@@ -92,7 +92,7 @@ class ApprovalPolicy:
         entries = frozenset(map(_preauthorization, preauthorized))
         if entries and mode == "read-only":
             raise ValueError("read-only mode makes no exceptions; use mode='prompt' without an approver")
-        timeout = _settings.seconds("timeout_seconds", timeout_seconds)
+        timeout = _checks.seconds("timeout_seconds", timeout_seconds)
         self.__dict__.update(mode=mode, preauthorized=entries, approver=approver, timeout_seconds=timeout)
 
     def _decide(self, request: ApprovalRequest, defaults: Mapping[str, Any]) -> Decision | None:
@@ -108,11 +108,9 @@ class ApprovalPolicy:
             if isinstance(entry, tuple)
         ):
             return Decision(True, "it is preauthorized")
-        return (
-            None
-            if self.approver is not None
-            else Decision(False, "it needs approval, and the policy has no approver")
-        )
+        if self.approver is None:
+            return Decision(False, "it needs approval, and the policy has no approver")
+        return None
 
 
 def _preauthorization(entry: object) -> str | tuple[str, str]:

@@ -10,6 +10,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from stepguard._unique_keys import unique_keys
+
 MAX_DEPTH = 30
 MAX_VALUES = 1_000_000
 
@@ -22,7 +24,7 @@ def freeze(args: object) -> str:
     """
     try:
         if isinstance(args, str):
-            args = json.loads(args.strip() or "{}", object_pairs_hook=_without_repeats)
+            args = json.loads(args.strip() or "{}", object_pairs_hook=unique_keys)
     except RecursionError:
         raise ValueError(f"they are nested more than {MAX_DEPTH} deep") from None
     except json.JSONDecodeError as problem:
@@ -35,13 +37,6 @@ def freeze(args: object) -> str:
 def canonical(args: Mapping[str, Any]) -> str:
     """Equal only for the same arguments. Unlike `==`, it tells `1`, `1.0` and `True` apart."""
     return json.dumps(args, sort_keys=True)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("a name is given twice")
-    return members
 
 
 class _Copier:
@@ -72,8 +67,6 @@ class _Copier:
         if hasattr(type(value), "model_dump"):
             return self.plain(value.model_dump(mode="json", by_alias=True, round_trip=True), depth)
         if dataclasses.is_dataclass(type(value)):
-            fields = dataclasses.fields(value)
-            return self.plain(
-                {field.name: getattr(value, field.name) for field in fields if field.init}, depth
-            )
+            names = [field.name for field in dataclasses.fields(value) if field.init]
+            return self.plain({name: getattr(value, name) for name in names}, depth)
         raise ValueError(f"a value of type {type(value).__name__} is not JSON")

@@ -8,9 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from stepguard import _checks
 from stepguard._core import AuditChain, verify_audit_chain
 from stepguard.errors import ToolDenied
-from stepguard.governance import _settings
 
 _opened: set[Path] = set()
 
@@ -32,7 +32,7 @@ class AuditLog:
     def __init__(
         self, path: str | os.PathLike[str], *, key: bytes | str | None = None, max_data_bytes: int = 1 << 20
     ) -> None:
-        self._max_data_bytes = _settings.count("max_data_bytes", max_data_bytes, most=4 << 20)
+        self._max_data_bytes = _checks.count("max_data_bytes", max_data_bytes, most=4 << 20)
         self._key = _key_bytes(key)
         self.path = Path(path).resolve()
         self.path.parent.mkdir(parents=True, exist_ok=True)

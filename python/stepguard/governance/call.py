@@ -4,56 +4,20 @@ from __future__ import annotations
 
 import inspect
 import json
-import logging
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from stepguard._deadline import cancelled_at_deadline
+from stepguard._deadline import cancelled_at_deadline, within_deadline
 from stepguard.errors import GuardError, ToolDenied
 from stepguard.governance.approval import ApprovalPolicy, ApprovalRequest, Decision
 from stepguard.governance.arguments import freeze
-from stepguard.governance.audit import AuditLog
+from stepguard.governance.journal import Journal
 from stepguard.governance.steps import Step
-from stepguard.governance.tool import PERMISSIONS, Tool
+from stepguard.governance.tool import Tool
 from stepguard.run import entered, offload
-
-_logger = logging.getLogger("stepguard")
-_MAX_OWED_RECORDS = 1000
-
-
-class Journal:
-    """A registry's use of its audit log."""
-
-    def __init__(self, log: AuditLog | None) -> None:
-        self.log = log
-        self._owed: deque[tuple[str, dict[str, Any]]] = deque()
-
-    def require(self, kind: str, data: dict[str, Any]) -> None:
-        """Writes what is owed and then this record, or raises."""
-        if self.log is None:
-            return
-        with suppress(IndexError):
-            while owed := self._owed.popleft():
-                try:
-                    self.log.append(*owed)
-                except BaseException:
-                    self._owed.appendleft(owed)
-                    raise
-        self.log.append(kind, data)
-
-    def report(self, kind: str, data: dict[str, Any]) -> None:
-        """Writes what has already happened. A failure cannot undo it, so it holds up the next call."""
-        try:
-            self.require(kind, data)
-        except ToolDenied as failure:
-            _logger.error("a %s record is not yet in the audit log: %s", kind, failure)
-            # Refusals can go on for ever; results cannot, since no new call runs meanwhile.
-            if kind == "tool_result" or len(self._owed) < _MAX_OWED_RECORDS:
-                self._owed.append((kind, data))
 
 
 class Call:
@@ -74,10 +38,7 @@ class Call:
 
     @property
     def seconds_to_answer(self) -> float:
-        left = None if self._step is None else self._step.run.remaining_seconds
-        return (
-            self._policy.timeout_seconds if left is None else max(min(left, self._policy.timeout_seconds), 0)
-        )
+        return within_deadline(self._step.run if self._step else None, self._policy.timeout_seconds)
 
     def admit(self, args: object) -> Decision | None:
         """Validates, checks the guards and applies the policy. `None` if the approver must be asked."""
@@ -86,14 +47,7 @@ class Call:
             if self._step is not None:
                 self._step.run.check(self._name, self._args)
             try:
-                declared = tool.permission
-                permission = (
-                    declared({**tool.defaults, **json.loads(self._frozen)})
-                    if callable(declared)
-                    else declared
-                )
-                if permission not in PERMISSIONS:
-                    raise ValueError(f"{permission!r} is not one of {PERMISSIONS}")
+                permission = tool.permission_for(self._frozen)
             except Exception as failure:
                 raise self._denied("unknown_permission", f"its permission is unknown: {failure}") from failure
             self.request = ApprovalRequest(self._name, permission, self._frozen)
@@ -148,13 +102,13 @@ class Call:
 
     async def perform_async(self) -> Any:
         """Awaits an async function, until the run's deadline at most, and concludes."""
-        import asyncio
-
         try:
             with self._running():
                 work = self._invoke()
                 result = await (work if self._step is None else cancelled_at_deadline(self._step.run, work))
-        except (Exception, asyncio.CancelledError) as failure:
+        except GeneratorExit:  # A coroutine that is being collected may not wait, nor take a lock.
+            raise
+        except BaseException as failure:
             await offload(self.blocks, self._conclude, None, failure)
             raise
         await offload(self.blocks, self._conclude, result, None)

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from stepguard.governance.approval import ApprovalPolicy, ask, ask_async
 from stepguard.governance.audit import AuditLog
-from stepguard.governance.call import Call, Journal
+from stepguard.governance.call import Call
+from stepguard.governance.journal import Journal
 from stepguard.governance.steps import Step
 from stepguard.governance.tool import Declaration, Tool
 from stepguard.run import Run, current_run, offload
@@ -50,6 +51,8 @@ class ToolRegistry:
             raise TypeError(f"policy must be an ApprovalPolicy, not {policy!r}")
         if audit is not None and not isinstance(audit, AuditLog):
             raise TypeError(f"audit must be an AuditLog, not {audit!r}")
+        if tracer is not None and not isinstance(tracer, Tracer):
+            raise TypeError(f"tracer must be a Tracer, not {tracer!r}")
         if guards is not None and tracer is not None:
             raise ValueError("give guards or a tracer, not both; a tracer takes guards of its own")
         self._policy = policy or ApprovalPolicy("read-only")

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from stepguard import _checks
 from stepguard._core import plan_inspection
+from stepguard._deadline import within_deadline
 from stepguard.errors import ToolDenied
-from stepguard.governance import _settings
 from stepguard.governance.git import inspect_repository
 from stepguard.governance.process import Outcome, execute
 from stepguard.governance.workspace import Workspace
@@ -58,8 +59,8 @@ class Shell:
         if not isinstance(workspace, Workspace):
             raise TypeError(f"workspace must be a Workspace, not {workspace!r}")
         self._workspace = workspace
-        self._timeout_seconds = _settings.seconds("timeout_seconds", timeout_seconds)
-        self._max_output_bytes = _settings.count("max_output_bytes", max_output_bytes)
+        self._timeout_seconds = _checks.seconds("timeout_seconds", timeout_seconds)
+        self._max_output_bytes = _checks.count("max_output_bytes", max_output_bytes)
         self._env = None if env is None else dict(env)
 
     def register(self, registry: ToolRegistry, name: str = "shell") -> None:
@@ -72,9 +73,7 @@ class Shell:
         One plain reading command (ls, cat, grep, rg, find, wc, sed -n, git status, log, diff or show) on
         relative paths runs at once. Anything else may need approval, as do pipes, redirections and globs.
         """
-        run = current_run()
-        left = None if run is None else run.remaining_seconds
-        seconds = self._timeout_seconds if left is None else min(left, self._timeout_seconds)
+        seconds = within_deadline(current_run(), self._timeout_seconds)
         if plan := plan_inspection(command):
             outcome = self._inspect(*plan, deadline=time.monotonic() + seconds)
         else:

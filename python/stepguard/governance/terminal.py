@@ -26,10 +26,9 @@ def terminal_approver(request: ApprovalRequest) -> bool:
         question = (
             f"\nThe agent wants to call {shown}\nAllow this call ({len(shown)} characters) once? [y/N] "
         )
-        return not request.withdrawn.is_set() and _answer(question, request.withdrawn).strip().lower() in (
-            "y",
-            "yes",
-        )
+        if request.withdrawn.is_set():
+            return False
+        return _answer(question, request.withdrawn).strip().lower() in ("y", "yes")
     finally:
         _one_at_a_time.release()
 

@@ -37,9 +37,9 @@ class Tool:
                 f"tool {self.name} is a generator, whose work would escape the audit; return a list"
             )
         self.function = function
-        self.permission = permission
+        self._permission = permission
         self.is_async = is_async(function)
-        self.description = inspect.getdoc(_source(function)) or "" if description is None else description
+        self.description = (inspect.getdoc(_source(function)) or "") if description is None else description
         try:
             self.signature = _resolved_signature(function)
             self.parameters = schema.parameters(self.signature)
@@ -50,6 +50,14 @@ class Tool:
             if parameter.default is not parameter.empty:
                 with suppress(ValueError):
                     self.defaults.update(json.loads(freeze({key: parameter.default})))
+
+    def permission_for(self, frozen: str) -> Permission:
+        """Raises whatever a permission function does."""
+        declared = self._permission
+        permission = declared({**self.defaults, **json.loads(frozen)}) if callable(declared) else declared
+        if permission not in PERMISSIONS:
+            raise ValueError(f"{permission!r} is not one of {PERMISSIONS}")
+        return permission
 
     def keywords(self, frozen: str) -> dict[str, Any]:
         """Checks the arguments, and builds what the function is called with."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stepguard import _checks
 from stepguard._core import ConfinedDirectory
-from stepguard.governance import _settings
 from stepguard.governance.audit import opened_logs
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Workspace:
         self.root = Path(root).resolve()
         self._directory = ConfinedDirectory(self.root)
         self._protected = {self._protectable(path) for path in protect}
-        self._max_output_bytes = _settings.count("max_output_bytes", max_output_bytes)
+        self._max_output_bytes = _checks.count("max_output_bytes", max_output_bytes)
 
     def resolve(self, path: str | os.PathLike[str]) -> Path:
         """Where a relative path leads. It need not exist.
@@ -51,8 +51,8 @@ class Workspace:
 
     def read_file(self, path: str, start_line: int = 1, max_lines: int | None = None) -> str:
         """Read a text file, or some of its lines. The path is relative to the workspace root."""
-        skipped = _settings.count("start_line", start_line) - 1
-        lines = 1 << 40 if max_lines is None else _settings.count("max_lines", max_lines)
+        skipped = _checks.count("start_line", start_line) - 1
+        lines = 1 << 40 if max_lines is None else _checks.count("max_lines", max_lines)
         return self._directory.read(path, skipped, lines, self._max_output_bytes)
 
     def write_file(self, path: str, content: str) -> str:

@@ -10,6 +10,8 @@ from typing import Any
 
 from stepguard._core import encode_json, redact
 
+__all__ = ["TraceSink"]
+
 _log = logging.getLogger("stepguard")
 
 _MAX_RECORD_BYTES = 1 << 20

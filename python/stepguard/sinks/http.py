@@ -12,6 +12,7 @@ import threading
 import time
 import uuid
 
+from stepguard import _checks
 from stepguard._core import __version__
 from stepguard.sinks import _lifecycle
 from stepguard.sinks._endpoint import Endpoint, Refused
@@ -53,23 +54,14 @@ class HttpSink(LineSink):
         *,
         allow_private: bool = False,
     ) -> None:
-        for name, count, least in [
-            ("batch_size", batch_size, 1),
-            ("max_retries", max_retries, 0),
-            ("max_buffer_size", max_buffer_size, 1),
-        ]:
-            if not isinstance(count, int) or isinstance(count, bool) or count < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}")
-        if not isinstance(flush_interval, int | float) or not 0 < flush_interval <= threading.TIMEOUT_MAX:
-            raise ValueError(f"flush_interval must be a number of seconds above 0, not {flush_interval!r}")
-        self._endpoint = Endpoint(url, api_key, allow_private)
         self._arguments = (url, api_key, batch_size, flush_interval, compress, max_retries, max_buffer_size)
-        self._allow_private = allow_private
-        self._batch_size = min(batch_size, max_buffer_size)
-        self._flush_interval = flush_interval
+        self._allow_private = _checks.flag("allow_private", allow_private)
+        self._max_buffer_size = _checks.count("max_buffer_size", max_buffer_size)
+        self._batch_size = min(_checks.count("batch_size", batch_size), max_buffer_size)
+        self._flush_interval = _checks.seconds("flush_interval", flush_interval)
         self._compress = compress
-        self._max_retries = max_retries
-        self._max_buffer_size = max_buffer_size
+        self._max_retries = _checks.count("max_retries", max_retries, least=0)
+        self._endpoint = Endpoint(url, api_key, allow_private)
         self._losses = Losses(repr(self))
         self._after_fork()
         _lifecycle.watch(self)

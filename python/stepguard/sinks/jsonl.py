@@ -23,7 +23,7 @@ class JsonlFileSink(LineSink):
 
     def __init__(self, path: str | os.PathLike[str], *, buffered: bool = False) -> None:
         self.path = os.path.abspath(path)
-        self.buffered = buffered
+        self._buffered = buffered
         self._losses = Losses(repr(self))
         self._file = TraceFile(self.path, buffered, self._losses.add)
         _lifecycle.watch(self)
@@ -59,7 +59,7 @@ class JsonlFileSink(LineSink):
             self._file.stop_buffering()
 
     def __reduce__(self) -> tuple[object, tuple[str]]:
-        return functools.partial(type(self), buffered=self.buffered), (self.path,)
+        return functools.partial(type(self), buffered=self._buffered), (self.path,)
 
     def __repr__(self) -> str:
         return f"JsonlFileSink({self.path!r})"

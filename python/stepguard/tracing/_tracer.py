@@ -6,12 +6,11 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from stepguard import _checks
 from stepguard._core import Lineup, Recorder, Run, TraceContext, current_span
 from stepguard.run import entered
 from stepguard.tracing._implicit import ImplicitRuns
 from stepguard.tracing._outputs import Output, Sink
-
-_VALUE_BYTES = range(256, (1 << 24) + 1)
 
 
 class Tracer:
@@ -49,9 +48,6 @@ class Tracer:
             raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
         if not isinstance(sampling_rate, int | float) or not 0 <= sampling_rate <= 1:
             raise ValueError(f"sampling_rate must be a number from 0 to 1, not {sampling_rate!r}")
-        if not isinstance(max_value_bytes, int) or max_value_bytes not in _VALUE_BYTES:
-            least, most = _VALUE_BYTES[0], _VALUE_BYTES[-1]
-            raise ValueError(f"max_value_bytes must be from {least} to {most}, not {max_value_bytes!r}")
         self._outputs = [Output(each) for each in _listed(sink)]
         self._lineup = Lineup(() if guards is None else guards)
         self._mode = mode
@@ -61,7 +57,7 @@ class Tracer:
             "metadata": dict(metadata) if metadata else None,
             "sampling_rate": sampling_rate,
             "capture_content": capture_content,
-            "max_value_bytes": max_value_bytes,
+            "max_value_bytes": _checks.count("max_value_bytes", max_value_bytes, 256, 1 << 24),
         }
         shared = Run._implicit(self._lineup.shared(), mode=mode)
         self._also = shared if shared.guards else None
