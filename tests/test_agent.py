@@ -16,11 +16,12 @@ from stepguard import (
     RateLimitGuard,
     StepOutput,
     TimeoutGuard,
+    ToolDenied,
     Tracer,
     current_run,
     trace_tool,
 )
-from stepguard.run import admitted
+from stepguard.governance import AuditLog
 from stepguard.testing import CapturingSink, ManualClock
 
 
@@ -175,7 +176,7 @@ def test_an_unknown_model_stops_a_run_under_a_dollar_cap():
 
 def test_an_iteration_is_one_call_and_metered_usage_is_not_charged_again(go):
     def agent_fn(task, state):
-        admitted(current_run()._admit(tokens=500, cost_usd=1, output_tokens=50)).settle(0.25, tokens=100)
+        current_run()._admit(tokens=500, cost_usd=1, output_tokens=50).wait().settle(0.25, tokens=100)
         return StepOutput(f"step {state.steps_taken}", "ok", input_tokens=100)
 
     budget = BudgetGuard(max_calls=3)
@@ -258,3 +259,18 @@ def test_the_audit_log_hears_of_iterations_the_stop_and_the_result(go):
     log = Log()
     go(GuardedReActAgent(looping, [LoopGuard(2)], audit=log))
     assert log == ["iteration", "iteration", "guard_stop", "result"]
+
+
+@pytest.mark.parametrize("unwritable", ["iteration", "result"])
+def test_a_record_that_cannot_be_audited_is_a_stop_that_keeps_the_answer(go, tmp_path, unwritable):
+    class Failing(AuditLog):
+        def append(self, kind, data=None):
+            if kind == unwritable:
+                raise ToolDenied("The disk is full.", guard="AuditLog", code="audit_failed")
+            return super().append(kind, data)
+
+    def answer(task, state):
+        return StepOutput("finish", "", is_done=True, final_answer=42)
+
+    result = go(GuardedReActAgent(answer, audit=Failing(tmp_path / "audit.jsonl")))
+    assert (result.stopped_by, result.error.code, result.final_answer) == ("AuditLog", "audit_failed", 42)

@@ -52,8 +52,7 @@ class StepPrices:
         if metered or not usage.tokens:
             return Charge()
         model = model or self._model
-        rated = zip(counts, self._rates, strict=True)
-        cost = sum(count * rate / 1000 for count, rate in rated if rate is not None)
+        cost = _at_rates(counts, self._rates)
         unrated = [count if rate is None else 0 for count, rate in zip(counts, self._rates, strict=True)]
         if not any(unrated):
             return Charge(usage, cost, model)
@@ -70,5 +69,8 @@ class StepPrices:
                 "per thousand; set StepOutput(model=...) or the rates of CostCeilingGuard.",
                 stacklevel=4,
             )
-        cost += sum(count * rate / 1000 for count, rate in zip(unrated, _DEFAULT_RATES_PER_1K, strict=True))
-        return Charge(usage, cost, model, unknown)
+        return Charge(usage, cost + _at_rates(unrated, _DEFAULT_RATES_PER_1K), model, unknown)
+
+
+def _at_rates(counts: Iterable[int], rates_per_1k: Iterable[float | None]) -> float:
+    return sum(count * (rate or 0) / 1000 for count, rate in zip(counts, rates_per_1k, strict=True))

@@ -15,9 +15,9 @@ from stepguard._core import Lineup, MaxStepsGuard, Run, default_guards
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._iterations import iterations
 from stepguard._step_prices import StepPrices
-from stepguard.errors import GuardError
+from stepguard.errors import GuardError, ToolDenied
 from stepguard.guards import AgentState
-from stepguard.run import admitted, admitted_async, offload
+from stepguard.run import admitted_async, offload
 
 if TYPE_CHECKING:
     from stepguard.tracing import TraceContext, Tracer
@@ -111,7 +111,7 @@ class GuardedReActAgent:
         with episode.scope:
             with episode.catching_stops():
                 while not episode.done:
-                    admitted(episode.run._admit()).release()
+                    episode.run._admit().wait().release()
                     output = self._agent_fn(task, episode.begin_step())
                     episode.end_step(_not_awaitable(output, "agent_fn"))
             result = episode.finish()
@@ -258,8 +258,24 @@ class _Episode:
                 raise
 
     def finish(self) -> AgentResult:
-        stop, history = None if self.done else self._stop, self._state.step_history
-        result = AgentResult(
+        # An answer beats a trip on the same step, but not a gap in the audit log.
+        unaudited = self._stop is not None and self._stop.code == "audit_failed"
+        result = self._result(None if self.done and not unaudited else self._stop)
+        if (audit := self._agent._audit) is None:
+            return result
+        try:
+            if stop := result.error:
+                details = {"guard": result.stopped_by, "code": stop.code, "message": result.reason}
+                audit.append("guard_stop", details)
+            shown = ("stopped_by", "steps_taken", "total_cost_usd", "final_answer")
+            audit.append("result", {name: getattr(result, name) for name in shown})
+        except ToolDenied as failure:
+            return self._result(failure)
+        return result
+
+    def _result(self, stop: GuardError | None) -> AgentResult:
+        history = self._state.step_history
+        return AgentResult(
             stopped_by=(stop.guard or type(stop).__name__) if stop else "agent_done",
             reason=str(stop) if stop else "The agent finished.",
             steps_taken=len(history),
@@ -269,14 +285,6 @@ class _Episode:
             elapsed_seconds=self.run.elapsed_seconds,
             error=stop,
         )
-        if (audit := self._agent._audit) is not None:
-            if stop:
-                audit.append(
-                    "guard_stop", {"guard": result.stopped_by, "code": stop.code, "message": str(stop)}
-                )
-            shown = ("stopped_by", "steps_taken", "total_cost_usd", "final_answer")
-            audit.append("result", {name: getattr(result, name) for name in shown})
-        return result
 
 
 def _stop_behind(error: BaseException, latched: GuardError | None) -> GuardError | None:
