@@ -6,7 +6,7 @@ import collections
 import json
 from typing import TYPE_CHECKING, Any
 
-from stepguard._core import __version__
+from stepguard._core import __version__, decode_record
 from stepguard.sinks.base import LineSink
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class OtelTraceSink(LineSink):
             force_flush(5000)
 
     def _write(self, line: str) -> None:
-        record = json.loads(line)
+        record = decode_record(line)
         now_ns = round(record["ts"] * 1e6) * 1000
         if record["kind"] == "event":
             self._event(record, now_ns)

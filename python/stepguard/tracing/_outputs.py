@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import json
 import logging
 import threading
 from typing import Any, Protocol
 
-from stepguard._core import TraceFile, redact
+from stepguard._core import TraceFile, decode_record, redact
 from stepguard.sinks.base import LineSink, Losses
 from stepguard.sinks.jsonl import JsonlFileSink
 
@@ -55,7 +54,7 @@ class Output:
         self._busy.emitting = True
         try:
             if self._line_sink is None:
-                self.sink.emit(json.loads(line))
+                self.sink.emit(decode_record(line))
             else:
                 self._line_sink._write(line)
         except Exception as error:
