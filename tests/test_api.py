@@ -1,71 +1,156 @@
-"""The public API is a promise, so this list only grows."""
+"""The public API is a promise, and `api.txt` records it: no released line may change or go.
 
-import ast
-import importlib
+After a deliberate addition, `python tests/test_api.py` writes the file anew.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import inspect
+import pkgutil
+import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import stepguard
+from stepguard import _settings, cli, config
 
-PROMISED = {
-    "stepguard": """
-        AgentGuardError AgentResult AgentState AssertionResult AsyncTraceContext AsyncTracer BaseGuard
-        BudgetAwareEscalation BudgetExceeded BudgetGuard BudgetWarning CostCeilingGuard EscalationRequired
-        EscalationSignal EvalResult EvalSuite FuzzyLoopGuard GuardError GuardedReActAgent Hold HttpSink
-        JsonlFileSink LoopDetected LoopDetectionGuard LoopGuard MaxStepsGuard NoProgress Nudge OtelTraceSink
-        ProgressGuard RateLimitExceeded RateLimitGuard RetryGuard RetryLimitExceeded Run StdoutSink
-        StepLimitExceeded StepOutput StoreError StreamGuard StuckGuard TimeoutExceeded TimeoutGuard ToolDenied
-        ToolPolicy TraceContext TraceSink Tracer UnknownModelError async_trace_agent async_trace_tool
-        carry_run current_run default_guards estimate_cost export_csv export_json export_jsonl
-        get_budget_guard get_tracer init load_guards load_prices patch_anthropic patch_anthropic_async
-        patch_gemini patch_gemini_async patch_openai patch_openai_async register_price shutdown
-        summarize_trace trace_agent trace_tool unpatch_anthropic unpatch_anthropic_async
-        unpatch_gemini unpatch_gemini_async unpatch_openai unpatch_openai_async
-    """,
-    "stepguard.batch": "AsyncBatch Batch TaskResult",
-    "stepguard.governance": """
-        ApprovalPolicy ApprovalRequest AuditLog AuditReport Shell ToolDenied ToolRegistry Workspace
-        classify_command terminal_approver verify_audit_log
-    """,
-    "stepguard.stores": "BudgetStatus read_budgets",
-    "stepguard.testing": "CapturingSink ManualClock",
+RECORD = Path(__file__).with_name("api.txt")
+PACKAGES = ["stepguard", *(f"stepguard.{name}" for name in ("batch", "governance", "stores", "testing"))]
+ADAPTERS = [
+    f"stepguard.integrations.{module.name}"
+    for module in pkgutil.iter_modules(stepguard.integrations.__path__)
+    if not module.name.startswith("_")
+]
+# Users are handed these and never make one, so the constructors are no promise.
+HANDED_OUT = {
+    *("ApprovalRequest", "AsyncBatch", "Batch", "BudgetState", "BudgetStatus", "CostTracker"),
+    *("EscalationSignal", "Hold", "Nudge", "TraceContext"),
 }
-ADAPTERS = {
-    "claude_code": ["ClaudeAgentHooks"],
-    "crewai": ["AgentGuardCrewHandler"],
-    "langchain": ["AgentGuardCallbackHandler", "AgentGuardMiddleware"],
-    "langgraph": ["guard_node", "guarded_node", "take_nudge"],
-    "openai_agents": ["AgentGuardRunHooks"],
-    "pydantic_ai": ["AgentGuardCapability"],
+PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__bool__"}
+
+
+def call(function):
+    """Its parameters and their defaults, without annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+
+
+def is_ours(kind):
+    return kind.__module__.startswith("stepguard")
+
+
+def members(kind):
+    """Methods and attributes, without those that a framework's base class dictates."""
+    names = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    for base in filter(is_ours, kind.__mro__):
+        names.update(vars(base))
+        if inspect.isfunction(start := vars(base).get("__init__")) and not dataclasses.is_dataclass(base):
+            names.update(re.findall(r"self\.(\w+)(?::.*)? = ", inspect.getsource(start)))
+    foreign = [base for base in kind.__mro__ if not is_ours(base)]
+    public = [name for name in sorted(names) if not name.startswith("_") or name in PROTOCOLS]
+    return [name for name in public if not any(hasattr(base, name) for base in foreign)]
+
+
+def describe(name, value):
+    if not isinstance(value, type):
+        yield "async " * inspect.iscoroutinefunction(value) + name + call(value)
+    elif issubclass(value, Exception) and value is not stepguard.GuardError:
+        own = [f".{member}" for member in vars(value) if not member.startswith("_") and member != "code"]
+        code = [f"code={value.code!r}"] if hasattr(value, "code") else []
+        yield " ".join([f"{name} < {value.__base__.__name__}", *code, *own])
+    else:
+        yield name + ("" if name in HANDED_OUT else call(value))
+        found = {member: getattr(value, member, None) for member in members(value)}
+        methods = [member for member in found if callable(found[member]) and member not in PROTOCOLS]
+        if attributes := [f".{member}" for member in found if member not in methods]:
+            yield "    " + " ".join(attributes)
+        for method in methods:
+            yield from (f"    {line}" for line in describe(f".{method}", found[method]))
+
+
+def exports(module_name):
+    in_crewai = module_name.endswith("crewai")
+    module = run_without_crewai(module_name) if in_crewai else importlib.import_module(module_name)
+    for name in sorted(module.__all__):
+        value = getattr(module, name)
+        yield from describe(name, value) if value.__name__ == name else [f"{name} = {value.__name__}"]
+
+
+def run_without_crewai(name):
+    """CrewAI cannot share an environment with the other frameworks, and only signatures are read here."""
+    source = Path(importlib.util.find_spec(name).origin).read_text("utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        for needed in re.findall(r"from (crewai\S*) import", source):
+            patch.setitem(sys.modules, needed, mock.MagicMock())
+        return SimpleNamespace(**runpy.run_module(name, alter_sys=True))
+
+
+def unexported_classes():
+    yield from describe("BudgetState", type(stepguard.BudgetGuard(1).state))
+    yield from describe("CostTracker", type(stepguard.Tracer().trace("").cost))
+
+
+def usage(parser):
+    words, below = [parser.prog], []
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            below = action.choices.values()
+        elif action.dest != "help":
+            choices = "=" + ",".join(action.choices) if action.choices else ""
+            words.append(("/".join(action.option_strings) or action.dest.upper()) + choices)
+    if not below:
+        yield " ".join(words)
+    for command in below:
+        yield from usage(command)
+
+
+def commands():
+    for name in sorted(cli.COMMANDS):
+        parser = argparse.ArgumentParser(name)
+        importlib.import_module(f"stepguard.cli.{name}").configure(parser)
+        yield from usage(parser)
+
+
+def settings():
+    yield " ".join(["variables:", *(f"STEPGUARD_{name}" for name in _settings._VARIABLES)])
+    yield " ".join(["profiles:", *config.PROFILES])
+    for where, keys in {config.FILE_NAME: config._SETTINGS, **config.ARGUMENTS}.items():
+        yield " ".join([f"{where}:", *keys])
+
+
+SECTIONS = {
+    **{name: lambda name=name: exports(name) for name in PACKAGES + ADAPTERS},
+    "BudgetGuard.state and TraceContext.cost": unexported_classes,
+    "commands": commands,
+    "settings": settings,
 }
 
 
-@pytest.mark.parametrize("name", PROMISED)
-def test_exports(name):
-    module = importlib.import_module(name)
-    assert sorted(module.__all__) == sorted(PROMISED[name].split())
-    assert all(hasattr(module, export) for export in module.__all__)
+def recorded():
+    sections = (section.splitlines() for section in RECORD.read_text("utf-8").split("\n\n"))
+    return {title.strip("[]"): lines for title, *lines in sections}
 
 
-def test_the_adapters_exports():
-    """Read from the source, as no one environment holds all the frameworks."""
-    found = {}
-    for path in Path(stepguard.__path__[0], "integrations").glob("[!_.]*"):
-        source = (path / "__init__.py" if path.is_dir() else path).read_text("utf-8")
-        (found[path.stem],) = (
-            ast.literal_eval(statement.value)
-            for statement in ast.parse(source).body
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__"
-        )
-    assert found == ADAPTERS
+def test_every_module_is_recorded():
+    assert list(recorded()) == list(SECTIONS)
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_the_surface_is_the_recorded_one(section):
+    assert list(SECTIONS[section]()) == recorded()[section]
 
 
 def test_type_checkers_see_the_names_that_programs_do():
     for home, names in stepguard._HOMES.items():
-        exported = getattr(importlib.import_module(f"stepguard.{home}"), "__all__", ["TraceSink"])
+        exported = importlib.import_module(f"stepguard.{home}").__all__
         assert sorted(exported) == sorted(names.split())
 
 
@@ -88,3 +173,8 @@ print(threading.active_count())
 """
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", program], text=True)
     assert output.splitlines() == ["['stepguard', 'stepguard._core']", "1"]
+
+
+if __name__ == "__main__":
+    blocks = ("\n".join([f"[{title}]", *lines()]) for title, lines in SECTIONS.items())
+    RECORD.write_text("\n\n".join(blocks) + "\n", "utf-8", newline="\n")

@@ -1,4 +1,8 @@
-"""Stops LLM agents that run away. `__all__` is the public API."""
+"""Stops LLM agents that run away.
+
+The public API is the `__all__` of this package, of `batch`, `governance`, `guards`, `stores` and `testing`,
+and of each adapter in `integrations`. Any other module may change.
+"""
 
 from stepguard._core import __version__ as __version__
 
@@ -43,7 +47,7 @@ if TYPE_CHECKING:
     from stepguard.prices import *  # noqa: F403
     from stepguard.providers import *  # noqa: F403
     from stepguard.run import *  # noqa: F403
-    from stepguard.sinks.base import TraceSink as TraceSink
+    from stepguard.sinks.base import *  # noqa: F403
     from stepguard.sinks.http import *  # noqa: F403
     from stepguard.sinks.jsonl import *  # noqa: F403
     from stepguard.sinks.otel import *  # noqa: F403
