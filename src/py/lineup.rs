@@ -1,23 +1,24 @@
 //! `Lineup`: a user's guard list, validated and sorted once.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyList, PyString, PyTuple, PyWeakrefReference};
 use pyo3::{PyTraverseError, PyVisit};
-use smallvec::SmallVec;
 
 use super::guards::{BuiltIn, Role, defaults};
 use super::stream::StreamGuard;
 use crate::clock::Clock;
 use crate::pipeline::Plan;
 use crate::run::Blueprint;
+use crate::sync::lock;
 use crate::verdict::quoted;
 
 /// A guard list, validated and sorted once. `Run` takes one in place of a list, and starts faster.
-#[pyclass(frozen, module = "stepguard._core")]
+#[pyclass(frozen, weakref, module = "stepguard._core")]
 pub struct Lineup {
     #[pyo3(get)]
     pub guards: Py<PyTuple>,
@@ -38,10 +39,29 @@ impl Lineup {
             let default = DEFAULT.get_or_try_init(py, || Self::sort(defaults(py)?).map(Bound::unbind))?;
             return Ok(default.bind(py).clone());
         };
-        if let Ok(lineup) = guards.cast::<Lineup>() {
+        if let Ok(lineup) = guards.cast_exact::<Lineup>() {
             return Ok(lineup.clone());
         }
-        Self::sort(listed(guards)?)
+        // Runs mostly come from one list, and sorting it again was half the cost of making one. The
+        // reference is weak, so that it keeps no guard alive.
+        static LATEST: Mutex<Option<Py<PyWeakrefReference>>> = Mutex::new(None);
+        let latest = lock(&LATEST).as_ref().map(|latest| latest.bind(py).clone());
+        let latest = latest.and_then(|latest| latest.upgrade()?.cast_into_exact::<Lineup>().ok());
+        if let Some(latest) = latest.filter(|latest| latest.get().lists(guards)) {
+            return Ok(latest);
+        }
+        let lineup = Self::sort(listed(guards)?)?;
+        // A custom guard may have changed since it was looked at; the built-in ones cannot.
+        if lineup.get().customs.is_empty() {
+            let weak = PyWeakrefReference::new(&lineup)?.unbind();
+            let _former = lock(&LATEST).replace(weak);
+        }
+        Ok(lineup)
+    }
+
+    fn lists(&self, guards: &Bound<'_, PyAny>) -> bool {
+        let own = self.guards.bind(guards.py()).iter_borrowed().map(|guard| guard.as_ptr());
+        guards.cast_exact::<PyList>().is_ok_and(|list| list.iter().map(|guard| guard.as_ptr()).eq(own))
     }
 
     pub fn sort<'py>(guards: Bound<'py, PyTuple>) -> PyResult<Bound<'py, Lineup>> {
@@ -87,13 +107,8 @@ pub fn listed<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> 
             "guards must be a list of guards, such as [LoopGuard()], not {kind}"
         )));
     };
-    let mut unique = SmallVec::<[Bound<'py, PyAny>; 8]>::new();
-    for guard in items {
-        let guard = guard?;
-        if !unique.iter().any(|known| known.is(&guard)) {
-            unique.push(guard);
-        }
-    }
+    let (mut unique, mut seen) = (items.collect::<PyResult<Vec<_>>>()?, HashSet::new());
+    unique.retain(|guard| seen.insert(guard.as_ptr()));
     PyTuple::new(guards.py(), unique)
 }
 
