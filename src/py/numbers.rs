@@ -5,7 +5,7 @@ use std::fmt::Display;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::value::small_int;
+use super::value::plain_count;
 use crate::clock::to_ns;
 use crate::money::Money;
 
@@ -19,6 +19,9 @@ pub fn impossible(name: &str, wanted: &str, given: impl Display) -> PyErr {
 
 #[inline]
 pub fn dollars(name: &str, usd: f64) -> PyResult<Money> {
+    if usd == 0.0 {
+        return Ok(Money::ZERO);
+    }
     Money::from_usd(usd).ok_or_else(|| impossible(name, "a finite amount of 0 or more", usd))
 }
 
@@ -38,8 +41,7 @@ pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
             Err(_) => Err(impossible(name, wanted, "a number this large")),
         }
     }
-    let plain = value.cast_exact().ok().and_then(small_int).and_then(|number| number.try_into().ok());
-    plain.map_or_else(|| value.extract().or_else(|_| from_float(name, value)), Ok)
+    plain_count(value).map_or_else(|| value.extract().or_else(|_| from_float(name, value)), Ok)
 }
 
 /// For `from_py_with`.

@@ -51,7 +51,7 @@ pub fn name<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, str> {
 
 /// As `to_str`, whose large error type keeps it from being inlined.
 #[inline(always)]
-fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
+pub fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
     let mut length = 0;
     // SAFETY: the thread is attached and `text` is a live string. Python gives valid UTF-8 that lasts as
     // long as the string does, or null with an error set, which is cleared here.
@@ -73,11 +73,17 @@ pub fn truth(value: &Bound<'_, PyAny>) -> PyResult<bool> {
 
 /// The value of an `int`, if it fits.
 #[inline(always)]
-pub fn small_int(number: &Bound<'_, PyInt>) -> Option<i64> {
+fn small_int(number: &Bound<'_, PyInt>) -> Option<i64> {
     let mut overflow = 0;
     // SAFETY: the thread is attached and `number` is a live `int`, for which this call sets no error.
     let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(number.as_ptr(), &mut overflow) };
     (overflow == 0).then_some(value)
+}
+
+/// The value of an `int` of 0 or more, if it is of exactly that type and not huge.
+#[inline(always)]
+pub fn plain_count(value: &Bound<'_, PyAny>) -> Option<u64> {
+    small_int(value.cast_exact().ok()?)?.try_into().ok()
 }
 
 #[inline(always)]

@@ -5,13 +5,14 @@
 
 use std::ffi::CString;
 use std::sync::OnceLock;
-use std::{mem, panic, ptr, slice, str};
+use std::{mem, panic, ptr};
 
 use pyo3::ffi::{self, PyCFunctionFastWithKeywords, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
 use crate::prices::{self, Totals};
+use crate::py::value::{plain_count, valid_text};
 
 const CONVENTION: i32 = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
 const PARAMETERS: [&str; 4] = ["model", "input_tokens", "output_tokens", "provider"];
@@ -60,53 +61,44 @@ unsafe extern "C" fn enter(
         if let Ok(Some(cost)) = panic::catch_unwind(|| plain_cost(args, positional as usize, keywords)) {
             return ffi::PyFloat_FromDouble(cost);
         }
-        ffi::PyErr_Clear();
         COMPLETE.get().map_or(ptr::null_mut(), |complete| complete(module, args, positional, keywords))
     }
 }
 
-/// May leave a Python error set if it gives `None`.
-///
 /// # Safety
 /// As for [`enter`]: `keywords` is null or a tuple of strings, and `args` holds `positional` live objects
 /// followed by one for each keyword.
 #[inline]
 unsafe fn plain_cost(args: *const *mut PyObject, positional: usize, keywords: *mut PyObject) -> Option<f64> {
     // SAFETY: the caller's promise covers each read of `args` and `keywords`; the objects outlive the call.
-    unsafe {
+    let [model, input_tokens, output_tokens, provider] = unsafe {
+        let py = Python::assume_attached();
         let mut given = [None; PARAMETERS.len()];
         for position in 0..positional {
-            *given.get_mut(position)? = Some(*args.add(position));
+            *given.get_mut(position)? = Borrowed::from_ptr_or_opt(py, *args.add(position));
         }
         for index in 0..if keywords.is_null() { 0 } else { ffi::PyTuple_Size(keywords) } {
-            let keyword = text(ffi::PyTuple_GetItem(keywords, index))?;
+            let keyword = Borrowed::from_ptr_or_opt(py, ffi::PyTuple_GetItem(keywords, index))?;
+            let keyword = text(&keyword)?;
             let slot = &mut given[PARAMETERS.iter().position(|name| *name == keyword)?];
-            if slot.replace(*args.add(positional + index as usize)).is_some() {
+            if slot.replace(Borrowed::from_ptr_or_opt(py, *args.add(positional + index as usize))?).is_some()
+            {
                 return None;
             }
         }
-        let count = |number: Option<*mut PyObject>| match number {
-            None => Some(0),
-            Some(number) if ffi::PyLong_CheckExact(number) == 0 => None,
-            Some(number) => u64::try_from(ffi::PyLong_AsSsize_t(number)).ok().filter(|&n| n <= Totals::LIMIT),
-        };
-        let provider = match given[3] {
-            Some(provider) if provider != ffi::Py_None() => Some(text(provider)?),
-            _ => None,
-        };
-        prices::plain_cost(text(given[0]?)?, provider, count(given[1])?, count(given[2])?)
-    }
+        given
+    };
+    let count = |number: Option<Borrowed<'_, '_, PyAny>>| {
+        number.map_or(Some(0), |number| plain_count(&number).filter(|count| *count <= Totals::LIMIT))
+    };
+    let provider = match provider.as_deref().filter(|provider| !provider.is_none()) {
+        Some(provider) => Some(text(provider)?),
+        None => None,
+    };
+    prices::plain_cost(text(model.as_deref()?)?, provider, count(input_tokens)?, count(output_tokens)?)
 }
 
-/// # Safety
-/// The thread must be attached, and `object` must live for `'a`.
 #[inline]
-unsafe fn text<'a>(object: *mut PyObject) -> Option<&'a str> {
-    let mut length = 0;
-    // SAFETY: Python checks the type, and gives null or valid UTF-8 that lives as long as the string.
-    unsafe {
-        let start = ffi::PyUnicode_AsUTF8AndSize(object, &mut length);
-        (!start.is_null())
-            .then(|| str::from_utf8_unchecked(slice::from_raw_parts(start.cast(), length as usize)))
-    }
+fn text<'a>(object: &'a Bound<'_, PyAny>) -> Option<&'a str> {
+    valid_text(object.cast_exact().ok()?)
 }
