@@ -6,17 +6,6 @@ pub fn bytes(data: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(data)
 }
 
-/// Asks for the start of `data`, up to where the CPU's own prefetcher has caught on.
-#[inline(always)]
-pub fn prefetch(_data: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in _data.chunks(64).take(24).skip(1) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch is only a hint.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
-    }
-}
-
 /// Combines two hashes; the order matters.
 #[inline]
 pub const fn pair(first: u64, second: u64) -> u64 {

@@ -3,6 +3,7 @@
 pub mod analysis;
 pub mod clock;
 mod cores;
+pub mod cpu;
 pub mod digest;
 pub mod fork;
 pub mod governance;

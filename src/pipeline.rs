@@ -7,7 +7,6 @@ use crate::digest::{Excerpt, digest};
 use crate::guards::{Guard, Spec};
 use crate::hash;
 use crate::step::{Call, Moment, Step};
-use crate::text::Text;
 use crate::value::Value;
 use crate::verdict::{Stop, Verdict};
 
@@ -90,7 +89,7 @@ impl Plan {
     /// A call as this plan's guards see it.
     #[inline(always)]
     pub fn call<'a, V: Value>(&self, tool: &'a str, args: &'a V, excerpt: &'a mut Excerpt) -> Call<'a> {
-        Call::new(tool, Text::new(digest(args, self.ignored(tool), excerpt)))
+        Call::new(tool, digest(args, self.ignored(tool), excerpt))
     }
 
     #[inline]

@@ -16,7 +16,7 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(tool: &'a str, args: Text<'a>) -> Self {
         let tool_hash = hash::bytes(tool.as_bytes());
-        Self { tool, tool_hash, hash: hash::pair(tool_hash, args.hash), args }
+        Self { tool, tool_hash, hash: hash::pair(tool_hash, args.hash()), args }
     }
 }
 

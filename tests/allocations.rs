@@ -15,7 +15,6 @@ use stepguard::ledger::{Amount, BudgetSettings};
 use stepguard::money::Money;
 use stepguard::run::{self, Blueprint, Findings, Run};
 use stepguard::step::Step;
-use stepguard::text::Text;
 use stepguard::value::Json;
 
 thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
@@ -83,7 +82,7 @@ fn a_passing_step_allocates_nothing() {
             let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
             let call = run.plan.call("search", &args, &mut args_text);
             run::check(&[&run], Some(&call), &mut findings);
-            let result = Some(Text::new(digest(&result, &[], &mut result_text)));
+            let result = Some(digest(&result, &[], &mut result_text));
             let step = Step { call, result, error: number % 3 == 0, progress: None };
             run::step(&[&run], &step, Amount { tokens: 9, calls: 0, cost: Money(5) }, &mut findings);
         });

@@ -12,9 +12,10 @@ use smallvec::SmallVec;
 
 pub use excerpt::Excerpt;
 
-use crate::hash;
+use crate::text::Text;
 use crate::text::lexicon::caption_of;
 use crate::value::{Value, View};
+use crate::{cpu, hash};
 
 /// Past this depth or this many containers and objects, a value may be cyclic or share its parts
 /// exponentially, and is left to the slower [`graph`] walk.
@@ -53,32 +54,12 @@ pub fn fingerprint<V: Value>(value: &V) -> u64 {
 /// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left
 /// out, at any depth.
 #[inline(always)]
-pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
-    Fetched::of(value).digest(ignored, excerpt)
-}
-
-/// A value whose text, if it is text, is on its way into the cache while other work is done.
-pub struct Fetched<'a, V> {
-    value: &'a V,
-    text: Option<&'a [u8]>,
-}
-
-impl<'a, V: Value> Fetched<'a, V> {
-    #[inline(always)]
-    pub fn of(value: &'a V) -> Self {
-        let text = if let View::Text(Cow::Borrowed(text)) = value.view() { Some(text) } else { None };
-        hash::prefetch(text.unwrap_or_default());
-        Self { value, text }
+pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> Text<'a> {
+    if let View::Text(Cow::Borrowed(text)) = value.view() {
+        cpu::prefetch(text);
+        return Text::plain(text);
     }
-
-    /// See [`digest`].
-    #[inline(always)]
-    pub fn digest(self, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
-        match self.text {
-            Some(text) => (hash::bytes(text), text),
-            None => (walk(self.value, ignored, Some(excerpt)), excerpt.finish()),
-        }
-    }
+    Text::new(walk(value, ignored, Some(excerpt)), excerpt.finish())
 }
 
 #[inline(never)]

@@ -106,7 +106,7 @@ impl Budget {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
         let outcome = change(&mut state);
@@ -143,7 +143,7 @@ impl Budget {
     }
 
     /// Counts spending that had no hold.
-    #[inline]
+    #[inline(always)]
     pub fn charge(&self, amount: Amount) -> Result<Totals, Foreign> {
         if let Some(store) = &self.backing.store {
             return Ok(self.saw(store.charge(amount)?));

@@ -14,16 +14,20 @@ use crate::run::OpenHold;
 const MOST_CLAIMS: usize = 256;
 
 /// A `ContextVar` whose default is `None`.
-struct Variable(&'static str, PyOnceLock<Py<PyAny>>);
+pub struct Variable(&'static str, PyOnceLock<Py<PyAny>>);
 
-static CURRENT: Variable = Variable("stepguard.run", PyOnceLock::new());
+static CURRENT: Variable = Variable::new("stepguard.run");
 /// What [`CURRENT`] was before each open `with`, as a tuple. Tokens would not do: one run may be open in
 /// several tasks, and generators leave their blocks out of order.
-static OUTER: Variable = Variable("stepguard.outer_runs", PyOnceLock::new());
-static CLAIMS: Variable = Variable("stepguard.holds", PyOnceLock::new());
+static OUTER: Variable = Variable::new("stepguard.outer_runs");
+static CLAIMS: Variable = Variable::new("stepguard.holds");
 
 impl Variable {
-    fn object<'a, 'py>(&'a self, py: Python<'py>) -> PyResult<&'a Bound<'py, PyAny>> {
+    pub const fn new(name: &'static str) -> Self {
+        Self(name, PyOnceLock::new())
+    }
+
+    pub fn object<'a, 'py>(&'a self, py: Python<'py>) -> PyResult<&'a Bound<'py, PyAny>> {
         let made = self.1.get_or_try_init(py, || {
             let options = PyDict::new(py);
             options.set_item("default", py.None())?;
@@ -32,11 +36,11 @@ impl Variable {
         made.map(|variable| variable.bind(py))
     }
 
-    fn get<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub fn get<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         self.object(py)?.call_method0(intern!(py, "get"))
     }
 
-    fn set(&self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+    pub fn set(&self, value: &Bound<'_, PyAny>) -> PyResult<()> {
         self.object(value.py())?.call_method1(intern!(value.py(), "set"), (value,)).map(drop)
     }
 }

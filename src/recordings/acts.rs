@@ -74,7 +74,8 @@ impl Piece {
         }
         let (tree, mut excerpt) = (value.tree(), Excerpt::default());
         let node = Json::Value(&tree);
-        let (hash, bytes) = digest(&node, ignored, &mut excerpt);
+        let text = digest(&node, ignored, &mut excerpt);
+        let (hash, bytes) = (text.hash(), text.bytes);
         Self { hash, bytes: bytes.to_vec() }
     }
 
@@ -108,7 +109,7 @@ impl Piece {
     }
 
     fn text(&self) -> Text<'_> {
-        Text::new((self.hash, &self.bytes))
+        Text::new(self.hash, &self.bytes)
     }
 }
 

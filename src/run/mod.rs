@@ -213,7 +213,7 @@ pub fn check(chain: &[&Run], call: Option<&Call<'_>>, findings: &mut Findings) {
 }
 
 /// Shows a step to the run's guards, and charges what it cost.
-#[inline]
+#[inline(always)]
 pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findings) {
     let elapsed_ns = chain[0].guard_time_ns();
     let mut state = lock(&chain[0].state);
@@ -248,7 +248,7 @@ fn count(runs: &[&Run], amount: Amount) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
     let mut charged = smallvec::SmallVec::<[u64; 8]>::new();
     for (depth, run) in chain.iter().enumerate() {
@@ -269,7 +269,7 @@ fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
 }
 
 /// Reports what the chain's budgets and the ancestors' deadlines have to say.
-#[inline]
+#[inline(always)]
 pub fn review(chain: &[&Run], may_nudge: bool, findings: &mut Findings) {
     for (depth, run) in chain.iter().enumerate() {
         for (position, budget) in &run.budgets {

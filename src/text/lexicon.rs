@@ -1,6 +1,7 @@
 //! The few words, nearly all English, whose meaning the detector relies on. Other text falls back on its shape.
 
-use super::words::{each_word, mix};
+use super::words::{KEEP, SAMPLE, mix, scan};
+use crate::cpu::{Cpu, tuned};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sense {
@@ -116,10 +117,19 @@ fn find(hash: u64) -> Option<Sense> {
 /// The sense of a run of ASCII letters, in any case.
 #[inline]
 pub fn sense_of(letters: &[u8]) -> Option<Sense> {
-    if letters.is_empty() || letters.len() > 16 {
-        return None;
+    // Two loads that overlap cover any length in their range, where a loop over the letters mispredicts.
+    #[inline(always)]
+    fn packed<const N: usize>(letters: &[u8]) -> Option<u128> {
+        let [first, last] = [letters.first_chunk::<N>()?, letters.last_chunk()?].map(|piece| {
+            let mut eight = [0; 8];
+            eight[..N].copy_from_slice(piece);
+            u128::from(u64::from_le_bytes(eight))
+        });
+        Some(first | last << (8 * (letters.len() - N)))
     }
-    find(mix(0, letters.iter().rev().fold(0, |word, letter| word << 8 | u128::from(letter | 0x20))))
+    let lower = KEEP.get(letters.len())? & u128::from_le_bytes([0x20; 16]);
+    let word = packed::<8>(letters).or_else(|| packed::<4>(letters)).or_else(|| packed::<2>(letters));
+    find(mix(0, word.or_else(|| packed::<1>(letters))? | lower))
 }
 
 /// Splits off the last word of `snake_case`, `camelCase` or prose. It is empty unless a letter ends the text.
@@ -157,27 +167,40 @@ pub const BRIEF: usize = 160;
 
 /// Whether a reply reports success or failure. Many tools fail without raising.
 pub fn tone_of(reply: &[u8]) -> Tone {
+    tuned(
+        #[inline(always)]
+        |cpu| tone_with(cpu, reply),
+    )
+}
+
+#[inline(always)]
+fn tone_with(cpu: Cpu, reply: &[u8]) -> Tone {
     use Sense::*;
     let (mut failures, mut negated, mut doubted, mut succeeded, mut before) = (0, false, false, false, None);
-    each_word(reply, |word| {
-        let mut sense = if word.text.ends_with(b"error") { Some(Failure) } else { find(word.hash) };
-        match (before, sense) {
-            (Some(Status), _) if word.text.len() <= 3 && word.text.iter().all(u8::is_ascii_digit) => {
-                let fine = matches!(word.text, b"0" | [b'2', _, _]);
-                (succeeded, failures) = (succeeded | fine, failures + i32::from(!fine));
-                sense = None;
+    scan::<{ SAMPLE / 3 }>(
+        cpu,
+        reply,
+        #[inline(always)]
+        |word| {
+            let mut sense = if word.text.ends_with(b"error") { Some(Failure) } else { find(word.hash) };
+            match (before, sense) {
+                (Some(Status), _) if word.text.len() <= 3 && word.text.iter().all(u8::is_ascii_digit) => {
+                    let fine = matches!(word.text, b"0" | [b'2', _, _]);
+                    (succeeded, failures) = (succeeded | fine, failures + i32::from(!fine));
+                    sense = None;
+                }
+                (_, None) => {}
+                (Some(No | Zero), Some(Failure | Trouble)) => (succeeded, sense) = (true, None),
+                (Some(Failure), Some(Null | False)) => failures -= 1,
+                (Some(No | Zero), Some(Hits)) | (_, Some(Failure)) => failures += 1,
+                (_, Some(No)) => negated = true,
+                (_, Some(False)) => doubted = true,
+                (_, Some(Success)) => succeeded |= !negated,
+                _ => {}
             }
-            (_, None) => {}
-            (Some(No | Zero), Some(Failure | Trouble)) => (succeeded, sense) = (true, None),
-            (Some(Failure), Some(Null | False)) => failures -= 1,
-            (Some(No | Zero), Some(Hits)) | (_, Some(Failure)) => failures += 1,
-            (_, Some(No)) => negated = true,
-            (_, Some(False)) => doubted = true,
-            (_, Some(Success)) => succeeded |= !negated,
-            _ => {}
-        }
-        before = sense;
-    });
+            before = sense;
+        },
+    );
     if failures > 0 {
         Tone::Bad
     } else if succeeded {

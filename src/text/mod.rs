@@ -1,11 +1,10 @@
 //! Features of text, computed at most once per step and shared by all guards.
 
-mod classes;
 pub mod lexicon;
 mod sketch;
 mod words;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 pub use sketch::Sketch;
 pub use words::SAMPLE;
@@ -19,32 +18,35 @@ pub const SIMILAR_STEPS: f32 = 0.41;
 
 /// A call's arguments or its result.
 pub struct Text<'a> {
-    /// The exact fingerprint of the whole value.
-    pub hash: u64,
+    hash: Cell<Option<u64>>,
     /// Usually UTF-8, but any bytes may occur.
     pub bytes: &'a [u8],
     sketch: OnceCell<Sketch>,
 }
 
 impl<'a> Text<'a> {
-    /// Takes what [`crate::digest::digest`] returns.
+    /// A value by its fingerprint, and the text that stands for it.
     #[inline]
-    pub fn new((hash, bytes): (u64, &'a [u8])) -> Self {
-        Self { hash, bytes, sketch: OnceCell::new() }
+    pub fn new(hash: u64, bytes: &'a [u8]) -> Self {
+        Self { hash: Some(hash).into(), bytes, sketch: OnceCell::new() }
     }
 
-    pub fn plain(text: &'a str) -> Self {
-        Self::new((hash::bytes(text.as_bytes()), text.as_bytes()))
+    /// A string. It is hashed on demand: by then it has reached the cache, and some guards never ask.
+    #[inline]
+    pub fn plain(text: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { hash: None.into(), bytes: text.as_ref(), sketch: OnceCell::new() }
+    }
+
+    /// The exact fingerprint of the whole value.
+    #[inline(always)]
+    pub fn hash(&self) -> u64 {
+        let hash = self.hash.get().unwrap_or_else(|| hash::bytes(self.bytes));
+        self.hash.set(Some(hash));
+        hash
     }
 
     #[inline]
     pub fn sketch(&self) -> &Sketch {
-        self.sketch_from(None)
-    }
-
-    /// Takes the sketch of an equal text, if one is at hand.
-    #[inline]
-    pub fn sketch_from(&self, known: Option<&Sketch>) -> &Sketch {
-        self.sketch.get_or_init(|| known.copied().unwrap_or_else(|| Sketch::of(self.hash, self.bytes)))
+        self.sketch.get_or_init(|| Sketch::of(self.hash(), self.bytes))
     }
 }

@@ -1,9 +1,7 @@
 //! A text's words as a set of fixed size, and how alike two such sets are.
 
-#[cfg(target_arch = "x86_64")]
-use super::classes::Avx2;
-use super::classes::{Kernel, Portable};
 use super::words;
+use crate::cpu::{Cpu, tuned};
 use crate::hash;
 
 /// Sketching is most of the cost of a step with long arguments, and grows with the sample.
@@ -30,36 +28,29 @@ pub struct Sketch {
 impl Sketch {
     #[inline]
     pub(super) fn of(hash: u64, text: &[u8]) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(kernel) = Avx2::detect() {
-            // SAFETY: `kernel` proves that the CPU has the features.
-            return unsafe { Self::with_avx2(kernel, hash, text) };
-        }
-        Self::with(Portable, hash, text)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-    fn with_avx2(kernel: Avx2, hash: u64, text: &[u8]) -> Self {
-        Self::with(kernel, hash, text)
+        tuned(
+            #[inline(always)]
+            |cpu| Self::with(cpu, hash, text),
+        )
     }
 
     #[inline(always)]
-    fn with(kernel: impl Kernel, hash: u64, text: &[u8]) -> Self {
+    fn with(cpu: Cpu, hash: u64, text: &[u8]) -> Self {
         let mut words = [0; 16];
         let [mut literals, mut fields, mut all, mut without_digits] = [0u64; 4];
-        words::scan::<PART>(kernel, text, |word| {
-            let bit = word.hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54;
-            // Touching every lane keeps the set in vector registers. A store to a computed address
-            // held up the loads of the next word.
-            for (lane, bits) in words.iter_mut().enumerate() {
-                *bits |= (1 << (bit % 64)) & u64::from(bit / 64 == lane as u64).wrapping_neg();
-            }
-            literals = literals.wrapping_add(word.hash * u64::from(word.literal));
-            fields = fields.wrapping_add(word.hash * u64::from(word.field));
-            all = all.wrapping_add(word.hash);
-            without_digits = without_digits.wrapping_add(word.hash * u64::from(!word.has_digit));
-        });
+        words::scan::<PART>(
+            cpu,
+            text,
+            #[inline(always)]
+            |word| {
+                let bit = word.hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 54;
+                words[bit as usize / 64] |= 1 << (bit % 64);
+                literals = literals.wrapping_add(word.hash * u64::from(word.literal));
+                fields = fields.wrapping_add(word.hash * u64::from(word.field));
+                all = all.wrapping_add(word.hash);
+                without_digits = without_digits.wrapping_add(word.hash * u64::from(!word.has_digit));
+            },
+        );
         let ends = match text.len() > 3 * PART {
             true => hash::pair(hash::bytes(&text[..PART]), hash::bytes(&text[text.len() - PART..])),
             false => 0,
@@ -106,18 +97,10 @@ impl Sketch {
     /// How many words are in both, and how many in either.
     #[inline]
     fn overlap(&self, other: &Sketch) -> (u32, u32) {
-        #[cfg(target_arch = "x86_64")]
-        if Avx2::detect().is_some() {
-            // SAFETY: the CPU has just been found to have the features.
-            return unsafe { self.overlap_with_avx2(other) };
-        }
-        self.count(other)
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,popcnt")]
-    fn overlap_with_avx2(&self, other: &Sketch) -> (u32, u32) {
-        self.count(other)
+        tuned(
+            #[inline(always)]
+            |_| self.count(other),
+        )
     }
 
     #[inline(always)]
@@ -134,16 +117,10 @@ mod tests {
 
     #[test]
     fn the_portable_path_agrees_with_the_one_this_cpu_takes() {
-        let common = b"  \n\nabeZ09_-./\\=&\xe4\xb8\xf0";
-        let (mut state, mut last) = (1, Sketch::default());
-        for length in (0..900).chain(0..900) {
-            let mut byte = || {
-                state = hash::pair(state, 1);
-                if state % 4 == 0 { (state >> 8) as u8 } else { common[(state >> 8) as usize % common.len()] }
-            };
-            let text: Vec<u8> = (0..length).map(|_| byte()).collect();
+        let mut last = Sketch::default();
+        for text in crate::cpu::odd_texts() {
             let sketch = Sketch::of(1, &text);
-            assert_eq!(sketch, Sketch::with(Portable, 1, &text), "{text:?}");
+            assert_eq!(sketch, Sketch::with(Cpu::Portable, 1, &text), "{text:?}");
             assert_eq!(sketch.overlap(&last), sketch.count(&last));
             last = sketch;
         }

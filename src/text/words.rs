@@ -1,13 +1,19 @@
 //! Splits a bounded sample of a text into hashed words.
 
-use super::classes::{BLOCK, Classes, Kernel, Portable};
+use std::hint::select_unpredictable;
+
+use crate::cpu::{BLOCK, Cpu};
 
 /// The most that is read of a text.
 pub const SAMPLE: usize = 384;
 
-/// Room for a line break before the sample, and for a block that no word reaches after it.
-const BUFFER: usize = SAMPLE + 2 * BLOCK;
-const BLOCKS: usize = BUFFER / BLOCK;
+/// A power of two, so that a remainder does the work of a bounds check. After the sample come line breaks.
+const ROOM: usize = 512;
+const BLOCKS: usize = ROOM / BLOCK;
+
+/// Aligned, so that no block straddles two cache lines. The slack lets any place be read 16 bytes wide.
+#[repr(align(64))]
+struct Buffer([u8; ROOM + 16]);
 
 #[derive(Clone, Copy)]
 pub struct Word<'a> {
@@ -25,67 +31,70 @@ pub struct Word<'a> {
 /// for words in scripts without spaces. The sample of a long text is `PART` bytes of its start, of its
 /// middle and of its end.
 #[inline(always)]
-pub fn scan<const PART: usize>(kernel: impl Kernel, text: &[u8], mut each: impl FnMut(Word<'_>)) {
-    let mut buffer = [b'\n'; BUFFER];
+pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<'_>)) {
+    let Buffer(buffer) = &mut Buffer([b'\n'; _]);
     let length = text.len().min(3 * PART);
     if text.len() <= 3 * PART {
-        buffer[1..=length].copy_from_slice(text);
+        buffer[..length].copy_from_slice(text);
     } else {
         let last = text.len() - PART;
         for (part, from) in [0, last / 2, last].into_iter().enumerate() {
-            buffer[1 + part * PART..][..PART].copy_from_slice(&text[from..][..PART]);
+            buffer[part * PART..][..PART].copy_from_slice(&text[from..][..PART]);
         }
     }
     // Knowing the bound, the compiler unrolls the loops, which multiplies the branches to mispredict.
-    let blocks = std::hint::black_box((length + 1) / BLOCK + 1);
-    let mut classes = [Classes::default(); BLOCKS];
-    let mut wide = 0;
-    for (classes, block) in classes.iter_mut().zip(buffer.as_chunks_mut().0).take(blocks) {
-        *classes = kernel.classify(block);
-        wide |= classes.wide;
+    let blocks = std::hint::black_box(length / BLOCK + 1);
+    // The bytes of words, and the first byte of each character of three or four.
+    let (mut letters, mut wide, mut any_wide) = ([0; BLOCKS], [0; BLOCKS], 0);
+    for index in (0..blocks).map(|index| index % BLOCKS) {
+        let block = &mut buffer.as_chunks_mut().0[index];
+        block.make_ascii_lowercase();
+        letters[index] = cpu.find(block, [b"az", b"09", b"__", b"\x80\xff"]);
+        wide[index] = cpu.find(block, [b"\xe0\xff"]);
+        any_wide |= wide[index];
     }
-    if wide != 0 {
-        drop_wide(&mut classes, &buffer);
+    if any_wide != 0 {
+        drop_wide(&mut letters, &wide, buffer);
     }
 
-    let (mut open, mut before, mut marks, mut digits) = (None, 0, Flagged(false), Flagged(false));
-    for block in 0..blocks {
-        let Classes { word, joiner, mark, digit, .. } = classes[block];
-        let joined = word | joiner & (word << 1 | before) & (word >> 1 | classes[block + 1].word << 63);
-        before = word >> 63;
-        let shifted = joined << 1 | u64::from(open.is_some());
-        let (mut starts, mut ends) = (joined & !shifted, shifted & !joined);
-        let (marked, numbered) = (marks.ends(joined, mark), digits.ends(joined, digit));
-        let mut next_start = || {
-            let start = block * BLOCK + starts.trailing_zeros() as usize;
-            starts &= starts.wrapping_sub(1);
-            start
-        };
+    let [mut marks, mut digits, mut openings] = [Flagged(false); 3];
+    let (mut start, mut letter_before, mut word_before, mut opener_before) = (0, 0, 0, 1);
+    for index in (0..blocks).map(|index| index % BLOCKS) {
+        let (block, base, letter) = (&buffer.as_chunks().0[index], index * BLOCK, letters[index]);
+        let between = (letter << 1 | letter_before) & (letter >> 1 | letters[(index + 1) % BLOCKS] << 63);
+        let word = letter | cpu.find(block, [b"-/", b"\\\\"]) & between;
+        let (shifted, opener) = (word << 1 | word_before, cpu.find(block, [b"\n\n", b"==", b"//"]));
+        let (mut starts, mut ends) = (word & !shifted, shifted & !word);
+
+        let literal = marks.ends(word, cpu.find(block, [b".9", b"__", b"\\\\"]));
+        let has_digit = digits.ends(word, cpu.find(block, [b"09"]));
+        let opened = openings.ends(word, starts & (opener << 1 | opener_before));
+        let field = literal & opened & cpu.find(block, [b"\n\n", b"&&"]);
+
+        let next = |bits: u64| (base + bits.trailing_zeros() as usize, bits & bits.wrapping_sub(1));
+        (start, starts) = select_unpredictable(word_before == 0, next(starts), (start, starts));
         while ends != 0 {
-            let start = open.take().unwrap_or_else(&mut next_start);
-            let end = block * BLOCK + ends.trailing_zeros() as usize;
-            let [literal, has_digit] = [marked, numbered].map(|bits| bits >> ends.trailing_zeros() & 1 != 0);
-            let alone =
-                OPENS[usize::from(buffer[(start - 1) % BUFFER])] & CLOSES[usize::from(buffer[end % BUFFER])];
-            let (text, hash) = (buffer.get(start..end).unwrap_or_default(), hash(&buffer, start, end));
-            each(Word { text, hash, literal, field: literal & alone, has_digit });
-            ends &= ends - 1;
+            let (end, later) = next(ends);
+            let [literal, field, has_digit] =
+                [literal, field, has_digit].map(|bits| bits & (ends ^ later) != 0);
+            let (text, hash) = (buffer.get(start..end).unwrap_or_default(), hash(buffer, start, end));
+            each(Word { text, hash, literal, field, has_digit });
+            ((start, starts), ends) = (next(starts), later);
         }
-        if joined >> 63 != 0 && open.is_none() {
-            open = Some(next_start());
-        }
+        (letter_before, word_before, opener_before) = (letter >> 63, word >> 63, opener >> 63);
     }
 
-    if wide != 0 {
-        for (start, end) in wide_characters(&classes, &buffer) {
+    if any_wide != 0 {
+        for (start, end) in wide_characters(&wide, buffer) {
             let end = if buffer[end] >= 0xe0 { end + width(buffer[end]) } else { end };
-            let (text, hash) = (&buffer[start..end], hash(&buffer, start, end));
+            let (text, hash) = (&buffer[start..end], hash(buffer, start, end));
             each(Word { text, hash, literal: false, field: false, has_digit: false });
         }
     }
 }
 
 /// Finds the words that hold a byte of some class. It keeps the carry from one block to the next.
+#[derive(Clone, Copy)]
 struct Flagged(bool);
 
 impl Flagged {
@@ -98,43 +107,12 @@ impl Flagged {
     }
 }
 
-/// [`scan`] with the best kernel that this CPU has.
-#[inline]
-pub fn each_word(text: &[u8], each: impl FnMut(Word<'_>)) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(kernel) = super::classes::Avx2::detect() {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-        fn with_avx2(kernel: impl Kernel, text: &[u8], each: impl FnMut(Word<'_>)) {
-            scan::<{ SAMPLE / 3 }>(kernel, text, each);
-        }
-        // SAFETY: `kernel` proves that the CPU has the features.
-        return unsafe { with_avx2(kernel, text, each) };
-    }
-    scan::<{ SAMPLE / 3 }>(Portable, text, each);
-}
-
-const OPENS: [bool; 256] = table(b"\n=/");
-const CLOSES: [bool; 256] = table(b"\n&");
-
-const fn table(mut members: &[u8]) -> [bool; 256] {
-    let mut table = [false; 256];
-    while let [member, rest @ ..] = members {
-        table[*member as usize] = true;
-        members = rest;
-    }
-    table
-}
-
 fn width(first_byte: u8) -> usize {
     if first_byte >= 0xf0 { 4 } else { 3 }
 }
 
-fn wide_characters(
-    classes: &[Classes; BLOCKS],
-    buffer: &[u8; BUFFER],
-) -> impl Iterator<Item = (usize, usize)> {
-    classes.iter().enumerate().flat_map(move |(block, classes)| {
-        let mut wide = classes.wide;
+fn wide_characters(wide: &[u64; BLOCKS], buffer: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+    wide.iter().enumerate().flat_map(move |(block, &(mut wide))| {
         std::iter::from_fn(move || {
             let start = (wide != 0).then(|| block * BLOCK + wide.trailing_zeros() as usize)?;
             wide &= wide - 1;
@@ -144,34 +122,33 @@ fn wide_characters(
 }
 
 #[cold]
-fn drop_wide(classes: &mut [Classes; BLOCKS], buffer: &[u8; BUFFER]) {
-    let found = *classes;
-    for at in wide_characters(&found, buffer).flat_map(|(start, end)| start..end) {
-        classes[at / BLOCK].word &= !(1 << (at % BLOCK));
+fn drop_wide(letters: &mut [u64; BLOCKS], wide: &[u64; BLOCKS], buffer: &[u8]) {
+    for at in wide_characters(wide, buffer).flat_map(|(start, end)| start..end) {
+        letters[at / BLOCK] &= !(1 << (at % BLOCK));
     }
 }
 
+/// Masks for the first so many of 16 bytes.
+pub const KEEP: [u128; 17] = {
+    let mut keep = [0; 17];
+    let mut bytes = 1;
+    while bytes <= 16 {
+        keep[bytes] = u128::MAX >> (128 - 8 * bytes);
+        bytes += 1;
+    }
+    keep
+};
+
 /// One multiplication per 16 bytes. A general hash would branch on the length, and mispredict.
 #[inline(always)]
-fn hash(buffer: &[u8; BUFFER], mut start: usize, end: usize) -> u64 {
-    const KEEP: [u128; 17] = {
-        let mut keep = [0; 17];
-        let mut bytes = 1;
-        while bytes <= 16 {
-            keep[bytes] = u128::MAX >> (128 - 8 * bytes);
-            bytes += 1;
-        }
-        keep
-    };
+fn hash(buffer: &[u8; ROOM + 16], mut start: usize, end: usize) -> u64 {
+    let sixteen =
+        |at: usize| buffer[at % ROOM..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
     let mut hash = 0;
-    loop {
-        let sixteen = buffer[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-        hash = mix(hash, sixteen & KEEP[(end - start).min(16)]);
-        start += 16;
-        if start >= end {
-            return hash;
-        }
+    while end - start > 16 {
+        (hash, start) = (mix(hash, sixteen(start)), start + 16);
     }
+    mix(hash, sixteen(start) & KEEP[end - start])
 }
 
 /// From zero, this is the hash of a word of up to 16 bytes, taken in little-endian order.

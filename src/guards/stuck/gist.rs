@@ -2,6 +2,7 @@
 
 use arrayvec::ArrayVec;
 
+use crate::cpu::{BLOCK, Cpu, tuned};
 use crate::hash;
 use crate::text::SAMPLE;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
@@ -27,20 +28,28 @@ pub enum Mask {
 /// The hash of `text` without what `mask` covers and without its echo of `request`, if that leaves out
 /// anything.
 pub fn gist(text: &[u8], mask: Mask, request: &[u8]) -> Option<u64> {
-    match without_echo(text, request) {
-        Some(rest) => masked(&rest, mask).or_else(|| Some(Parts::default().finish(&rest))),
-        None => masked(text, mask),
-    }
+    let rest = without_echo(text, request);
+    let found = tuned(
+        #[inline(always)]
+        |cpu| masked(cpu, rest.as_deref().unwrap_or(text), mask),
+    );
+    found.or_else(|| rest.as_deref().map(|rest| Parts::default().finish(rest)))
 }
 
 fn without_echo(text: &[u8], request: &[u8]) -> Option<ArrayVec<u8, SAMPLE>> {
     if text.len() > SAMPLE || request.len() > SAMPLE {
         return None;
     }
-    let echo = request.split(|byte| matches!(byte, b'\n' | b'"')).max_by_key(|piece| piece.len())?;
-    // Setting up a substring search costs more than trying each place where the first byte occurs.
-    let first = *echo.first().filter(|_| echo.len() >= 4)?;
-    let at = memchr::memchr_iter(first, text).find(|at| text[*at..].starts_with(echo))?;
+    let (mut echo, mut start) = (&request[..0], 0);
+    for end in memchr::memchr2_iter(b'\n', b'"', request).chain([request.len()]) {
+        echo = if end - start >= echo.len() { &request[start..end] } else { echo };
+        start = end + 1;
+    }
+    // Setting up a substring search costs more than trying each place where the last byte occurs. The
+    // first is too often a space.
+    let (last, before) = echo.split_last().filter(|_| echo.len() >= 4)?;
+    let at =
+        memchr::memchr_iter(*last, text.get(before.len()..)?).find(|at| text[*at..].starts_with(echo))?;
     let mut rest = ArrayVec::try_from(&text[..at]).ok()?;
     rest.try_extend_from_slice(&text[at + echo.len()..]).ok()?;
     Some(rest)
@@ -63,12 +72,13 @@ impl Parts {
     }
 }
 
-fn masked(text: &[u8], mask: Mask) -> Option<u64> {
+#[inline(always)]
+fn masked(cpu: Cpu, text: &[u8], mask: Mask) -> Option<u64> {
     let (mut timeless, mut nameless, mut ids) = (Parts::default(), Parts::default(), 0);
     let (mut end, mut plain, mut last_id) = (0, 0, 0..0);
-    while let Some(digit) = next_digit(text, end) {
-        let start = (0..digit).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
-        end = (digit..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len());
+    let mut tokens = Tokens::of(cpu, text);
+    while let Some((start, token_end)) = tokens.next_from(end) {
+        end = token_end;
         let Some(noise) = (if mask == Mask::Numbers { Some(Mask::Times) } else { noise(text, start, end) })
         else {
             plain += 1;
@@ -93,19 +103,60 @@ fn masked(text: &[u8], mask: Mask) -> Option<u64> {
     (parts.next > 0).then(|| parts.finish(text))
 }
 
-/// Tests eight bytes at a time, since most of a long text has no digits.
-#[inline]
-fn next_digit(text: &[u8], mut at: usize) -> Option<usize> {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    while let Some(eight) = text[at..].first_chunk() {
-        let moved = u64::from_le_bytes(*eight) ^ (EACH * 0x30);
-        let digits = !(((moved & (EACH * 0x7f)) + EACH * 0x76) | moved) & (EACH * 0x80);
-        if digits != 0 {
-            return Some(at + digits.trailing_zeros() as usize / 8);
-        }
-        at += 8;
+/// Finds the tokens that have a digit in them, a block at a time, since most of a long text has none.
+struct Tokens<'a> {
+    cpu: Cpu,
+    text: &'a [u8],
+    /// Where the block ends that the two masks describe.
+    limit: usize,
+    digits: u64,
+    /// The bytes that are no part of a token, unless they are the colon of a time.
+    gaps: u64,
+}
+
+impl<'a> Tokens<'a> {
+    #[inline(always)]
+    fn of(cpu: Cpu, text: &'a [u8]) -> Self {
+        Self { cpu, text, limit: 0, digits: 0, gaps: 0 }
     }
-    (at..text.len()).find(|at| text[*at].is_ascii_digit())
+
+    /// The start and the end of the token of the first digit at or after `at`.
+    #[inline(always)]
+    fn next_from(&mut self, mut at: usize) -> Option<(usize, usize)> {
+        let text = self.text;
+        let (base, digit) = loop {
+            if at >= text.len() {
+                return None;
+            } else if at >= self.limit {
+                self.load(at);
+            }
+            let base = self.limit - BLOCK;
+            match self.digits & u64::MAX << (at - base) {
+                0 => at = self.limit,
+                digits => break (base, digits.trailing_zeros()),
+            }
+        };
+        let start = base + BLOCK - (self.gaps & !(u64::MAX << digit)).leading_zeros() as usize;
+        let end = text.len().min(base + (self.gaps & u64::MAX << digit).trailing_zeros() as usize);
+        // A token may go on past a colon or the edge of the block.
+        let start = (0..start).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
+        Some((start, (end..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len())))
+    }
+
+    #[inline(always)]
+    fn load(&mut self, at: usize) {
+        let mut padded = [0; BLOCK];
+        let (base, block) = match (self.text[at..].first_chunk(), self.text.last_chunk()) {
+            (Some(block), _) => (at, block),
+            (None, Some(block)) => (self.text.len() - BLOCK, block),
+            (None, None) => {
+                padded[..self.text.len()].copy_from_slice(self.text);
+                (0, &padded)
+            }
+        };
+        (self.limit, self.digits) = (base + BLOCK, self.cpu.find(block, [b"09"]));
+        self.gaps = !(self.digits | self.cpu.find(block, [b"az", b"AZ", b"-.", b"__"]));
+    }
 }
 
 #[inline]
@@ -157,4 +208,27 @@ fn looks_random(token: &[u8]) -> bool {
     };
     token.split(|byte| !matches!(byte, b'0'..=b'9' | b'a'..=b'f')).any(|hex| hex.len() >= 8)
         || token.windows(2).filter(switches).count() >= 3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_path_finds_the_tokens_that_a_plain_scan_does() {
+        for text in crate::cpu::odd_texts() {
+            let places: Vec<_> = (0..text.len()).collect();
+            let plain: Vec<_> = places
+                .split(|at| !in_token(&text, *at))
+                .filter(|token| token.iter().any(|at| text[*at].is_ascii_digit()))
+                .map(|token| (token[0], token[0] + token.len()))
+                .collect();
+            let found = |cpu| {
+                let mut tokens = Tokens::of(cpu, &text);
+                std::iter::successors(tokens.next_from(0), |(_, end)| tokens.next_from(*end))
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!((&tuned(found), &found(Cpu::Portable)), (&plain, &plain), "{text:?}");
+        }
+    }
 }

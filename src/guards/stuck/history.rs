@@ -1,10 +1,13 @@
 //! The latest steps, indexed so that finding those with a given hash takes no scan.
 
+use super::kind::Kind;
 use crate::text::Sketch;
 
 /// One bit of a `u64` for each.
 const STEPS: usize = 64;
 const BUCKETS: usize = 256;
+/// How many of the latest steps are searched for a result of some size.
+pub const RECENT: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Seen {
@@ -18,6 +21,7 @@ pub struct Seen {
     pub outcome: u64,
     pub size: u32,
     pub failed: bool,
+    pub kind: Kind,
     /// The run's counts, this step included.
     pub changes: Changes,
 }
@@ -48,8 +52,10 @@ pub struct Earlier<'a> {
 }
 
 pub struct History {
-    steps: Vec<Seen>,
-    requests: Vec<Sketch>,
+    steps: Vec<(Seen, Sketch)>,
+    /// The tool and the size of each recent step again, laid out to be compared all at once.
+    tools: [u64; RECENT],
+    sizes: [u32; RECENT],
     /// Where the next step goes.
     next: usize,
     /// The places of the steps that have a hash in each bucket.
@@ -58,45 +64,48 @@ pub struct History {
 
 impl History {
     pub fn new() -> Self {
-        let (steps, requests) = (Vec::with_capacity(STEPS), Vec::with_capacity(STEPS));
-        Self { steps, requests, next: 0, index: [0; BUCKETS] }
+        Self { steps: Vec::with_capacity(STEPS), tools: [0; _], sizes: [0; _], next: 0, index: [0; _] }
     }
 
     pub fn clear(&mut self) {
         self.steps.clear();
-        self.requests.clear();
-        self.next = 0;
-        self.index.fill(0);
+        (self.tools, self.next, self.index) = ([0; _], 0, [0; _]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, seen: Seen, request: &Sketch) {
         let (place, bit) = (self.next, 1 << self.next);
-        if place < self.steps.len() {
-            self.steps[place].buckets().into_iter().for_each(|bucket| self.index[bucket] &= !bit);
-            (self.steps[place], self.requests[place]) = (seen, *request);
+        if let Some(oldest) = self.steps.get_mut(place) {
+            oldest.0.buckets().into_iter().for_each(|bucket| self.index[bucket] &= !bit);
+            *oldest = (seen, *request);
         } else {
-            self.steps.push(seen);
-            self.requests.push(*request);
+            self.steps.push((seen, *request));
         }
+        (self.tools[place % RECENT], self.sizes[place % RECENT]) = (seen.tool, seen.size);
         seen.buckets().into_iter().for_each(|bucket| self.index[bucket] |= bit);
         self.next = (place + 1) % STEPS;
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(&self, age: usize) -> Earlier<'_> {
-        let place = (self.next + STEPS - age) % STEPS;
-        Earlier { age, seen: &self.steps[place], request: &self.requests[place] }
+        let (seen, request) = &self.steps[(self.next + STEPS - age) % STEPS];
+        Earlier { age, seen, request }
+    }
+
+    /// Whether the tool and the size of any recent step pass a test.
+    #[inline(always)]
+    pub fn any_recent(&self, test: impl Fn(u64, u32) -> bool) -> bool {
+        self.tools.iter().zip(self.sizes).fold(false, |any, (tool, size)| any | test(*tool, size))
     }
 
     /// Newest first.
-    #[inline]
+    #[inline(always)]
     pub fn latest(&self, count: usize) -> impl Iterator<Item = Earlier<'_>> {
         (1..count.min(self.steps.len()) + 1).map(|age| self.at(age))
     }
 
     /// The steps whose `field`, one of the four that are indexed, is `hash`. Newest first.
-    #[inline]
+    #[inline(always)]
     pub fn with(&self, field: impl Fn(&Seen) -> u64, hash: u64) -> impl Iterator<Item = Earlier<'_>> {
         let mut ages = self.index[bucket(hash)].rotate_right(self.next as u32);
         let candidates = std::iter::from_fn(move || {

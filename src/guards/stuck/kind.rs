@@ -1,5 +1,7 @@
 //! What a call does, as far as its name tells.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use crate::step::Call;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
 
@@ -23,6 +25,29 @@ impl Kind {
 
     pub fn looks(self) -> bool {
         matches!(self, Kind::Look | Kind::Search)
+    }
+
+    #[inline]
+    pub fn of(call: &Call<'_>) -> Kind {
+        match Kind::of_tool(call) {
+            Kind::Other => Kind::of_command(call.args.bytes),
+            kind => kind,
+        }
+    }
+
+    /// Reading a name costs a fifth of a step, and runs are short, so all runs share the answers.
+    #[inline]
+    fn of_tool(call: &Call<'_>) -> Kind {
+        const KINDS: [Kind; 6] =
+            [Kind::Other, Kind::Talk, Kind::Look, Kind::Search, Kind::Advance, Kind::Write];
+        /// A name's hash, with its kind in place of the byte that chose the slot.
+        static KNOWN: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+        let (slot, rest) = (&KNOWN[call.tool_hash as usize % 256], call.tool_hash & !0xff);
+        KINDS.get((slot.load(Relaxed) ^ rest) as usize).copied().unwrap_or_else(|| {
+            let kind = Kind::named(call.tool.as_bytes());
+            slot.store(rest | kind as u64, Relaxed);
+            kind
+        })
     }
 
     #[inline]
@@ -58,6 +83,7 @@ impl Kind {
         if memchr::memchr(b'>', start).is_none() { kind } else { Kind::Other }
     }
 
+    #[cold]
     fn named(mut name: &[u8]) -> Kind {
         let mut kind = Kind::Other;
         while let Some((_, shorter)) = name.split_last() {
@@ -72,22 +98,4 @@ impl Kind {
 #[inline]
 fn verb_of(command: &[u8]) -> &[u8] {
     &command[..command.iter().take_while(|byte| byte.is_ascii_lowercase()).count()]
-}
-
-/// Remembers the kinds of the tools in use.
-pub struct Kinds([(u64, Kind); 16]);
-
-impl Kinds {
-    pub fn new() -> Self {
-        Self([(0, Kind::Other); 16])
-    }
-
-    #[inline]
-    pub fn of(&mut self, call: &Call<'_>) -> Kind {
-        let known = &mut self.0[call.tool_hash as usize % 16];
-        if known.0 != call.tool_hash {
-            *known = (call.tool_hash, Kind::named(call.tool.as_bytes()));
-        }
-        if known.1 == Kind::Other { Kind::of_command(call.args.bytes) } else { known.1 }
-    }
 }

@@ -9,6 +9,7 @@ mod weights;
 use super::Guard;
 use super::window::Window;
 use crate::clock::SECOND_NS;
+use crate::cpu::tuned;
 use crate::step::{Moment, Step};
 use crate::verdict::{Cause, Evidence, Nudge, NudgeKind, Stop, Verdict, cited, quoted};
 use signals::{Finding, Habit, Signals};
@@ -117,7 +118,10 @@ impl Guard for Stuck {
             self.forget();
         }
         self.last_ns = at.elapsed_ns;
-        let finding = self.signals.weigh(step, at.step);
+        let finding = tuned(
+            #[inline(always)]
+            |_| self.signals.weigh(step, at.step),
+        );
         self.sum = (self.sum.min(self.limit) + finding.weight).max(0);
         // An agent that recovered is owed a new warning.
         self.nudged &= 4 * self.sum >= self.limit;

@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use super::gist::{Mask, gist};
-use super::history::{Changes, Earlier, History, Seen};
-use super::kind::{Kind, Kinds};
+use super::history::{Changes, Earlier, History, RECENT, Seen};
+use super::kind::Kind;
 use super::weights;
 use crate::digest::fingerprint;
 use crate::hash;
 use crate::step::Step;
 use crate::text::lexicon::{BRIEF, Tone, tone_of};
-use crate::text::{SAMPLE, SIMILAR_CALLS, SIMILAR_STEPS, Sketch, Text};
+use crate::text::{SAMPLE, SIMILAR_CALLS, SIMILAR_STEPS, Sketch};
 use crate::value::Json;
 
 /// A longer result is compared exactly, which bounds the cost of a step.
@@ -88,7 +88,6 @@ impl Now<'_> {
 
 pub struct Signals {
     history: History,
-    kinds: Kinds,
     changes: Changes,
     /// Whether a call has been repeated since the last change.
     repeating: bool,
@@ -96,7 +95,7 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> Self {
-        Self { history: History::new(), kinds: Kinds::new(), changes: Changes::default(), repeating: false }
+        Self { history: History::new(), changes: Changes::default(), repeating: false }
     }
 
     pub fn forget(&mut self) {
@@ -106,27 +105,25 @@ impl Signals {
 
     /// A write that is not judged still excuses the repeats of other calls.
     pub fn overlook(&mut self, step: &Step<'_>) {
-        if !step.error && self.kinds.of(&step.call) == Kind::Write {
+        if !step.error && Kind::of(&step.call) == Kind::Write {
             self.note_change(true);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn weigh(&mut self, Step { call, result, error, .. }: &Step<'_>, step: u64) -> Finding {
-        let kind = self.kinds.of(call);
-        let (result, reply) = match result {
-            Some(Text { hash, bytes, .. }) => (*hash, *bytes),
-            None if *error => (0, &[][..]),
-            None => {
-                if kind.acts() {
-                    self.note_change(true);
-                }
-                return Finding::NOTHING;
+        if result.is_none() && !error {
+            if Kind::of(call).acts() {
+                self.note_change(true);
             }
-        };
+            return Finding::NOTHING;
+        }
         let earlier_call = self.history.with(|seen| seen.call, call.hash).next();
         let called = earlier_call.is_some();
-        let sketch = call.args.sketch_from(earlier_call.map(|earlier| earlier.request));
+        let kind = earlier_call.as_ref().map_or_else(|| Kind::of(call), |earlier| earlier.seen.kind);
+        let sketch = &earlier_call.map_or_else(|| *call.args.sketch(), |earlier| *earlier.request);
+        // Hashed only now, so that the work above hides the wait for it to come from memory.
+        let (result, reply) = result.as_ref().map_or((0, &[][..]), |result| (result.hash(), result.bytes));
         let seen = Seen {
             step,
             tool: call.tool_hash,
@@ -136,6 +133,7 @@ impl Signals {
             outcome: result,
             size: reply.len().try_into().unwrap_or(u32::MAX),
             failed: *error,
+            kind,
             changes: self.changes,
         };
         let mut now = Now { seen, kind, request: call.args.bytes, sketch, reply };
@@ -146,7 +144,7 @@ impl Signals {
                 // To a write that is accepted, another operator, indent or key is a change like any other.
                 // Arguments that come as text may only have been laid out anew, so they still count a little.
                 Some(finding) if kind == Kind::Write && !called && now.receipt().is_some() => {
-                    let is_text = call.args.hash == hash::bytes(call.args.bytes);
+                    let is_text = call.args.hash() == hash::bytes(call.args.bytes);
                     (if is_text { finding } else { Finding::PROGRESS }, true)
                 }
                 Some(finding) => (finding, false),
@@ -166,7 +164,7 @@ impl Signals {
 
     /// Whatever its name, a call that asks little and is told much is a read. Between repeats, so is one
     /// that asks a single word and is told something new, other than that it worked.
-    #[inline]
+    #[inline(always)]
     fn reads(&self, now: &Now<'_>) -> bool {
         let looks_up = || {
             !now.reply.is_empty()
@@ -186,22 +184,22 @@ impl Signals {
     }
 
     /// Masking reads every byte, so it is tried only on a result that has the size of a recent one.
-    #[inline]
+    #[inline(always)]
     fn outcome(&self, Now { seen: now, kind, request, reply, .. }: &Now<'_>) -> Option<u64> {
         if let Some(same) = self.history.with(|seen| seen.result, now.result).next() {
             return Some(same.seen.outcome);
         }
-        let (mut near, mut same_call, mut same_template) = (false, false, false);
-        for Earlier { seen, .. } in self.history.latest(16) {
-            let alike = (seen.tool == now.tool) & (seen.size.abs_diff(now.size) <= 24 + now.size / 128);
-            near |= alike;
-            same_call |= alike & (seen.call == now.call);
-            same_template |= alike & (seen.template == now.template);
-        }
-        let short = reply.len() <= SAMPLE;
-        if !near || *kind == Kind::Advance || reply.len() > LONGEST_MASKED || !(short || same_template) {
+        let alike =
+            |tool: u64, size: u32| (tool == now.tool) & (size.abs_diff(now.size) <= 24 + now.size / 128);
+        if !self.history.any_recent(alike) || *kind == Kind::Advance || reply.len() > LONGEST_MASKED {
             return None;
         }
+        let near = |Earlier { age, seen, .. }| age <= RECENT && alike(seen.tool, seen.size);
+        let short = reply.len() <= SAMPLE;
+        if !short && !self.history.with(|seen| seen.template, now.template).any(near) {
+            return None;
+        }
+        let same_call = self.history.with(|seen| seen.call, now.call).any(near);
         if same_call {
             return gist(reply, if now.failed && short { Mask::Numbers } else { Mask::Ids }, b"");
         }
@@ -221,7 +219,7 @@ impl Signals {
     }
 
     /// The earlier steps of this tool that had this outcome.
-    #[inline]
+    #[inline(always)]
     fn answered(&self, now: &Now<'_>) -> impl Iterator<Item = Earlier<'_>> {
         let tool = now.seen.tool;
         self.history.with(|seen| seen.outcome, now.seen.outcome).filter(move |same| same.seen.tool == tool)

@@ -21,6 +21,9 @@ use crate::run::Request;
 #[pyclass(frozen, extends = BuiltIn, module = "stepguard._core")]
 pub struct BudgetGuard(Arc<Budget>);
 
+// Python shows a default only if the signature has it as a literal.
+const _: () = assert!(BudgetSettings::DEFAULT_WAIT_SECONDS == 600.0);
+
 #[pymethods]
 impl BudgetGuard {
     #[new]

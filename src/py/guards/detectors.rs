@@ -56,7 +56,7 @@ impl Direct {
         args_hash: u64,
         error: bool,
     ) -> PyResult<Option<PyNudge>> {
-        let call = Call::new(tool, Text::new((args_hash, &[])));
+        let call = Call::new(tool, Text::new(args_hash, &[]));
         self.record(py, &Step { call, result: None, error, progress: None })
     }
 
@@ -90,8 +90,8 @@ impl Detector {
         let none = PyNone::get(py);
         let (args, result) = (PyValue::of(args.unwrap_or(none.as_any())), result.map(PyValue::of));
         let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        let call = Call::new(&tool, Text::new(digest(args, &[], &mut args_text)));
-        let result = result.map(|result| Text::new(digest(result, &[], &mut result_text)));
+        let call = Call::new(&tool, digest(args, &[], &mut args_text));
+        let result = result.map(|result| digest(result, &[], &mut result_text));
         self.0.record(py, &Step { call, result, error, progress: None })
     }
 

@@ -107,10 +107,11 @@ impl<'py> Chain<'py> {
                 // An observed run goes on for long after its first stop, and only that one is kept.
                 Event::Stop(_) | Event::Refusal(..)
                     if !enforced && lock(&owner.links).would_have_stopped() => {}
-                Event::Stop(found) if found.guard == "StuckGuard" && owner.nudge_is_on_its_way() => {}
+                Event::Stop(found) if owner.nudge_is_on_its_way(found.guard) => {}
                 Event::Stop(mut found) => {
+                    let ceilings = &owner.lineup.get().blueprint.ceilings;
                     let per_task = matches!(found.cause, Cause::StepLimit | Cause::Timeout)
-                        || found.guard == "CostCeilingGuard";
+                        || ceilings.iter().any(|(at, _)| *at == position);
                     if per_task && !owner.latching {
                         found.message += " Outside a trace this limit counts from the first use in a thread or \
                                           task; open a trace per task, with `tracer.trace(name)`.";

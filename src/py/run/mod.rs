@@ -21,12 +21,11 @@ use super::lineup::Lineup;
 use super::nudge::PyNudge;
 use super::value::PyValue;
 use crate::clock::Clock;
-use crate::digest::{Excerpt, Fetched};
+use crate::digest::{Excerpt, digest};
 use crate::ledger::Amount;
 use crate::run::{self, Event, Finding, Findings, Run};
 use crate::step::Step;
 use crate::sync::lock;
-use crate::text::Text;
 use crate::verdict::Stop;
 
 /// Every step visits every ancestor, so their number is bounded.
@@ -179,20 +178,18 @@ impl PyRun {
     pub fn record<'py>(run: &Bound<'py, Self>, report: &Report<'_, 'py>) -> PyResult<Option<Py<PyNudge>>> {
         let Report { tool, args, result, error, cost, progress } = *report;
         let (py, this) = (run.py(), run.get());
-        let fetched =
-            result.filter(|result| !result.is_none()).map(|result| Fetched::of(PyValue::of(result)));
         let chain = Chain::unless_alone(run);
         if let Some(chain) = chain.as_ref().filter(|chain| chain.is_latched()) {
             // The money is gone whether or not the run was allowed to spend it.
             return chain.spend(cost).map(|()| None);
         }
         let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        let step = Step {
-            call: this.core.plan.call(tool, PyValue::of(args), &mut args_text),
-            result: fetched.map(|result| Text::new(result.digest(&[], &mut result_text))),
-            error,
-            progress,
-        };
+        // The result comes first, so that it is on its way into the cache while the arguments are read.
+        let result_digest = result
+            .filter(|result| !result.is_none())
+            .map(|result| digest(PyValue::of(result), &[], &mut result_text));
+        let call = this.core.plan.call(tool, PyValue::of(args), &mut args_text);
+        let step = Step { call, result: result_digest, error, progress };
         let mut findings = Findings::new();
         let cores = chain.as_ref().map(Chain::cores);
         run::step(cores.as_deref().unwrap_or(&[&this.core]), &step, cost, &mut findings);
@@ -229,13 +226,14 @@ impl PyRun {
         Ok(())
     }
 
-    /// Whether `StuckGuard`'s nudge has yet to reach the model, as in the middle of a batch of parallel
+    /// Whether a guard's nudge has yet to reach the model, as in the middle of a batch of parallel
     /// calls. Its stop waits for that, but not for ever.
-    fn nudge_is_on_its_way(&self) -> bool {
+    fn nudge_is_on_its_way(&self, guard: &str) -> bool {
         const LARGEST_BATCH: u64 = 32;
         let steps_taken = self.core.steps_taken();
         let links = lock(&self.links);
-        let waiting = links.nudge.as_ref().filter(|_| links.nudges_are_fetched);
+        let waiting =
+            links.nudge.as_ref().filter(|nudge| links.nudges_are_fetched && nudge.get().0.guard == guard);
         let last_cited = waiting.and_then(|nudge| nudge.get().0.evidence.last());
         last_cited.is_some_and(|cited| steps_taken < cited.step + LARGEST_BATCH)
     }
