@@ -8,7 +8,7 @@ from stepguard._core import Hold, Nudge, Run, current_run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import ParamSpec, TypeVar
 
     from stepguard._core import Admission
@@ -39,6 +39,13 @@ def carry_run(function: Callable[P, T]) -> Callable[P, T]:
     return carried
 
 
+def lineage(run: Run | None) -> Iterator[Run]:
+    """A run and its ancestors, the innermost first."""
+    while run is not None:
+        yield run
+        run = run.parent
+
+
 class entered:
     """Makes an existing run current for a block, without restarting it or changing its parent."""
 
@@ -64,13 +71,8 @@ async def offload(may_block: bool, function: Callable[P, T], /, *args: P.args, *
     return await asyncio.shield(work)
 
 
-def admitted(admission: Admission) -> Hold:
-    """Waits for holds and rate limits. Raises if the call is refused."""
-    return admission.wait()
-
-
 async def admitted_async(admission: Admission) -> Hold:
-    """As `admitted`, without blocking the event loop."""
+    """`admission.wait()`, without blocking the event loop."""
     import asyncio
 
     while True:

@@ -12,7 +12,7 @@ from stepguard._core import Lineup, Run, TraceContext, current_run
 from stepguard.bootstrap import get_tracer
 from stepguard.errors import GuardError
 from stepguard.guards import default_guards
-from stepguard.run import entered, offload
+from stepguard.run import entered, lineage, offload
 from stepguard.tracing import Tracer
 from stepguard.tracing._decorators import adapter_steps
 from stepguard.tracing._implicit import ImplicitRuns
@@ -139,9 +139,7 @@ class Invocation:
         return cls(adapters, run, root._start())
 
     def contains(self, run: Run | None) -> bool:
-        while run is not None and run is not self.run:
-            run = run.parent
-        return run is not None
+        return self.run in lineage(run)
 
     def current(self) -> contextlib.AbstractContextManager[object]:
         return self.root._current() if self.root else entered(self.run)

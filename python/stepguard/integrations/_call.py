@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from stepguard import providers
 from stepguard._core import Run, Usage, current_run
 from stepguard.providers.call import LEAST_OUTPUT_TOKENS, ModelCall
-from stepguard.providers.handover import lineage
-from stepguard.run import entered, offload
+from stepguard.run import entered, lineage, offload
 
 if TYPE_CHECKING:
     from stepguard._core import Hold

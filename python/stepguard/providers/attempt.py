@@ -14,7 +14,7 @@ from stepguard.providers.call import ModelCall
 from stepguard.providers.estimate import history_tokens, prompt_tokens, remember_history
 from stepguard.providers.parsing import parse_json
 from stepguard.providers.steps import ToolCall, ToolResult
-from stepguard.run import offload
+from stepguard.run import lineage, offload
 
 if TYPE_CHECKING:
     from stepguard._core import Hold
@@ -156,7 +156,7 @@ class Attempt(ModelCall):
             if host is not None:
                 # At once, before any wait lets another request of the same batch find the same call.
                 self._hosts_hold = host.__dict__.pop("_hold", None)
-            if host is not None and (host.run is current or host.run not in handover.lineage(current)):
+            if host is not None and (host.run is current or host.run not in lineage(current)):
                 self.run, self._parent = host.run, host._parent
         try:
             self._read_request(self._body)

@@ -13,7 +13,7 @@ from stepguard.errors import BudgetExceeded, GuardError, UnknownModelError
 from stepguard.providers import handover
 from stepguard.providers.estimate import prompt_tokens
 from stepguard.providers.failures import cost_nothing
-from stepguard.run import admitted, admitted_async, offload
+from stepguard.run import admitted_async, lineage, offload
 from stepguard.tracing import current_span
 
 if TYPE_CHECKING:
@@ -201,13 +201,13 @@ class ModelCall:
 
     def _reserve(self) -> None:
         try:
-            hold = admitted(self._admission())
+            hold = self._admission().wait()
         except BudgetExceeded as refusal:
             if refusal.code != "own_hold":
                 raise
             # A stream that was dropped unread is in a reference cycle, and keeps its hold until collected.
             gc.collect()
-            hold = admitted(self._admission())
+            hold = self._admission().wait()
         self._open(hold)
 
     async def _areserve(self) -> None:
@@ -381,7 +381,7 @@ class ModelCall:
 
     def _tightest_guard(self) -> str:
         left = self.run._cost_left(self._also)
-        for run in handover.lineage(self.run):
+        for run in lineage(self.run):
             ceilings = (guard.max_cost_usd for guard in run.guards if isinstance(guard, CostCeilingGuard))
             if left is not None and any(ceiling - run.cost_used <= left + 1e-6 for ceiling in ceilings):
                 return "CostCeilingGuard"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from weakref import ReferenceType, WeakKeyDictionary, ref
 
 from stepguard._core import Run
+from stepguard.run import lineage
 
 if TYPE_CHECKING:
     from stepguard.providers.call import ModelCall
@@ -50,12 +50,6 @@ def find(current: Run | None, run: Run, model: str | None) -> ModelCall | None:
                 return call
     # Its hold went to an earlier attempt, but its run pays for this one too.
     return latest
-
-
-def lineage(run: Run | None) -> Iterator[Run]:
-    while run is not None:
-        yield run
-        run = run.parent
 
 
 def _related(one: Run, other: Run) -> bool:

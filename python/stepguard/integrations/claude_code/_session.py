@@ -12,6 +12,7 @@ from stepguard._core import BudgetGuard, CostCeilingGuard
 from stepguard.errors import GuardError
 from stepguard.integrations.claude_code import _protocol as protocol
 from stepguard.integrations.claude_code._transcript import Meter
+from stepguard.run import lineage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -206,10 +207,9 @@ def _has_arrived(event: Event, meter: Meter) -> bool:
     return all(meter.has_seen(call.id) for call in event.calls[-1:] if call.id)
 
 
-def _has_budget(run: Run | None) -> bool:
-    while run and not any(isinstance(guard, BudgetGuard | CostCeilingGuard) for guard in run.guards):
-        run = run.parent
-    return run is not None
+def _has_budget(run: Run) -> bool:
+    guards = (guard for each in lineage(run) for guard in each.guards)
+    return any(isinstance(guard, BudgetGuard | CostCeilingGuard) for guard in guards)
 
 
 def _latch(run: Run, stop: GuardError) -> None:
