@@ -20,7 +20,7 @@ from stepguard import (
     StoreError,
     current_run,
 )
-from stepguard.batch.job import REFUSALS_IN_A_ROW
+from stepguard.batch._job import REFUSALS_IN_A_ROW
 from stepguard.governance import AuditLog
 
 DONE = StepOutput("finish", "", is_done=True)
@@ -383,7 +383,7 @@ def test_an_async_source_is_read_no_faster_than_it_is_run_and_none_of_it_is_lost
 
 
 def test_an_async_batch_never_asks_a_store_on_the_loop(tmp_path, monkeypatch):
-    from stepguard.stores.sqlite import SqliteBackend
+    from stepguard.stores._sqlite import SqliteBackend
 
     threads, exchange = set(), SqliteBackend.exchange
     monkeypatch.setattr(

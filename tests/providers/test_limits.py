@@ -12,7 +12,7 @@ from stepguard import (
     TimeoutGuard,
     Tracer,
 )
-from stepguard.providers.sdks.http import within
+from stepguard.providers._sdks.http import within
 from stepguard.testing import ManualClock
 from tests.support.model_clients import Chat, Messages
 from tests.support.model_server import Reply

@@ -8,8 +8,8 @@ import pytest
 from pytest import approx
 
 from stepguard import BudgetExceeded, BudgetGuard, LoopDetected, Run, StreamGuard, Tracer
-from stepguard.providers.call import ModelCall
-from stepguard.providers.failures import StatusError
+from stepguard.providers._call import ModelCall
+from stepguard.providers._failures import StatusError
 from stepguard.testing import CapturingSink
 from tests.support.model_clients import Chat
 from tests.support.model_server import Reply

@@ -16,7 +16,7 @@ from stepguard import (
     default_guards,
     trace_tool,
 )
-from stepguard.providers import steps
+from stepguard.providers import _steps as steps
 from tests.support.model_clients import Chat, Generate, Messages
 from tests.support.model_server import Reply
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from stepguard import BudgetExceeded, GuardError, LoopDetected, Run, StreamGuard
-from stepguard.providers.streams import _Events
+from stepguard.providers._streams import _Events
 from tests.support import model_wire
 from tests.support.model_clients import Chat, Messages
 from tests.support.model_server import Reply

@@ -4,7 +4,7 @@ import pytest
 
 from stepguard import BudgetExceeded, BudgetGuard, Run, Tracer
 from stepguard._core import prompt_size
-from stepguard.providers import estimate
+from stepguard.providers import _estimate as estimate
 from tests.support.model_clients import Chat, Generate, Interactions, Messages, Responses
 from tests.support.model_server import Reply
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from stepguard.stores import ledger, open_ledger, open_window
+from stepguard.stores import _ledger, open_ledger, open_window
 from tests.support.redis_server import RedisServer
 
 _keys = itertools.count()
@@ -42,13 +42,13 @@ def server(program, tmp_path):
     """A server that the test may break."""
     with RedisServer(program("redis-server"), tmp_path) as server:
         yield server
-        ledger._resending.clear()
+        _ledger._resending.clear()
 
 
 @pytest.fixture(autouse=True)
 def no_backlog_outlives_its_store():
     yield
-    ledger._resending.clear()
+    _ledger._resending.clear()
 
 
 def _store(request, tmp_path):

@@ -12,8 +12,8 @@ import pytest
 
 from stepguard.errors import StoreError
 from stepguard.stores import open_ledger, open_window, read_budgets
-from stepguard.stores.outbox import MAX_BATCH
-from stepguard.stores.protocol import Outage
+from stepguard.stores._outbox import MAX_BATCH
+from stepguard.stores._protocol import Outage
 from tests.support.redis_server import RedisServer
 
 NONE = (None, None, None)
@@ -102,7 +102,7 @@ def test_a_backlog_is_delivered_or_reported_at_exit(tmp_path, returns, start):
     url = f"sqlite:///{tmp_path / 'b.db'}?timeout=0.05"
     program = f"""
 import multiprocessing, sqlite3
-from stepguard.stores import ledger, open_ledger
+from stepguard.stores import _ledger as ledger, open_ledger
 ledger.FIRST_RESEND_SECONDS = 1000
 
 def main():

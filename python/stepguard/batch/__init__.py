@@ -6,9 +6,9 @@ import inspect
 from collections.abc import AsyncIterable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from stepguard.batch.job import Job, TaskResult
-from stepguard.batch.tasks import AsyncBatch
-from stepguard.batch.threads import Batch
+from stepguard.batch._job import Job, TaskResult
+from stepguard.batch._tasks import AsyncBatch
+from stepguard.batch._threads import Batch
 
 if TYPE_CHECKING:
     from stepguard.agent import GuardedReActAgent

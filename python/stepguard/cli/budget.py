@@ -7,8 +7,8 @@ import json
 
 from stepguard.cli._terminal import safe, table
 from stepguard.stores import BudgetStatus, open_ledger, public_url, read_budgets
-from stepguard.stores.protocol import PERIODS
-from stepguard.stores.status import dollars
+from stepguard.stores._protocol import PERIODS
+from stepguard.stores._status import dollars
 
 _COLUMNS = ("used", "held", "limit", "left")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stepguard import providers
 from stepguard._core import Run, Usage, current_run
-from stepguard.providers.call import LEAST_OUTPUT_TOKENS, ModelCall
+from stepguard.providers._call import LEAST_OUTPUT_TOKENS, ModelCall
 from stepguard.run import entered, lineage, offload
 
 if TYPE_CHECKING:

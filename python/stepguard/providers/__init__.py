@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stepguard.providers.sdks import anthropic as _anthropic
-from stepguard.providers.sdks import gemini as _gemini
-from stepguard.providers.sdks import openai as _openai
+from stepguard.providers._sdks import anthropic as _anthropic
+from stepguard.providers._sdks import gemini as _gemini
+from stepguard.providers._sdks import openai as _openai
 
 if TYPE_CHECKING:
     from stepguard._core import BudgetGuard
-    from stepguard.providers.patching import SdkStatus
+    from stepguard.providers._patching import SdkStatus
     from stepguard.tracing import Tracer
 
 __all__ = [

@@ -5,13 +5,13 @@
 
 from __future__ import annotations
 
-from stepguard.stores.address import connect, parse
-from stepguard.stores.address import public_url as public_url
-from stepguard.stores.ledger import Ledger
-from stepguard.stores.memory import MemoryLedger, MemoryWindow
-from stepguard.stores.protocol import PERIODS, SECOND_US, Clock, Limits, Request, bounded
-from stepguard.stores.status import BudgetStatus
-from stepguard.stores.window import Window
+from stepguard.stores._address import connect, parse
+from stepguard.stores._address import public_url as public_url
+from stepguard.stores._ledger import Ledger
+from stepguard.stores._memory import MemoryLedger, MemoryWindow
+from stepguard.stores._protocol import PERIODS, SECOND_US, Clock, Limits, Request, bounded
+from stepguard.stores._status import BudgetStatus
+from stepguard.stores._window import Window
 
 __all__ = ["BudgetStatus", "read_budgets"]
 

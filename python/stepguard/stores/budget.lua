@@ -1,4 +1,4 @@
--- The exchange that protocol.py describes. KEYS: the budget's hash, its holds by end, its writers by age.
+-- The exchange that _protocol.py describes. KEYS: the budget's hash, its holds by end, its writers by age.
 -- Redis does not undo a script that fails, so every write waits in `changes` until nothing can fail.
 
 local FORMAT, HOUR_US, DAY_US = '1', 3600e6, 86400e6

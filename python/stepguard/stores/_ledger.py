@@ -12,11 +12,11 @@ from functools import cache, partial
 from typing import Literal
 
 from stepguard.errors import StoreError
-from stepguard.stores.address import Address
-from stepguard.stores.link import Link
-from stepguard.stores.outbox import MAX_BATCH, Outbox
-from stepguard.stores.process import BOOKS, TURN, ForkAware, log
-from stepguard.stores.protocol import (
+from stepguard.stores._address import Address
+from stepguard.stores._link import Link
+from stepguard.stores._outbox import MAX_BATCH, Outbox
+from stepguard.stores._process import BOOKS, TURN, ForkAware, log
+from stepguard.stores._protocol import (
     UNLIMITED,
     ZERO,
     Amount,
@@ -34,7 +34,7 @@ from stepguard.stores.protocol import (
     period_start,
     plus,
 )
-from stepguard.stores.status import describe
+from stepguard.stores._status import describe
 
 FIRST_RESEND_SECONDS = 0.1
 LONGEST_RESEND_SECONDS = 5.0

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from stepguard._core import CURRENT_RUN
-from stepguard.batch.progress import Progress
+from stepguard.batch._progress import Progress
 from stepguard.errors import BudgetExceeded, GuardError, StoreError, ToolDenied
 from stepguard.guards import BudgetGuard
 from stepguard.run import Run

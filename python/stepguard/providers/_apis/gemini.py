@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from stepguard._core import Usage
-from stepguard.providers.attempt import Attempt, Json, count
-from stepguard.providers.estimate import SERVER_TOOL_USES, with_server_tools
-from stepguard.providers.steps import ToolCall, ToolResult
+from stepguard.providers._attempt import Attempt, Json, count
+from stepguard.providers._estimate import SERVER_TOOL_USES, with_server_tools
+from stepguard.providers._steps import ToolCall, ToolResult
 
 _CLIENT_TOOLS = frozenset(
     {"functionDeclarations", "function_declarations", "function", "computerUse", "computer_use"}

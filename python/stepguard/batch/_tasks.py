@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from stepguard.batch.job import Job, TaskResult
+from stepguard.batch._job import Job, TaskResult
 from stepguard.errors import BudgetExceeded, GuardError
 from stepguard.run import offload
 

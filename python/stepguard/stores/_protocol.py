@@ -9,7 +9,7 @@ A budget is changed by one atomic *exchange*, which does these things in order:
 5. Holds or resets, if asked to.
 
 Since entries are numbered per writer, a store needs no record of a hold once it is settled or expired.
-`sqlite_budget.py` and `budget.lua` each implement the exchange, and one suite tests both.
+`_sqlite_budget.py` and `budget.lua` each implement the exchange, and one suite tests both.
 """
 
 from __future__ import annotations

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from stepguard.errors import StoreError
-from stepguard.stores import sqlite_budget
-from stepguard.stores.address import Address
-from stepguard.stores.process import TURN, ForkAware
-from stepguard.stores.protocol import (
+from stepguard.stores import _sqlite_budget
+from stepguard.stores._address import Address
+from stepguard.stores._process import TURN, ForkAware
+from stepguard.stores._protocol import (
     FORMAT,
     MINUTE_US,
     Outage,
@@ -87,10 +87,10 @@ class SqliteBackend(ForkAware):
     __del__ = _close
 
     def exchange(self, request: Request) -> Reply:
-        return self._transact(sqlite_budget.exchange, request, write=request.action != "peek")
+        return self._transact(_sqlite_budget.exchange, request, write=request.action != "peek")
 
     def budgets(self, key: str | None) -> list[tuple[str, str | None]]:
-        return self._transact(sqlite_budget.names, key, write=False)
+        return self._transact(_sqlite_budget.names, key, write=False)
 
     def take(self, key: str, call_id: str, limit: int, now_us: int | None) -> int:
         return self._transact(_take, key, call_id, limit, now_us)

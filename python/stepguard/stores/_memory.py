@@ -6,8 +6,8 @@ import itertools
 from collections import OrderedDict
 from functools import partial
 
-from stepguard.stores.process import BOOKS, TURN
-from stepguard.stores.protocol import (
+from stepguard.stores._process import BOOKS, TURN
+from stepguard.stores._protocol import (
     MINUTE_US,
     ZERO,
     Amount,

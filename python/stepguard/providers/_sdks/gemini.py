@@ -12,11 +12,11 @@ import json
 import re
 from typing import Any
 
-from stepguard.providers.apis import gemini as apis
-from stepguard.providers.attempt import Attempt
-from stepguard.providers.patching import Method, Patch, Point, Terms
-from stepguard.providers.sdks.http import areceive, receive, within
-from stepguard.providers.streams import awatch, watch
+from stepguard.providers._apis import gemini as apis
+from stepguard.providers._attempt import Attempt
+from stepguard.providers._patching import Method, Patch, Point, Terms
+from stepguard.providers._sdks.http import areceive, receive, within
+from stepguard.providers._streams import awatch, watch
 from stepguard.run import offload
 
 PATCH = Patch("gemini", "google-genai", "google.genai", "google")

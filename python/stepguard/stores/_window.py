@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from stepguard.errors import StoreError
-from stepguard.stores.address import Address
-from stepguard.stores.link import Link
-from stepguard.stores.memory import MemoryWindow
-from stepguard.stores.process import TURN
-from stepguard.stores.protocol import Clock, Outage, injected_us
+from stepguard.stores._address import Address
+from stepguard.stores._link import Link
+from stepguard.stores._memory import MemoryWindow
+from stepguard.stores._process import TURN
+from stepguard.stores._protocol import Clock, Outage, injected_us
 
 
 class Window:

@@ -12,9 +12,9 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from stepguard.errors import StoreError
-from stepguard.stores.address import Address
-from stepguard.stores.process import ForkAware, log
-from stepguard.stores.protocol import (
+from stepguard.stores._address import Address
+from stepguard.stores._process import ForkAware, log
+from stepguard.stores._protocol import (
     FORMAT,
     PERIODS,
     Outage,

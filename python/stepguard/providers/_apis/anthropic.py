@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepguard.providers.attempt import Attempt, Json, count
-from stepguard.providers.call import LEAST_OUTPUT_TOKENS
-from stepguard.providers.estimate import SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, with_server_tools
-from stepguard.providers.steps import ToolCall, ToolResult
+from stepguard.providers._attempt import Attempt, Json, count
+from stepguard.providers._call import LEAST_OUTPUT_TOKENS
+from stepguard.providers._estimate import SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, with_server_tools
+from stepguard.providers._steps import ToolCall, ToolResult
 
 _SERVER_TOOLS = "web_search", "web_fetch", "code_execution", "tool_search", "mcp_toolset", "advisor"
 

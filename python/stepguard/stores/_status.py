@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from stepguard.stores.protocol import MOST, Amount, Reply, minus, period_end, plus, utc
+from stepguard.stores._protocol import MOST, Amount, Reply, minus, period_end, plus, utc
 
 NANO = 10**9
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 
-from stepguard.stores import process
-from stepguard.stores.protocol import ZERO, Amount, Entry, minus, plus
+from stepguard.stores import _process
+from stepguard.stores._protocol import ZERO, Amount, Entry, minus, plus
 
 # Bounds the time for which one exchange keeps a store busy.
 MAX_BATCH = 256
@@ -18,7 +18,7 @@ _numbers = itertools.count(1)
 
 class Outbox:
     def __init__(self) -> None:
-        self._home = process.free_writers
+        self._home = _process.free_writers
         self.writer = self._home.pop() if self._home else os.urandom(12).hex()
         self.entries: list[Entry] = []
         # The sums over `entries`.

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Generator, Iterable
 from typing import Any, Generic, TypeVar
 
-from stepguard.batch.job import Job, TaskResult
+from stepguard.batch._job import Job, TaskResult
 from stepguard.errors import GuardError
 
 T = TypeVar("T")

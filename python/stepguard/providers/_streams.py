@@ -12,8 +12,8 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from stepguard.providers.attempt import ODD_SHAPE, Attempt
-from stepguard.providers.parsing import parse_json
+from stepguard.providers._attempt import ODD_SHAPE, Attempt
+from stepguard.providers._parsing import parse_json
 from stepguard.run import offload
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")

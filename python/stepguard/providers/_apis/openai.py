@@ -6,15 +6,15 @@ import re
 from collections.abc import Sequence
 
 from stepguard._core import Usage
-from stepguard.providers.attempt import Attempt, Json, count
-from stepguard.providers.estimate import (
+from stepguard.providers._attempt import Attempt, Json, count
+from stepguard.providers._estimate import (
     SERVER_TOOL_TOKENS,
     SERVER_TOOL_USES,
     TOOL_PREAMBLE_TOKENS,
     UNSEEN_TOKENS,
     with_server_tools,
 )
-from stepguard.providers.steps import ToolCall, ToolResult
+from stepguard.providers._steps import ToolCall, ToolResult
 
 _CAPS = "max_completion_tokens", "max_tokens"
 # OpenAI's reasoning models reject `max_tokens`, and many other providers know no other name.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from stepguard.providers.attempt import Attempt
-from stepguard.providers.failures import StatusError
-from stepguard.providers.patching import Method, Patch, Point
-from stepguard.providers.streams import atap, tap
+from stepguard.providers._attempt import Attempt
+from stepguard.providers._failures import StatusError
+from stepguard.providers._patching import Method, Patch, Point
+from stepguard.providers._streams import atap, tap
 from stepguard.run import offload
 
 # httpx takes a timeout of zero to mean a socket that never blocks.

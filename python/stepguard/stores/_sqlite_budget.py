@@ -1,10 +1,10 @@
-"""The exchange that `protocol` describes, inside one SQLite transaction."""
+"""The exchange that `_protocol` describes, inside one SQLite transaction."""
 
 from __future__ import annotations
 
 from sqlite3 import Connection
 
-from stepguard.stores.protocol import (
+from stepguard.stores._protocol import (
     PERIODS,
     UNLIMITED,
     WRITER_LIFE_US,

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepguard.providers.apis.anthropic import Messages
-from stepguard.providers.attempt import Attempt
-from stepguard.providers.patching import Method, Patch, Point
-from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, retry_pause, within
+from stepguard.providers._apis.anthropic import Messages
+from stepguard.providers._attempt import Attempt
+from stepguard.providers._patching import Method, Patch, Point
+from stepguard.providers._sdks.http import address, areceive, options_timeout, receive, retry_pause, within
 from stepguard.run import offload
 
 PATCH = Patch("anthropic", "anthropic", "anthropic", "anthropic")

@@ -11,7 +11,7 @@ from stepguard._core import Run
 from stepguard.run import lineage
 
 if TYPE_CHECKING:
-    from stepguard.providers.call import ModelCall
+    from stepguard.providers._call import ModelCall
 
 # Weakly, so that a call which its adapter loses is collected, and so charged.
 _in_context: ContextVar[ReferenceType[ModelCall] | None] = ContextVar("stepguard_model_call", default=None)

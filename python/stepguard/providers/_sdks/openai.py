@@ -11,11 +11,11 @@ import sys
 from contextvars import ContextVar, Token
 from typing import Any
 
-from stepguard.providers.apis import openai as apis
-from stepguard.providers.attempt import Attempt
-from stepguard.providers.failures import StatusError
-from stepguard.providers.patching import Method, Patch, Point, Terms
-from stepguard.providers.sdks.http import address, areceive, options_timeout, receive, retry_pause, within
+from stepguard.providers._apis import openai as apis
+from stepguard.providers._attempt import Attempt
+from stepguard.providers._failures import StatusError
+from stepguard.providers._patching import Method, Patch, Point, Terms
+from stepguard.providers._sdks.http import address, areceive, options_timeout, receive, retry_pause, within
 from stepguard.run import offload
 
 PATCH = Patch("openai", "openai", "openai", "openai")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from stepguard._core import CostCeilingGuard, Model, Run, Usage, current_run, prompt_size
 from stepguard.errors import BudgetExceeded, GuardError, UnknownModelError
-from stepguard.providers import handover
-from stepguard.providers.estimate import prompt_tokens
-from stepguard.providers.failures import cost_nothing
+from stepguard.providers import _handover as handover
+from stepguard.providers._estimate import prompt_tokens
+from stepguard.providers._failures import cost_nothing
 from stepguard.run import admitted_async, lineage, offload
 from stepguard.tracing import current_span
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from stepguard._core import Usage, current_run
 from stepguard.errors import GuardError
-from stepguard.providers import handover, steps
-from stepguard.providers.call import ModelCall
-from stepguard.providers.estimate import history_tokens, prompt_tokens, remember_history
-from stepguard.providers.parsing import parse_json
-from stepguard.providers.steps import ToolCall, ToolResult
+from stepguard.providers import _handover as handover
+from stepguard.providers import _steps as steps
+from stepguard.providers._call import ModelCall
+from stepguard.providers._estimate import history_tokens, prompt_tokens, remember_history
+from stepguard.providers._parsing import parse_json
+from stepguard.providers._steps import ToolCall, ToolResult
 from stepguard.run import lineage, offload
 
 if TYPE_CHECKING:
     from stepguard._core import Hold
-    from stepguard.providers.patching import Terms
+    from stepguard.providers._patching import Terms
 
 Json = dict[str, Any]
 

@@ -7,7 +7,7 @@ import weakref
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from stepguard.stores.protocol import Backend
+from stepguard.stores._protocol import Backend
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
 MAX_TIMEOUT_SECONDS = 3600
@@ -92,11 +92,11 @@ def connect(address: Address) -> Backend:
     if backend is not None:
         return backend
     if address.name.startswith("sqlite:"):
-        from stepguard.stores.sqlite import SqliteBackend
+        from stepguard.stores._sqlite import SqliteBackend
 
         return _backends.setdefault(address, SqliteBackend(address))
     try:
-        from stepguard.stores.redis import RedisBackend
+        from stepguard.stores._redis import RedisBackend
     except ModuleNotFoundError as missing:
         raise ImportError(
             "a Redis store needs the redis package: pip install 'stepguard[redis]'"
