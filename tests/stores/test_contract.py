@@ -1,4 +1,4 @@
-"""What memory, SQLite and Redis all promise."""
+"""What the ledgers in Python promise: a period in memory, SQLite and Redis."""
 
 import gc
 import os
@@ -206,15 +206,16 @@ def test_the_real_clock_expires_holds(store):
     assert ledger.totals() == (0, 0, 5, 0, 0, 0)
 
 
-def test_a_window_admits_its_limit_in_any_minute(store):
-    window = store.window()
+@pytest.mark.parametrize("fail_open", [False, True])
+def test_a_window_admits_its_limit_in_any_minute(shared, fail_open):
+    window = shared.window(fail_open=fail_open)
     for _ in range(3):
         assert isinstance(window.take(3), str)
-        store.clock.seconds += 10
+        shared.clock.seconds += 10
     assert window.take(3) == 30 * 10**9
     assert window.take(1) == 50 * 10**9
     assert window.take(0) == 60 * 10**9
-    store.clock.seconds += 30
+    shared.clock.seconds += 30
     call = window.take(3)
     assert window.take(3) == 10 * 10**9
     window.give_back(call)
@@ -225,8 +226,9 @@ def test_a_window_admits_its_limit_in_any_minute(store):
     assert isinstance(window.take(1), str)
 
 
-def test_threads_share_a_window(store):
-    window = store.window(clock=None)
+@pytest.mark.parametrize("fail_open", [False, True])
+def test_threads_share_a_window(shared, fail_open):
+    window = shared.window(clock=None, fail_open=fail_open)
     with ThreadPoolExecutor(8) as pool:
         assert sum(isinstance(call, str) for call in pool.map(window.take, [40] * 60)) == 40
 

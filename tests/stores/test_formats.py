@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from stepguard.errors import StoreError
-from stepguard.stores import open_ledger, open_window, public_url, read_budgets
+from stepguard import BudgetGuard, StoreError
+from stepguard.stores import open_ledger, open_window, read_budgets
+from stepguard.stores._address import parse
 from tests.support.redis_server import RedisServer, free_port
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -155,7 +156,7 @@ def test_a_bad_url_is_refused_at_once(url):
 )
 def test_a_bad_setting_is_named(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
-        open_ledger(**{"store": "sqlite:///b.db", "key": "k", **options})
+        BudgetGuard(max_calls=1, **{"store": "sqlite:///b.db", "key": "k", **options})
 
 
 def test_a_relative_path_is_fixed_when_the_guard_is_made(tmp_path, monkeypatch):
@@ -178,7 +179,7 @@ def test_a_windows_path_keeps_its_drive(monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "path", ntpath)
-        names = {public_url(url) for url in (r"sqlite:///C:\data\b.db", "sqlite:///C:/data/b.db")}
+        names = {parse(url).name for url in (r"sqlite:///C:\data\b.db", "sqlite:///C:/data/b.db")}
     assert names == {r"sqlite:///C:\data\b.db"}
 
 
@@ -205,7 +206,7 @@ def test_passwords_are_never_shown(program, tmp_path):
         bare = f"127.0.0.1:{server.port}"
         ledger, window = open_ledger(f"{server.url}?timeout=0.3", key="k"), open_window(server.url, key="k")
         assert ledger.charge((1, 0, 0))[0] == 1
-        assert public_url(f"redis://{bare}?password={secret}") == f"redis://{bare}/0"
+        assert parse(f"redis://{bare}?password={secret}").name == f"redis://{bare}/0"
         texts = [repr(ledger), repr(window), ledger.identity, repr(ledger._link.address)]
         texts.append(shown(open_ledger(f"redis://:{wrong}@{bare}", key="k", fail_open=True).totals))
         assert "refused stepguard" in texts[-1]

@@ -6,9 +6,9 @@ import argparse
 import json
 
 from stepguard.cli._terminal import safe, table
-from stepguard.stores import BudgetStatus, open_ledger, public_url, read_budgets
-from stepguard.stores._protocol import PERIODS
-from stepguard.stores._status import dollars
+from stepguard.stores import BudgetStatus, open_ledger, read_budgets
+from stepguard.stores._address import parse
+from stepguard.stores._protocol import PERIODS, dollars
 
 _COLUMNS = ("used", "held", "limit", "left")
 
@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    store = parse(args.store).name  # Without any password.
     budgets = [
         budget
         for budget in read_budgets(args.store, args.key)
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if args.key is not None and not budgets:
         period = f" and period {args.period}" if args.period else ""
         raise ValueError(
-            f"{public_url(args.store)} has no budget with key {args.key!r}{period}; "
+            f"{store} has no budget with key {args.key!r}{period}; "
             "`stepguard budget show` without --key lists them"
         )
     if args.action == "reset":
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.action == "reset":
         print(f"Reset. Until now it stood at:\n{_table(budgets[0])}")
     else:
-        print("\n\n".join(map(_table, budgets)) or f"{public_url(args.store)} has no budgets.")
+        print("\n\n".join(map(_table, budgets)) or f"{store} has no budgets.")
     return 0
 
 

@@ -1,28 +1,30 @@
-"""Store URLs, and the one connection that a process keeps to each store."""
+"""Store URLs and keys, and the one connection that a process keeps to each store."""
 
 from __future__ import annotations
 
 import os
 import weakref
-from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import NamedTuple
 
 from stepguard.stores._protocol import Backend
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
 MAX_TIMEOUT_SECONDS = 3600
+MAX_KEY_LENGTH = 512
 _FORMS = "sqlite:///relative/path, sqlite:////absolute/path, redis://host:port/db or rediss://host:port/db"
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     # Equal for URLs that spell one store differently, and free of secrets.
     name: str
     # Means the same store in any working directory.
-    url: str = field(repr=False)
+    url: str
     # A file's path, or a URL for redis-py.
-    target: str = field(repr=False)
+    target: str
     timeout: float
+
+    def __repr__(self) -> str:
+        return f"<store {self.name}>"
 
 
 def parse(url: object) -> Address:
@@ -34,7 +36,7 @@ def parse(url: object) -> Address:
     if not separator or scheme not in ("sqlite", "redis", "rediss"):
         raise ValueError(f"store must be a URL like {_FORMS}")
     place, _, query = rest.partition("?")
-    options = dict(parse_qsl(query, keep_blank_values=True))
+    options = _options(query) if query else {}
     try:
         timeout = float(options.pop("timeout", DEFAULT_TIMEOUT_SECONDS))
     except ValueError:
@@ -45,13 +47,24 @@ def parse(url: object) -> Address:
         path = _sqlite_path(place, options)
         name = f"sqlite:///{path}"
         return Address(name, f"{name}?{query}" if query else name, path, timeout)
-    target = f"{scheme}://{place}" + (f"?{urlencode(options)}" if options else "")
-    return Address(_redis_name(scheme, place, options), url, target, timeout)
+    name, target = _redis_urls(scheme, place, options)
+    return Address(name, url, target, timeout)
 
 
-def public_url(url: str) -> str:
-    """The URL without its secrets, to be shown."""
-    return parse(url).name
+def checked_key(key: object) -> str:
+    if key is None:
+        raise ValueError("a store needs key=NAME: guards that give the same store and key share one limit")
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a string, not {type(key).__name__}")
+    if not key.strip() or len(key) > MAX_KEY_LENGTH or not key.isprintable():
+        raise ValueError(f"key must be 1 to {MAX_KEY_LENGTH} printable characters, not {key[:40]!r}")
+    return key
+
+
+def _options(query: str) -> dict[str, str]:
+    from urllib.parse import parse_qsl
+
+    return dict(parse_qsl(query, keep_blank_values=True))
 
 
 def _sqlite_path(place: str, options: dict[str, str]) -> str:
@@ -67,7 +80,10 @@ def _sqlite_path(place: str, options: dict[str, str]) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
-def _redis_name(scheme: str, place: str, options: dict[str, str]) -> str:
+def _redis_urls(scheme: str, place: str, options: dict[str, str]) -> tuple[str, str]:
+    """The one to show, and the one to connect to."""
+    from urllib.parse import urlencode, urlsplit
+
     try:
         parts = urlsplit(f"//{place}")
         host, port = parts.hostname, parts.port
@@ -80,7 +96,8 @@ def _redis_name(scheme: str, place: str, options: dict[str, str]) -> str:
             "a Redis store is redis://[[user]:password@]host[:port][/db], with a number for db and "
             "with any of / ? # [ ] in the password percent-encoded"
         )
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port or 6379}/{database}"
+    name = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port or 6379}/{database}"
+    return name, f"{scheme}://{place}" + (f"?{urlencode(options)}" if options else "")
 
 
 _backends: weakref.WeakValueDictionary[Address, Backend] = weakref.WeakValueDictionary()

@@ -27,6 +27,7 @@ from stepguard.stores._protocol import (
     Request,
     Totals,
     bounded,
+    describe,
     fits,
     injected_us,
     minus,
@@ -34,7 +35,6 @@ from stepguard.stores._protocol import (
     period_start,
     plus,
 )
-from stepguard.stores._status import describe
 
 FIRST_RESEND_SECONDS = 0.1
 LONGEST_RESEND_SECONDS = 5.0
@@ -228,7 +228,7 @@ class Ledger(ForkAware):
                 f"The store {self._link.address.name} has lost data, so the budget {self._key!r} may show "
                 f"less than was spent.{seen} Run `stepguard budget reset` to count afresh."
             )
-            log.error("%s", self._loss)
+            log().error("%s", self._loss)
         elif not reply.lost_data:
             self._loss = ""
         self._last, self._bygone = reply, ZERO
@@ -262,7 +262,7 @@ class Ledger(ForkAware):
             if self in _resending or not self._outbox.entries:
                 return
             _resending.add(self)
-        _flush_when_worker_exits(os.getpid())
+        _prepare_for_exit(os.getpid())
         try:
             threading.Thread(target=self._resend, name="stepguard-store", daemon=True).start()
         except RuntimeError:  # No thread can start, as at exit. The next call takes the backlog along.
@@ -290,8 +290,12 @@ class Ledger(ForkAware):
 
 
 @cache
-def _flush_when_worker_exits(pid: int) -> None:
-    """Once in each process. A forked `multiprocessing` worker runs its finalizers, but not `atexit`."""
+def _prepare_for_exit(pid: int) -> None:
+    """Once in each process that has a backlog."""
+    # Registered again after `logging` is loaded, so as to run before that closes its handlers.
+    log()
+    atexit.register(_flush_at_exit)
+    # A forked `multiprocessing` worker runs its finalizers, but not `atexit`.
     workers = sys.modules.get("multiprocessing")
     if workers and workers.parent_process():
         from multiprocessing.util import Finalize
@@ -311,7 +315,7 @@ def _flush_at_exit() -> None:
         if ledger._outbox.entries:
             failed.add(store)
         if ledger._outbox.spent != ZERO:
-            log.error(
+            log().error(
                 "Exiting with %s not recorded in %r. Of that, calls that had holds will be charged in full.",
                 describe(ledger._outbox.spent),
                 ledger,

@@ -1,4 +1,4 @@
-"""A budget with a period, and a rate limit, that only this process sees."""
+"""A budget with a period that only this process sees."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from functools import partial
 
 from stepguard.stores._process import BOOKS, TURN
 from stepguard.stores._protocol import (
-    MINUTE_US,
     ZERO,
     Amount,
     Clock,
@@ -87,32 +86,3 @@ class MemoryLedger:
         with TURN, BOOKS:
             self._since_us = self._catch_up()
             self._used = ZERO
-
-
-class MemoryWindow:
-    identity = url = None
-
-    def __init__(self, clock: Clock | None) -> None:
-        self._clock = clock
-        self._ids = itertools.count(1)
-        self._ends_us: OrderedDict[str, int] = OrderedDict()
-
-    def take(self, limit: int, call_id: str | None = None) -> str | int:
-        with TURN, BOOKS:
-            now_us, ends_us = or_now(injected_us(self._clock)), self._ends_us
-            while ends_us and next(iter(ends_us.values())) <= now_us:
-                ends_us.popitem(last=False)
-            if (excess := len(ends_us) - limit) >= 0:
-                end_us = next(itertools.islice(ends_us.values(), excess, None), now_us + MINUTE_US)
-                return (end_us - now_us) * 1000
-            call_id = call_id or str(next(self._ids))
-            ends_us[call_id] = now_us + MINUTE_US
-            return call_id
-
-    def give_back(self, call_id: str) -> None:
-        with TURN, BOOKS:
-            self._ends_us.pop(call_id, None)
-
-    def reset(self) -> None:
-        with TURN, BOOKS:
-            self._ends_us.clear()

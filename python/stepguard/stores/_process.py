@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import weakref
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from stepguard.errors import StoreError
 
-log = logging.getLogger("stepguard.stores")
+if TYPE_CHECKING:
+    import logging
 
 # Guards all bookkeeping in memory. It is never held during I/O, and is taken after any file's lock.
 BOOKS = threading.RLock()
 
 # Writers' names are used again, or a worker that unpickles a guard per task would leave a record per task.
 free_writers: list[str] = []
+
+
+def log() -> logging.Logger:
+    import logging
+
+    return logging.getLogger("stepguard.stores")
 
 
 class Turn(threading.local):
@@ -46,7 +53,7 @@ class Turn(threading.local):
             try:
                 self.postponed.pop()()
             except StoreError as error:
-                log.warning("%s", error)
+                log().warning("%s", error)
 
 
 TURN = Turn()

@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol
@@ -39,6 +38,7 @@ Limits = tuple[int | None, int | None, int | None]
 # Used, then held.
 Totals = tuple[int, int, int, int, int, int]
 MOST = 2**64 - 1
+NANO = 10**9
 ZERO: Amount = (0, 0, 0)
 UNLIMITED: Amount = (MOST, MOST, MOST)
 
@@ -63,8 +63,7 @@ class Entry(NamedTuple):
     due_us: int = 0
 
 
-@dataclass(slots=True)
-class Request:
+class Request(NamedTuple):
     key: str
     period: str | None
     # "force" is "hold", even on a budget that has lost data. "peek" writes nothing.
@@ -150,6 +149,15 @@ def unpack(text: str) -> Amount:
     if not 0 <= tokens | calls | cost <= MOST:
         raise ValueError("an amount is out of range")
     return tokens, calls, cost
+
+
+def dollars(usd: float) -> str:
+    whole, fraction = f"{usd:,.9f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def describe(amount: Amount) -> str:
+    return f"{dollars(amount[2] / NANO)} (tokens: {amount[0]:,}, calls: {amount[1]:,})"
 
 
 def injected_us(clock: Clock | None) -> int | None:

@@ -132,9 +132,9 @@ class RedisBackend(ForkAware):
             info = {}
         _inspected.add(self._name)
         if info.get("aof_enabled") == 0:
-            log.warning("%s forgets spending when it restarts. Set `appendonly yes`.", self._name)
+            log().warning("%s forgets spending when it restarts. Set `appendonly yes`.", self._name)
         if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
-            log.warning(
+            log().warning(
                 "%s may evict budgets when it is full. Set `maxmemory-policy noeviction`.", self._name
             )
 

@@ -6,9 +6,8 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from stepguard.stores._protocol import MOST, Amount, Reply, minus, period_end, plus, utc
-
-NANO = 10**9
+from stepguard.stores._address import checked_key, connect, parse
+from stepguard.stores._protocol import MOST, NANO, Amount, Reply, Request, minus, period_end, plus, utc
 
 Figures = dict[str, float | None]
 
@@ -34,22 +33,36 @@ class BudgetStatus:
     limit: Figures
     left: Figures
 
-    @classmethod
-    def of(cls, key: str, period: str | None, reply: Reply) -> BudgetStatus:
-        return cls(
-            key,
-            period,
-            utc(period_end(period, reply.now_us)) if period else None,
-            reply.lost_data,
-            used=_figures(reply.used),
-            held=_figures(reply.held),
-            limit=_figures(reply.limits, reply.limits),
-            left=_figures(minus(reply.limits, plus(reply.used, reply.held)), reply.limits),
-        )
-
     def to_dict(self) -> dict[str, Any]:
         """The same, ready for JSON."""
         return {**asdict(self), "resets_at": self.resets_at and self.resets_at.isoformat()}
+
+
+def read_budgets(store: str, key: str | None = None) -> list[BudgetStatus]:
+    """Every budget in a store, or those of one key. It creates and changes nothing.
+
+    Raises:
+        StoreError: The store is missing, unreachable or unreadable.
+    """
+    backend = connect(parse(store))
+    names = backend.budgets(None if key is None else checked_key(key))
+    return [
+        _status(name, period, backend.exchange(Request(name, period, action="peek")))
+        for name, period in sorted(names, key=lambda pair: (pair[0], pair[1] or ""))
+    ]
+
+
+def _status(key: str, period: str | None, reply: Reply) -> BudgetStatus:
+    return BudgetStatus(
+        key,
+        period,
+        utc(period_end(period, reply.now_us)) if period else None,
+        reply.lost_data,
+        used=_figures(reply.used),
+        held=_figures(reply.held),
+        limit=_figures(reply.limits, reply.limits),
+        left=_figures(minus(reply.limits, plus(reply.used, reply.held)), reply.limits),
+    )
 
 
 def _figures(amount: Amount, limits: Amount = (0, 0, 0)) -> Figures:
@@ -57,12 +70,3 @@ def _figures(amount: Amount, limits: Amount = (0, 0, 0)) -> Figures:
         ("tokens", "calls", "cost_usd"), (amount[0], amount[1], amount[2] / NANO), limits, strict=True
     )
     return {name: None if limit == MOST else value for name, value, limit in named}
-
-
-def dollars(usd: float) -> str:
-    whole, fraction = f"{usd:,.9f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
-
-
-def describe(amount: Amount) -> str:
-    return f"{dollars(amount[2] / NANO)} (tokens: {amount[0]:,}, calls: {amount[1]:,})"

@@ -15,7 +15,8 @@ from stepguard import StoreError, summarize_trace
 from stepguard.cli import hook as command
 from stepguard.integrations.claude_code._files import Folder, state_home
 from stepguard.integrations.claude_code._journal import condensed
-from stepguard.stores import Ledger, read_budgets
+from stepguard.stores import read_budgets
+from stepguard.stores._ledger import Ledger
 from tests.support.claude_code import Script, hook, reply_line
 from tests.support.traces import stepguard
 
@@ -267,15 +268,20 @@ def test_parallel_processes_lose_no_step_and_a_killed_one_leaves_no_lock(script,
     assert script.until_stopped()[0] == 2
 
 
-def test_an_event_loads_nothing_slow(configure):
-    configure(budget_usd=1)
+@pytest.mark.parametrize(
+    ("store", "needed"), [({}, set()), ({"store": "sqlite:///b.db", "key": "k"}, {"threading", "typing"})]
+)
+def test_an_event_loads_nothing_slow(configure, store, needed):
+    configure({"type": "BudgetGuard", "max_cost_usd": 1, **store})
     program = "import sys; before = set(sys.modules); from stepguard.cli import main\n"
     program += "main(['hook', 'claude-code', '--profile', 'coding-agent']); print(*set(sys.modules) - before)"
     loaded = subprocess.check_output(
         [sys.executable, "-c", program], input=json.dumps(CALL), text=True
     ).split()
     assert "stepguard.cli.hook" in loaded
-    assert not {"argparse", "dataclasses", "logging", "pathlib", "threading", "typing"} & set(loaded)
+    assert ("sqlite3" in loaded) == bool(store)
+    slow = {"argparse", "dataclasses", "logging", "pathlib", "threading", "typing", "urllib"}
+    assert slow & set(loaded) <= needed
 
 
 def test_printed_settings_carry_the_options_and_match_the_starter(project, configure):
