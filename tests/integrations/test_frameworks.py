@@ -20,11 +20,11 @@ TASK = {"messages": [("user", "go")]}
 class TestLangChain:
     @pytest.fixture(autouse=True)
     def _nothing_is_left(self):
-        from stepguard.integrations import _lc_events
+        from stepguard.integrations._langchain import runs
 
         yield
         gc.collect()
-        assert _lc_events._entries == {}
+        assert runs.entries == {}
         assert sg.current_run() is None
 
     @pytest.mark.parametrize("place", [0, 1])

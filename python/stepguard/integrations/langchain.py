@@ -7,14 +7,16 @@ from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Adapter, Invocation, Settings, Step
+from stepguard.integrations._base import Adapter, Invocation, Settings
 from stepguard.integrations._call import Call
 
 with _needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import HumanMessage
 
-    from stepguard.integrations._lc_events import Listener, end_step, guarding, invocation_of_graph, outcome
+    from stepguard.integrations._langchain.listener import Listener
+    from stepguard.integrations._langchain.runs import guarding, invocation_of_graph
+    from stepguard.integrations._langchain.steps import arun_step, outcome, run_step
 
 __all__ = ["AgentGuardCallbackHandler", "AgentGuardMiddleware"]
 
@@ -59,38 +61,18 @@ class AgentGuardMiddleware(Adapter, AgentMiddleware[Any, Any, Any]):
                 response = await cancelled_at_deadline(invocation.run, handler(_capped(request, call)))
             finally:
                 if scope.call is not None:
-                    await call.arelease()
+                    await call.off_loop(call.release)
         return _unless_swallowed(invocation, response)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        invocation = self._invocation()
-        step = Step(invocation, request.tool_call["name"], request.tool_call["args"])
-        step.start()
-        try:
-            with step, guarding(invocation):
-                output = handler(request)
-        except BaseException as error:
-            end_step(step, error)
-            raise
-        result, failed = outcome(output)
-        step.end(result, failed=failed)
-        return output
+        tool, args = request.tool_call["name"], request.tool_call["args"]
+        return run_step(self._invocation(), tool, args, lambda: handler(request), outcome)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        invocation = self._invocation()
-        step = Step(invocation, request.tool_call["name"], request.tool_call["args"])
-        await step.astart()
-        try:
-            with step, guarding(invocation):
-                output = await cancelled_at_deadline(invocation.run, handler(request))
-        except BaseException as error:
-            await step.off_loop(end_step, step, error)
-            raise
-        result, failed = outcome(output)
-        await step.off_loop(step.end, result, failed=failed)
-        return output
+        tool, args = request.tool_call["name"], request.tool_call["args"]
+        return await arun_step(self._invocation(), tool, args, lambda: handler(request), outcome)
 
     def _invocation(self) -> Invocation:
         return invocation_of_graph(self._settings, "agent.langchain")

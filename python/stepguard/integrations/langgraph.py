@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from stepguard._deadline import cancelled_at_deadline
 from stepguard.integrations import _needs_extra
-from stepguard.integrations._base import Invocation, Settings, Step
+from stepguard.integrations._base import Invocation, Settings
 from stepguard.tracing import Tracer
 
 with _needs_extra("langgraph"):
@@ -20,7 +20,8 @@ with _needs_extra("langgraph"):
     from langgraph.types import Command
     from pydantic import BaseModel
 
-    from stepguard.integrations._lc_events import end_step, guarded_invocation, guarding, invocation_of_graph
+    from stepguard.integrations._langchain.runs import guarded_invocation, guarding, invocation_of_graph
+    from stepguard.integrations._langchain.steps import arun_step, run_step
 
 __all__ = ["guard_node", "guarded_node", "take_nudge"]
 
@@ -120,16 +121,7 @@ def _run(settings: Settings, name: str | None, state: object, work: Callable[[],
     if name is None:
         with invocation.current(), guarding(invocation):
             return work()
-    step = Step(invocation, name, _essence(state))
-    step.start()
-    try:
-        with step, guarding(invocation):
-            update = work()
-    except BaseException as error:
-        end_step(step, error)
-        raise
-    step.end(_essence(update))
-    return update
+    return run_step(invocation, name, _essence(state), work, _outcome)
 
 
 async def _arun(
@@ -139,16 +131,11 @@ async def _arun(
     if name is None:
         with invocation.current(), guarding(invocation):
             return await cancelled_at_deadline(invocation.run, work())
-    step = Step(invocation, name, _essence(state))
-    await step.astart()
-    try:
-        with step, guarding(invocation):
-            update = await cancelled_at_deadline(invocation.run, work())
-    except BaseException as error:
-        await step.off_loop(end_step, step, error)
-        raise
-    await step.off_loop(step.end, _essence(update))
-    return update
+    return await arun_step(invocation, name, _essence(state), work, _outcome)
+
+
+def _outcome(update: object) -> tuple[object, bool]:
+    return _essence(update), False
 
 
 def _essence(state: object) -> object:

@@ -86,7 +86,7 @@ class AgentGuardRunHooks(Adapter, agents.RunHooks[Any]):
         ]
         call, run.call = run.call, None
         if call is not None:
-            await call.asettle(response.usage, reply=response.output)
+            await call.off_loop(call.settle, response.usage, reply=response.output)
 
     def on_tool_start(self, context: Any, agent: Any, tool: Any) -> Coroutine[Any, Any, None]:
         run = self._run(context, agent)

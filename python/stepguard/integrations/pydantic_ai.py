@@ -177,7 +177,7 @@ class _Metered(WrapperModel):
         except BaseException as error:
             await call.afail(error)
             raise
-        await call.aabandon()
+        await call.off_loop(call.abandon)
 
     async def _reserve(
         self,
@@ -220,4 +220,6 @@ async def _watched(call: Call, events: AsyncIterator[Any], stream: StreamedRespo
 
 async def _settle(call: Call, response: ModelResponse) -> None:
     cut_short = response.finish_reason == "length"
-    await call.asettle(response.usage, model=response.model_name, cut_short=cut_short, reply=response)
+    await call.off_loop(
+        call.settle, response.usage, model=response.model_name, cut_short=cut_short, reply=response
+    )

@@ -13,9 +13,10 @@ from stepguard.providers import _handover as handover
 from stepguard.providers import _steps as steps
 from stepguard.providers._call import ModelCall
 from stepguard.providers._estimate import history_tokens, prompt_tokens, remember_history
+from stepguard.providers._failures import StatusError
 from stepguard.providers._parsing import parse_json
 from stepguard.providers._steps import ToolCall, ToolResult
-from stepguard.run import lineage, offload
+from stepguard.run import lineage
 
 if TYPE_CHECKING:
     from stepguard._core import Hold
@@ -31,7 +32,10 @@ _log = logging.getLogger("stepguard")
 
 
 class Attempt(ModelCall):
-    """Meters one HTTP request. A retry is another attempt, with a hold and a span of its own."""
+    """Meters one HTTP request. A retry is another attempt, with a hold and a span of its own.
+
+    `with attempt:` begins it, and fails it if the block raises.
+    """
 
     #: A stream's last event has come.
     ended = False
@@ -89,14 +93,28 @@ class Attempt(ModelCall):
     async def abegin(self) -> None:
         results = self._prepare()
         if results or self._host:
-            await offload(self._has_store(), self._catch_up, results)
+            await self.off_loop(self._catch_up, results)
         await self._areserve()
 
-    def failed(self, error: BaseException) -> None:
+    __enter__, __aenter__ = begin, abegin
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.fail(error)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            await self.afail(error)
+
+    def rejected(self, status: int) -> None:
+        """Ends an attempt with an error status, which the SDK has yet to raise or retry."""
+        super().fail(StatusError(status))
+
+    def fail(self, error: BaseException) -> None:
         """Ends an attempt that has no reply. Raises the stop if the run's deadline is what ended it."""
         if self._usage_is_final:
             self._charge_reply(None)
-        self.fail(error)
+        super().fail(error)
         if isinstance(error, Exception) and not isinstance(error, GuardError):
             self._check_deadline()
 
@@ -156,7 +174,7 @@ class Attempt(ModelCall):
             self._host = host = handover.find(current, self.run, self.model)
             if host is not None:
                 # At once, before any wait lets another request of the same batch find the same call.
-                self._hosts_hold = host.__dict__.pop("_hold", None)
+                self._hosts_hold = host._take_hold()
             if host is not None and (host.run is current or host.run not in lineage(current)):
                 self.run, self._parent = host.run, host._parent
         try:

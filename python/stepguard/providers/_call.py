@@ -6,21 +6,22 @@ import asyncio
 import contextlib
 import gc
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from stepguard._core import CostCeilingGuard, Model, Run, Usage, current_run, prompt_size
+from stepguard._core import CostCeilingGuard, Model, Run, Usage, prompt_size
 from stepguard.errors import BudgetExceeded, GuardError, UnknownModelError
-from stepguard.providers import _handover as handover
-from stepguard.providers._estimate import prompt_tokens
 from stepguard.providers._failures import cost_nothing
 from stepguard.run import admitted_async, lineage, offload
 from stepguard.tracing import current_span
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from collections.abc import Awaitable, Callable
 
     from stepguard._core import Admission, Hold
     from stepguard.tracing import TraceContext, Tracer
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # A reply that had to be shorter than this is refused instead.
 LEAST_OUTPUT_TOKENS = 256
@@ -29,23 +30,20 @@ ASSUMED_OUTPUT_TOKENS = 32_768
 
 
 class ModelCall:
-    """One model request, reserved before it is sent and then settled, failed or abandoned.
+    """One model request, reserved before it is sent and charged when it ends. Only the first ending counts.
 
-    Only the first ending counts. If a patched SDK sends the request while this is open, the patch takes
-    the call over, since it can lower the output cap and sees each retry; the ending then does nothing.
-
-    Args:
-        model: The model's name, for its price.
-        prompt: Messages, tools and whatever else is sent, in any shape.
-        provider: A hint for the price, and the name of the span.
-        run: The run that pays. By default the span's, the tracer's or the current one.
-        tracer: Records the call, and adds its budgets and rate limits.
-        span: The parent of the call's span.
-        max_output_tokens: The request's own output cap.
-        stream: Whether the reply is streamed, so that leaving it stops the model.
+    A subclass describes the request, by the attributes below, and reports its reply: `Attempt` for a
+    patched SDK, and `Call` for a framework's adapter.
     """
 
-    #: Set by `reserve` if the budget pays for less output than the request allows.
+    model: str | None
+    #: A hint for the price, and the name of the span.
+    provider: str | None
+    #: The run that pays.
+    run: Run
+    _input_tokens: int
+
+    #: Set on reserving, if the budget pays for less output than the request allows.
     output_cap: int | None = None
 
     # Defaults live on the class, as most calls never set them and a patched call is counted in microseconds.
@@ -54,12 +52,13 @@ class ModelCall:
     _parent: TraceContext | None = None
     _span: TraceContext | None = None
     _hold: Hold | None = None
-    #: An adapter's call, which this one has taken over.
+    #: An earlier reservation for the same request, which this one has taken over.
     _host: ModelCall | None = None
     _usage: Usage | None = None
     _api = "chat"
     _base_url = ""
     _stream = False
+    #: A patch may take this call over.
     _offered = False
     _may_lower = True
     _calls = 1
@@ -74,67 +73,8 @@ class ModelCall:
     _cut_short = False
     _pieces: list[str] | None = None
 
-    def __init__(
-        self,
-        model: str | None,
-        prompt: object = None,
-        *,
-        provider: str | None = None,
-        run: Run | None = None,
-        tracer: Tracer | None = None,
-        span: TraceContext | None = None,
-        max_output_tokens: int | None = None,
-        stream: bool = False,
-    ) -> None:
-        self.model = model
-        self.provider = provider
-        self.run: Run = (
-            run or (span.run if span else tracer._run() if tracer else current_run()) or Run._implicit(())
-        )
-        self._tracer, self._parent = tracer, span
-        self._also = tracer._also if tracer else None
-        self._input_tokens, _ = prompt_tokens(prompt, model)
-        self._asked_output = max_output_tokens
-        self._stream = stream
-
-    def reserve(self) -> Self:
-        """Waits until the worst case is set aside. Raises the stop if the call may not be sent."""
-        self._reserve()
-        return self._offer()
-
-    async def areserve(self) -> Self:
-        await self._areserve()
-        return self._offer()
-
-    def feed(self, text: str) -> None:
-        """Takes a piece of the streamed reply. Raises if it is chanting or the deadline has passed."""
-        if self._hold is None:
-            return
-        try:
-            self._see(text)
-            self._check_deadline()
-        except GuardError as stop:
-            self._charge_unfinished(stop)
-            raise
-
-    def settle(
-        self, usage: object = None, *, model: str | None = None, cut_short: bool = False, reply: object = None
-    ) -> None:
-        """Charges `usage`, or an estimate if it is missing or malformed.
-
-        Raises:
-            BudgetExceeded: With `reply`, if that was `cut_short` by `output_cap`.
-        """
-        self._withdraw()
-        if self._hold is not None:
-            self._usage, self._served_model, self._cut_short = Usage.parse(usage), model, cut_short
-            self._charge_reply(reply)
-            if cut_short and self.output_cap is not None:
-                self._stop_cut_short(reply)
-
     def fail(self, error: BaseException) -> None:
         """Releases the hold if `error` shows that nothing was spent, and otherwise charges an estimate."""
-        self._withdraw(error)
         if self._hold is None:
             return
         if self._pieces is None and self._usage is None and cost_nothing(error):
@@ -144,32 +84,15 @@ class ModelCall:
 
     def abandon(self) -> None:
         """Charges an estimate for a reply that nobody will finish reading."""
-        self._withdraw()
         self._charge_unfinished(None)
 
-    async def asettle(self, usage: object = None, **details: Any) -> None:
-        await offload(self._has_store(), self.settle, usage, **details)
-
     async def afail(self, error: BaseException) -> None:
-        await offload(self._has_store(), self.fail, error)
+        # A coroutine that is being closed may not wait.
+        await offload(self._has_store() and not isinstance(error, GeneratorExit), self.fail, error)
 
-    async def aabandon(self) -> None:
-        await offload(self._has_store(), self.abandon)
-
-    def __enter__(self) -> Self:
-        return self.reserve()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self.settle()
-        else:
-            self.fail(error)
-
-    async def __aenter__(self) -> Self:
-        return await self.areserve()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await offload(self._has_store(), self.__exit__, kind, error, traceback)
+    def off_loop(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        """Does work that charges the call, in a thread if it must ask a store."""
+        return offload(self._has_store(), work, *args, **kwargs)
 
     def __del__(self) -> None:
         if self._hold is None:
@@ -185,19 +108,10 @@ class ModelCall:
     def _has_store(self) -> bool:
         return self.run._has_store(self._also)
 
-    def _offer(self) -> Self:
-        self._offered = True
-        handover.offer(self)
-        return self
-
-    def _withdraw(self, error: BaseException | None = None) -> None:
-        if not self._offered:
-            return
-        self._offered = False
-        handover.withdraw(self)
-        if self._hold is None and self._span is not None:
-            # A patch took the call over and was refused, so the span never passed to it.
-            self._span._end(error)
+    def _take_hold(self) -> Hold | None:
+        """One atomic step, as a stream can be closed from another thread while it ends."""
+        hold: Hold | None = self.__dict__.pop("_hold", None)
+        return hold
 
     def _reserve(self) -> None:
         try:
@@ -342,9 +256,7 @@ class ModelCall:
     def _close(
         self, usage: Usage | None, cost: float | None, estimated: bool, error: BaseException | None
     ) -> None:
-        # One atomic step, as a stream can be closed from another thread while it ends.
-        hold = self.__dict__.pop("_hold", None)
-        if hold is None:
+        if (hold := self._take_hold()) is None:
             return
         if usage is None:
             hold.release()

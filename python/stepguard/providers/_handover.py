@@ -22,14 +22,16 @@ in_use = False
 
 def offer(call: ModelCall) -> None:
     global in_use
-    in_use = True
+    if call._offered:
+        return
+    in_use = call._offered = True
     reference = ref(call)
     _in_context.set(reference)
-    offers = _in_run.setdefault(call.run, [])
-    offers.append(reference)
+    _in_run.setdefault(call.run, []).append(reference)
 
 
 def withdraw(call: ModelCall) -> None:
+    call._offered = False
     with contextlib.suppress(KeyError, ValueError):
         _in_run[call.run].remove(ref(call))
 

@@ -14,7 +14,6 @@ from typing import Any
 
 from stepguard.providers._attempt import ODD_SHAPE, Attempt
 from stepguard.providers._parsing import parse_json
-from stepguard.run import offload
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
@@ -140,7 +139,7 @@ def atap(response: Any, attempt: Attempt) -> None:
                     reading = False
                 for event in events.feed(chunk):
                     if attempt.ended:
-                        await offload(attempt._has_store(), attempt.stream_closed)
+                        await attempt.off_loop(attempt.stream_closed)
                     if events.done:
                         attempt.raise_if_cut_short()
                     for piece in _pieces(event, chunk_size):
@@ -150,7 +149,7 @@ def atap(response: Any, attempt: Attempt) -> None:
         try:
             if not reading:
                 _note_raw_reading(response, attempt, tapped)
-                await attempt.aabandon()
+                await attempt.off_loop(attempt.stream_closed)
         finally:
             await close()
 
@@ -180,7 +179,7 @@ def _watching(attempt: Attempt, close: Callable[[], object]) -> Iterator[None]:
         attempt.stream_closed()
         raise
     except BaseException as error:
-        attempt.failed(error)
+        attempt.fail(error)
         raise
     finally:
         # Hanging up is what stops the model.
@@ -194,12 +193,12 @@ async def _awatching(attempt: Attempt, close: Callable[[], Any]) -> AsyncIterato
     try:
         yield
     except GeneratorExit:
-        await attempt.aabandon()
+        await attempt.off_loop(attempt.stream_closed)
         raise
     except BaseException as error:
-        await offload(attempt._has_store(), attempt.failed, error)
+        await attempt.afail(error)
         raise
     finally:
         await close()
-    await offload(attempt._has_store(), attempt.stream_exhausted)
+    await attempt.off_loop(attempt.stream_exhausted)
     attempt.raise_if_cut_short()

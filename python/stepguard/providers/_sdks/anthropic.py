@@ -12,7 +12,6 @@ from stepguard.providers._apis.anthropic import Messages
 from stepguard.providers._attempt import Attempt
 from stepguard.providers._patching import Method, Patch, Point
 from stepguard.providers._sdks.http import address, areceive, options_timeout, receive, retry_pause, within
-from stepguard.run import offload
 
 PATCH = Patch("anthropic", "anthropic", "anthropic", "anthropic")
 
@@ -60,14 +59,10 @@ def _attempt_request(original: Method) -> Method:
         attempt = _metered(self, options, how.get("stream", False))
         if attempt is None:
             return original(self, options, **how)
-        attempt.begin()
-        try:
+        with attempt:
             url = options.url
             sent = original(self, _adjusted(self, options, attempt), **how)
             receive(attempt, sent[0], lambda body: _message(url, body))
-        except BaseException as error:
-            attempt.failed(error)
-            raise
         return sent
 
     return attempt_request
@@ -78,14 +73,10 @@ def _async_attempt_request(original: Method) -> Method:
         attempt = _metered(self, options, how.get("stream", False))
         if attempt is None:
             return await original(self, options, **how)
-        await attempt.abegin()
-        try:
+        async with attempt:
             url = options.url
             sent = await original(self, _adjusted(self, options, attempt), **how)
             await areceive(attempt, sent[0], lambda body: _message(url, body))
-        except BaseException as error:
-            await offload(attempt._has_store(), attempt.failed, error)
-            raise
         return sent
 
     return attempt_request

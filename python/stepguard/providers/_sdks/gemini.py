@@ -17,7 +17,6 @@ from stepguard.providers._attempt import Attempt
 from stepguard.providers._patching import Method, Patch, Point, Terms
 from stepguard.providers._sdks.http import areceive, receive, within
 from stepguard.providers._streams import awatch, watch
-from stepguard.run import offload
 
 PATCH = Patch("gemini", "google-genai", "google.genai", "google")
 
@@ -74,15 +73,11 @@ def _request_once(original: Method) -> Method:
         attempt = _metered(http_request, stream)
         if attempt is None:
             return original(self, http_request, stream)
-        attempt.begin()
-        try:
+        with attempt:
             response = original(self, _adjusted(http_request, attempt), stream)
             if not stream:
                 _receive(attempt, response)
                 return response
-        except BaseException as error:
-            attempt.failed(error)
-            raise
         watched = copy.copy(response)
         watched.segments = lambda: watch(response.segments(), attempt, response.response_stream.close)
         return watched
@@ -95,18 +90,14 @@ def _async_request_once(original: Method) -> Method:
         attempt = _metered(http_request, stream)
         if attempt is None:
             return await original(self, http_request, stream, **how)
-        await attempt.abegin()
-        try:
+        async with attempt:
             if attempt.run._has_cost_cap(attempt._also):
                 # On aiohttp the SDK would send a second time after a lost connection, unseen and unpaid for.
                 how["implicit_retry"] = False
             response = await original(self, _adjusted(http_request, attempt), stream, **how)
             if not stream:
-                await offload(attempt._has_store(), _receive, attempt, response)
+                await attempt.off_loop(_receive, attempt, response)
                 return response
-        except BaseException as error:
-            await offload(attempt._has_store(), attempt.failed, error)
-            raise
         # On a copy, the stream is in no reference cycle, and so ends as soon as it is dropped.
         watched = copy.copy(response)
         watched.async_segments = lambda: awatch(response.async_segments(), attempt)
@@ -148,13 +139,9 @@ class _Sender:
 
     def send(self, request: Any, **how: Any) -> Any:
         attempt = self._attempt(request)
-        attempt.begin()
-        try:
+        with attempt:
             response = self._client.send(self._adjusted(request, attempt), **how)
             receive(attempt, response, _interaction)
-        except BaseException as error:
-            attempt.failed(error)
-            raise
         return response
 
 
@@ -163,13 +150,9 @@ class _AsyncSender(_Sender):
 
     async def send(self, request: Any, **how: Any) -> Any:
         attempt = self._attempt(request)
-        await attempt.abegin()
-        try:
+        async with attempt:
             response = await self._client.send(self._adjusted(request, attempt), **how)
             await areceive(attempt, response, _interaction)
-        except BaseException as error:
-            await offload(attempt._has_store(), attempt.failed, error)
-            raise
         return response
 
 

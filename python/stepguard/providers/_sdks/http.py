@@ -6,10 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepguard.providers._attempt import Attempt
-from stepguard.providers._failures import StatusError
 from stepguard.providers._patching import Method, Patch, Point
 from stepguard.providers._streams import atap, tap
-from stepguard.run import offload
 
 # httpx takes a timeout of zero to mean a socket that never blocks.
 _SHORTEST_TIMEOUT = 0.001
@@ -61,7 +59,7 @@ def retry_pause(patch: Patch) -> Point:
 def receive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:
     """Ends `attempt` with `response`, or when its stream ends. `as_reply` gives a body the SDK's type."""
     if response.status_code >= 300:
-        attempt.fail(StatusError(response.status_code))
+        attempt.rejected(response.status_code)
     elif attempt._stream:
         tap(response, attempt)
     else:
@@ -73,10 +71,10 @@ def receive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) 
 
 async def areceive(attempt: Attempt, response: Any, as_reply: Callable[[Any], object]) -> None:
     if response.status_code >= 300:
-        await attempt.afail(StatusError(response.status_code))
+        await attempt.off_loop(attempt.rejected, response.status_code)
     elif attempt._stream:
         atap(response, attempt)
     else:
-        reply = await offload(attempt._has_store(), attempt.received, await response.aread())
+        reply = await attempt.off_loop(attempt.received, await response.aread())
         if attempt.output_cap is not None:
             attempt.raise_if_cut_short(lambda: as_reply(reply))

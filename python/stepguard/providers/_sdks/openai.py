@@ -16,7 +16,6 @@ from stepguard.providers._attempt import Attempt
 from stepguard.providers._failures import StatusError
 from stepguard.providers._patching import Method, Patch, Point, Terms
 from stepguard.providers._sdks.http import address, areceive, options_timeout, receive, retry_pause, within
-from stepguard.run import offload
 
 PATCH = Patch("openai", "openai", "openai", "openai")
 
@@ -108,7 +107,7 @@ def _request(original: Method) -> Method:
                 raise
             receive(call.attempt, call.response, lambda _: result)
         except BaseException as error:
-            call.attempt.failed(error)
+            call.attempt.fail(error)
             raise
         finally:
             call.forget(token)
@@ -135,7 +134,7 @@ def _async_request(original: Method) -> Method:
                 raise
             await areceive(call.attempt, call.response, lambda _: result)
         except BaseException as error:
-            await offload(call.attempt._has_store(), call.attempt.failed, error)
+            await call.attempt.afail(error)
             raise
         finally:
             call.forget(token)
@@ -153,8 +152,7 @@ def _call_of(client: Any) -> _Request | None:
 def _process_response(original: Method) -> Method:
     # Not a coroutine function even for the async client, which awaits what this hands back.
     def process_response(self: Any, **arguments: Any) -> Any:
-        call = _current.get()
-        if call is not None and call.client is self:
+        if call := _call_of(self):
             call.response = arguments["response"]
         return original(self, **arguments)
 
@@ -171,7 +169,7 @@ def _failure(arguments: dict[str, Any]) -> BaseException:
 def _sleep_for_retry(original: Method) -> Method:
     def sleep_for_retry(self: Any, **arguments: Any) -> None:
         if call := _call_of(self):
-            call.attempt.failed(_failure(arguments))
+            call.attempt.fail(_failure(arguments))
         original(self, **arguments)
         if call:
             call.retry(arguments["options"]).begin()
@@ -183,7 +181,7 @@ def _sleep_for_retry(original: Method) -> Method:
 def _async_sleep_for_retry(original: Method) -> Method:
     async def sleep_for_retry(self: Any, **arguments: Any) -> None:
         if call := _call_of(self):
-            await offload(call.attempt._has_store(), call.attempt.failed, _failure(arguments))
+            await call.attempt.afail(_failure(arguments))
         await original(self, **arguments)
         if call:
             await call.retry(arguments["options"]).abegin()

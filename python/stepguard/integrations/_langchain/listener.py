@@ -1,176 +1,24 @@
-"""Follows LangChain's callbacks, for the handler, the middleware and guarded nodes alike.
-
-Neither a middleware nor a node is told when its graph's run begins or ends, or what its model is sent. So a
-listener is attached to every LangChain run of the process. Outside a guarded one it only notes the node.
-"""
+"""Turns LangChain's callbacks into model calls and steps."""
 
 from __future__ import annotations
 
 import inspect
 import sys
-import threading
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.tracers.context import register_configure_hook
 
 from stepguard._core import current_span
 from stepguard.integrations._base import Invocation, Settings, Step
 from stepguard.integrations._call import Call
+from stepguard.integrations._langchain import runs
+from stepguard.integrations._langchain.steps import outcome
 from stepguard.run import offload
 
 _LENGTH_KEYS = ("finish_reason", "stop_reason", "stopReason")
-
-
-@dataclass(eq=False)
-class _Entry:
-    """One of LangChain's runs (a chain, a graph, a node, a model call or a tool call) while it lasts."""
-
-    id: UUID
-    parent: _Entry | None
-    invocation: Invocation | None = None
-    #: The invocations that end with it, outermost first.
-    began: list[Invocation] = field(default_factory=list)
-    #: In a graph, the invocation of a handler that only the model was given. It takes the tool calls too.
-    of_model: Invocation | None = None
-    children: set[_Entry] = field(default_factory=set)
-    is_tool: bool = False
-    outer_node: _Entry | None = None
-    step: Step | None = None
-    call: Call | None = None
-    #: Of several listeners, the one that reads the stream.
-    reader: object = None
-
-
-@dataclass
-class Scope:
-    """What a middleware or a node is guarding. `call` is reserved, and waits for its request."""
-
-    invocation: Invocation
-    call: Call | None = None
-
-
-_entries: dict[UUID, _Entry] = {}
-_lock = threading.RLock()
-_node: ContextVar[_Entry | None] = ContextVar("stepguard.langgraph_node", default=None)
-_scope: ContextVar[Scope | None] = ContextVar("stepguard.langchain_scope", default=None)
-
-
-@contextmanager
-def guarding(invocation: Invocation, call: Call | None = None) -> Iterator[Scope]:
-    """LangChain's model and tool calls in this block belong to `invocation`."""
-    scope = Scope(invocation, call)
-    token = _scope.set(scope)
-    try:
-        yield scope
-    finally:
-        _scope.reset(token)
-
-
-def guarded_invocation() -> Invocation | None:
-    scope = _scope.get()
-    return scope.invocation if scope else None
-
-
-def invocation_of_graph(settings: Settings, name: str) -> Invocation:
-    """The run of the graph whose node is executing. It begins on first use and ends with the graph's."""
-    if (graph := _open_graph()) is None:
-        return settings.ambient()
-    with _lock:
-        for invocation in graph.began:
-            if settings in invocation.adapters:
-                return invocation
-        graph.began.append(Invocation.begin(name, [settings], _innermost(graph.invocation)))
-        return graph.began[-1]
-
-
-def outcome(output: object) -> tuple[object, bool]:
-    """A tool's result without the ids that differ on every call, and whether it failed."""
-    update = getattr(output, "update", None)
-    if isinstance(update, dict) and isinstance(messages := update.get("messages"), list) and messages:
-        output = messages[-1]
-    if isinstance(output, ToolMessage):
-        return output.content, output.status == "error"
-    return output, False
-
-
-def is_interrupt(error: BaseException | None) -> bool:
-    """LangGraph pauses and redirects a graph by exceptions."""
-    errors = sys.modules.get("langgraph.errors")
-    return errors is not None and isinstance(error, errors.GraphBubbleUp)
-
-
-def end_step(step: Step, error: BaseException) -> None:
-    if is_interrupt(error):
-        step.pause()
-    else:
-        step.fail(error)
-
-
-def _open_node() -> _Entry | None:
-    node = _node.get()
-    while node is not None and node.id not in _entries:
-        node = node.outer_node
-    return node
-
-
-def _open_graph() -> _Entry | None:
-    return node.parent if (node := _open_node()) else None
-
-
-def _innermost(inherited: Invocation | None) -> Invocation | None:
-    scoped = guarded_invocation()
-    return inherited if scoped is None or (inherited and scoped.contains(inherited.run)) else scoped
-
-
-def _entry(run_id: UUID, parent_id: UUID | None, name: str) -> _Entry:
-    if (entry := _entries.get(run_id)) is not None:
-        return entry
-    parent = _entries.get(parent_id) if parent_id else None
-    entry = _Entry(run_id, parent, _innermost(parent.invocation if parent else None))
-    if parent is not None:
-        parent.children.add(entry)
-        if name and parent.is_tool and entry.invocation is not None:
-            # An agent that a tool calls is a sub-agent, with steps of its own.
-            entry.invocation = Invocation.begin(name, [], entry.invocation)
-            entry.began.append(entry.invocation)
-    return _entries.setdefault(run_id, entry)
-
-
-def _close(run_id: UUID, error: BaseException | None = None) -> None:
-    if (entry := _entries.pop(run_id, None)) is None:
-        return
-    if entry.parent is not None:
-        entry.parent.children.discard(entry)
-    if error is not None:
-        # Work that is cancelled, or that another handler refuses, does not always report its end.
-        for child in tuple(entry.children):
-            _close(child.id, error)
-        if entry.call is not None:
-            entry.call.fail(error)
-        if entry.step is not None:
-            end_step(entry.step, error)
-    began, entry.began = entry.began, []
-    # The context may go on referring to a node.
-    entry.parent = entry.invocation = entry.of_model = entry.call = entry.step = None
-    stop = None if error else next(filter(None, (each.swallowed_stop() for each in began)), None)
-    for invocation in reversed(began):
-        invocation.end(None if is_interrupt(error) else error or stop)
-    if stop is not None:
-        raise stop
-
-
-def _has_store(run_id: UUID) -> bool:
-    if (entry := _entries.get(run_id)) is None:
-        return False
-    return any(each.run._has_store() for each in (entry.invocation, *entry.began) if each)
 
 
 class _Twofold:
@@ -182,7 +30,7 @@ class _Twofold:
 
     def __init__(self, plain: Callable[..., None], coroutine: Callable[..., Awaitable[None]] | None = None):
         async def off_loop(listener: Listener, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-            await offload(_has_store(run_id), plain, listener, *args, run_id=run_id, **kwargs)
+            await offload(runs.has_store(run_id), plain, listener, *args, run_id=run_id, **kwargs)
 
         self._plain, self._coroutine = plain, coroutine or off_loop
 
@@ -208,45 +56,42 @@ class Listener(BaseCallbackHandler):
             return
         name = f"agent.{details.get('name') or 'langchain'}"
         if is_node and parent_run_id is not None:
-            _entry(parent_run_id, None, "")
-        entry = _entry(run_id, parent_run_id, name)
-        if is_node and _node.get() is not entry:
-            entry.outer_node = _open_node()
-            _node.set(entry)
+            runs.open_entry(parent_run_id, None)
+        entry = runs.open_entry(run_id, parent_run_id, name)
+        if is_node:
+            runs.enter_node(entry)
         if self._settings is not None and not self._covers(entry):
-            entry.invocation = Invocation.begin(name, [self._settings], entry.invocation)
-            entry.began.append(entry.invocation)
+            entry.begin(name, [self._settings])
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
-        _close(run_id)
+        runs.close(run_id)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
-        if (entry := _entries.get(run_id)) and entry.call and entry.reader is self:
+        if (entry := runs.entries.get(run_id)) and entry.call and entry.reader is self:
             entry.call.feed(token if isinstance(token, str) else getattr(details.get("chunk"), "text", ""))
 
     def _is_idle(self, parent_id: UUID | None) -> bool:
-        if self._settings is not None or _scope.get() is not None:
+        if self._settings is not None or runs.guarded_invocation() is not None:
             return False
-        parent = _entries.get(parent_id) if parent_id else None
+        parent = runs.entries.get(parent_id) if parent_id else None
         return parent is None or parent.invocation is None
 
-    def _covers(self, entry: _Entry) -> bool:
+    def _covers(self, entry: runs.Entry) -> bool:
         return entry.invocation is not None and self._settings in entry.invocation.adapters
 
     def _join(
         self, run_id: UUID, details: dict[str, Any], otherwise: Invocation | None = None
-    ) -> tuple[_Entry, Invocation] | None:
+    ) -> tuple[runs.Entry, Invocation] | None:
         """A model or tool call's entry and invocation, if it is guarded."""
         if self._is_idle(parent_id := details.get("parent_run_id")) and otherwise is None:
             return None
-        entry = _entry(run_id, parent_id, "")
+        entry = runs.open_entry(run_id, parent_id)
         if self._settings is not None and not self._covers(entry):
             # The handler was given to the model or the tool itself, and has heard of no chain.
             if entry.invocation is None:
-                entry.invocation = invocation_of_graph(self._settings, "agent.langchain")
+                entry.invocation = runs.invocation_of_graph(self._settings, "agent.langchain")
             else:
-                entry.invocation = Invocation.begin("agent.langchain", [self._settings], entry.invocation)
-                entry.began.append(entry.invocation)
+                entry.begin("agent.langchain", [self._settings])
         entry.invocation = entry.invocation or otherwise
         return (entry, entry.invocation) if entry.invocation else None
 
@@ -257,15 +102,14 @@ class Listener(BaseCallbackHandler):
         if (joined := self._join(run_id, details)) is None:
             return None
         entry, invocation = joined
-        if self._settings is not None and (graph := _open_graph()) and invocation in graph.began:
+        if self._settings is not None and (graph := runs.open_graph()) and invocation in graph.began:
             graph.of_model = invocation
         about, params = details.get("metadata") or {}, details.get("invocation_params") or {}
         model = about.get("ls_model_name") or params.get("model") or params.get("model_name")
         # A price needs some name to be registered under.
         model = model or (serialized or {}).get("name")
         entry.reader = entry.reader or self
-        if entry.call is None and (scope := _scope.get()) is not None:
-            entry.call, scope.call = scope.call, None
+        entry.call = entry.call or runs.take_reserved_call()
         if entry.call is not None and entry.call.invocation is invocation and entry.call.model == model:
             return None
         entry.call = Call(
@@ -279,26 +123,26 @@ class Listener(BaseCallbackHandler):
         return entry.call
 
     def _model_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
+        with runs.closed_on_error(run_id):
             if call := self._new_call(serialized, prompt, run_id, details):
                 call.reserve()
 
     async def _amodel_start(self, serialized: Any, prompt: Any, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
+        with runs.closed_on_error(run_id):
             if call := self._new_call(serialized, prompt, run_id, details):
                 await call.areserve()
 
     def _model_end(self, response: LLMResult, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
-            if (entry := _entries.get(run_id)) and entry.call:
+        with runs.closed_on_error(run_id):
+            if (entry := runs.entries.get(run_id)) and entry.call:
                 _settle(entry.call, response)
-        _close(run_id)
+        runs.close(run_id)
 
     def _error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        _close(run_id, error)
+        runs.close(run_id, error)
 
     def _new_step(self, serialized: Any, text: str, run_id: UUID, details: dict[str, Any]) -> Step | None:
-        graph = _open_graph()
+        graph = runs.open_graph()
         joined = self._join(run_id, details, graph.of_model if graph else None)
         if joined is None or joined[0].is_tool:
             return None
@@ -313,35 +157,35 @@ class Listener(BaseCallbackHandler):
         return entry.step
 
     def _tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
+        with runs.closed_on_error(run_id):
             if step := self._new_step(serialized, input_str, run_id, details):
                 step.start()
                 step.enter()
 
     async def _atool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
+        with runs.closed_on_error(run_id):
             if step := self._new_step(serialized, input_str, run_id, details):
                 await step.astart()
                 step.enter()
 
     def _tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        with _closed_on_error(run_id):
+        with runs.closed_on_error(run_id):
             if step := _left(run_id):
                 result, failed = outcome(output)
                 step.end(result, failed=failed)
-        _close(run_id)
+        runs.close(run_id)
 
     async def _atool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
         _left(run_id)
-        await offload(_has_store(run_id), self._tool_end, output, run_id=run_id)
+        await offload(runs.has_store(run_id), self._tool_end, output, run_id=run_id)
 
     def _tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         _left(run_id)
-        _close(run_id, error)
+        runs.close(run_id, error)
 
     async def _atool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         _left(run_id)
-        await offload(_has_store(run_id), _close, run_id, error)
+        await offload(runs.has_store(run_id), runs.close, run_id, error)
 
     on_chain_error = on_llm_error = _Twofold(_error)
     on_chat_model_start = on_llm_start = _Twofold(_model_start, _amodel_start)
@@ -351,18 +195,8 @@ class Listener(BaseCallbackHandler):
     on_tool_error = _Twofold(_tool_error, _atool_error)
 
 
-@contextmanager
-def _closed_on_error(run_id: UUID) -> Iterator[None]:
-    """LangChain reports nothing more of a call whose callback has raised."""
-    try:
-        yield
-    except BaseException as error:
-        _close(run_id, error)
-        raise
-
-
 def _left(run_id: UUID) -> Step | None:
-    entry = _entries.get(run_id)
+    entry = runs.entries.get(run_id)
     if (step := entry.step if entry else None) is not None:
         step.leave()
     return step
@@ -383,8 +217,3 @@ def _settle(call: Call, response: LLMResult) -> None:
         cut_short=bool(reasons & {"length", "max_tokens"}) or about.get("status") == "incomplete",
         reply=message or getattr(first, "text", None),
     )
-
-
-# Where the user's handler listens, this one is left out.
-_LISTENER = Listener()
-register_configure_hook(ContextVar("stepguard.langchain_listener", default=_LISTENER), True, Listener)
