@@ -18,6 +18,7 @@ from stepguard import (
     Run,
     StepOutput,
     StoreError,
+    Tracer,
     current_run,
 )
 from stepguard.batch._job import REFUSALS_IN_A_ROW
@@ -87,6 +88,18 @@ def test_a_spent_budget_ends_an_endless_batch_and_loses_no_task(drain, tmp_path,
     assert isinstance(batch.stopped, BudgetExceeded) and "never_ran" in caplog.text
     rest = list(itertools.islice(batch.never_ran, 50 - len(outcomes)))
     assert sorted([outcome.task for outcome in outcomes] + rest) == list(range(50))
+
+
+@pytest.mark.filterwarnings("ignore:The tracer only observes")
+@pytest.mark.parametrize("on_tracer", [False, True])
+def test_a_budget_that_is_only_observed_does_not_end_the_batch(drain, on_tracer):
+    budget = BudgetGuard(max_calls=2)
+    tracer = Tracer(guards=[budget] if on_tracer else None, mode="observe")
+    agent = GuardedReActAgent(finish, [] if on_tracer else [budget], tracer=tracer)
+    batch, outcomes = drain(agent, range(5), concurrency=1)
+    assert ([outcome.status for outcome in outcomes], batch.stopped) == (["done"] * 5, None)
+    with Run([BudgetGuard(max_calls=2)]):
+        assert len(drain(agent, range(5), concurrency=1)[1]) == 2
 
 
 def test_a_budget_too_low_for_one_more_call_is_spent(drain):

@@ -16,7 +16,7 @@ from stepguard._core import CURRENT_RUN
 from stepguard.batch._progress import Progress
 from stepguard.errors import BudgetExceeded, GuardError, StoreError, ToolDenied
 from stepguard.guards import BudgetGuard
-from stepguard.run import Run
+from stepguard.run import Run, lineage
 
 if TYPE_CHECKING:
     from stepguard.agent import AgentResult, GuardedReActAgent
@@ -176,12 +176,11 @@ class Job:
             yield self.skipped.pop(index)
 
 
-def _shared_budgets(agent: GuardedReActAgent, run: Run | None) -> list[BudgetGuard]:
-    guards = [*agent.guards, *(agent._tracer.guards if agent._tracer else ())]
-    while run is not None:
-        if run.mode == "enforce":
-            guards += run.guards
-        run = run.parent
+def _shared_budgets(agent: GuardedReActAgent, run: Run) -> list[BudgetGuard]:
+    """Those that are enforced. Under a tracer that only observes, so do the agent's own guards."""
+    guards = [guard for each in lineage(run) if each.mode == "enforce" for guard in each.guards]
+    if (tracer := agent._tracer) is None or tracer.mode == "enforce":
+        guards += [*agent.guards, *(tracer.guards if tracer else ())]
     return list({id(guard): guard for guard in guards if isinstance(guard, BudgetGuard)}.values())
 
 
