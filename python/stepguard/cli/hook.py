@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _AGENT = "claude-code"
 _MAX_INPUT_BYTES = 64 << 20
-# Longer than a request waits by default for other calls' holds on its budget.
-_TIMEOUT_SECONDS = 660
 _OPTIONS = {
     "--config": ("FILE", "the guards (default: stepguard.json in the project, if it is there)"),
     "--budget": ("DOLLARS", "the most that one session may spend"),
@@ -116,7 +114,7 @@ def _settings(options: dict[str, str]) -> dict[str, Any]:
     arguments += ["hook", _AGENT, *(word for pair in options.items() for word in pair)]
     # With `args` no shell is involved, so nothing needs quoting.
     hook = {"type": "command", "command": program, "args": arguments}
-    gate = {**hook, "timeout": _TIMEOUT_SECONDS, "onFailure": "block"}
+    gate = {**hook, "timeout": protocol.TIMEOUT_SECONDS, "onFailure": "block"}
     events = protocol.EVENTS
     return {"hooks": {event: [{"hooks": [gate if event in protocol.GATES else hook]}] for event in events}}
 

@@ -219,6 +219,19 @@ def test_a_budget_without_a_transcript_stops(start, configure, monkeypatch):
     assert "no transcript" in script.send("PostToolBatch", tool_calls=[])["stopReason"]
 
 
+@pytest.mark.parametrize("event", ["PostToolBatch", "Stop"])
+@pytest.mark.parametrize("content", [b"", reply_line("m", ["call"]).encode("utf-16"), b'{"kind": "reply"}\n'])
+def test_a_budget_says_when_it_finds_no_reply_to_count(start, configure, monkeypatch, event, content):
+    monkeypatch.setattr(_session, "PATIENCE_SECONDS", 0)
+    configure(budget_usd=1)
+    script = start()
+    assert script.prompt() == {}
+    script.transcript.write_bytes(content)
+    answer = script.send(event, tool_calls=[{"tool_name": "A", "tool_use_id": "call"}])
+    assert list(answer) == ["systemMessage"]
+    assert f"{script.transcript} does not show the latest reply" in answer["systemMessage"]
+
+
 def test_a_reply_that_is_written_late_is_waited_for(start, configure, monkeypatch):
     configure(budget_usd=0.01)
     script = start()

@@ -71,9 +71,11 @@ def test_a_forked_sub_agent_repeats_its_parent_for_free(reader):
     assert reader.read() == (1, 0.045)
 
 
-def test_a_bom_crlf_and_blank_lines_change_nothing(reader):
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_bom_line_ends_and_blank_lines_change_nothing(reader, end):
     text = "\ufeff" + reply_line("m1") + "\n" + reply_line("m2")
-    assert reader.read(text.replace("\n", "\r\n")) == (2, 0.09) and reader.notices == []
+    assert reader.read(text.replace("\n", end)) == (2, 0.09) and reader.notices == []
+    assert reader.read(reply_line("m3").replace("\n", end)) == (1, 0.045)
 
 
 def test_usage_that_a_tool_returned_is_not_spending(reader):

@@ -18,6 +18,8 @@ ANSWERED = "Stop"
 GATES = (PROMPT, BEFORE_TOOL, "PostToolUse", TOOL_FAILED, BATCH)
 ENDINGS = (ANSWERED, "SessionEnd")
 EVENTS = (*GATES, *ENDINGS)
+# Longer than a request waits by default for other calls' holds on its budget.
+TIMEOUT_SECONDS = 660
 
 _LONGEST_ID = 100
 

@@ -22,8 +22,6 @@ with _needs_extra("claude-agent-sdk"):
 _log = logging.getLogger("stepguard")
 
 _SESSIONS_KEPT = 4096
-# Longer than a request waits by default for other calls' holds on its budget.
-_TIMEOUT_SECONDS = 660
 
 
 class ClaudeAgentHooks(Adapter):
@@ -41,7 +39,7 @@ class ClaudeAgentHooks(Adapter):
         """A new value for `ClaudeAgentOptions(hooks=...)`. Append your own matchers to its lists."""
         callback = cast("Any", self._callback)
         return {
-            event: [HookMatcher(hooks=[callback], timeout=_TIMEOUT_SECONDS, on_failure=on_failure)]
+            event: [HookMatcher(hooks=[callback], timeout=protocol.TIMEOUT_SECONDS, on_failure=on_failure)]
             for event in protocol.EVENTS
             for on_failure in [cast("Any", "block" if event in protocol.GATES else None)]
         }

@@ -174,6 +174,13 @@ class Session:
             while not _has_arrived(event, meter) and time.monotonic() < deadline:
                 time.sleep(_PAUSE_SECONDS)
                 spent += meter.read(event.transcript, capped)
+            # A prompt can end on a tool's result, so its end lacks a reply only if none was ever read.
+            expects_reply = event.calls or not meter.state["replies"]
+            if wait and has_budget and expects_reply and not _has_arrived(event, meter):
+                meter.notices.append(
+                    f"{event.transcript} does not show the latest reply, so the budget has not counted it. "
+                    "If this goes on, the file is not a transcript that this stepguard can read"
+                )
         finally:
             self.notices += dict.fromkeys(meter.notices)
             meter.notices = []

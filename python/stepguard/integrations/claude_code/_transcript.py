@@ -92,8 +92,7 @@ class Meter:
             if cursor["offset"] and _anchor(file, cursor["offset"]) != cursor["anchor"]:
                 # The file was rewritten, so only the times tell which lines are new.
                 cursor["offset"], counted_until = 0, cursor["time"]
-            file.seek(cursor["offset"])
-            while (line := file.readline(_LONGEST_LINE)).endswith(b"\n") or len(line) == _LONGEST_LINE:
+            for line in _finished_lines(file, cursor["offset"]):
                 cursor["offset"] += len(line)
                 if b'"usage"' not in line and b'"model_call"' not in line and b'"assistant"' not in line:
                     continue
@@ -128,6 +127,16 @@ def _files(transcript: str) -> Iterator[tuple[str, str, int]]:
                 # An agent's id is unique, wherever its file lies. Other names need not be.
                 name = entry.name if entry.name.startswith("agent-") else entry.path
                 yield name, entry.path, os.path.getsize(entry.path)
+
+
+def _finished_lines(file: BufferedReader, offset: int) -> Iterator[bytes]:
+    """Leaves out a last line that is still being written. One that is too long comes in pieces."""
+    file.seek(offset)
+    while chunk := file.readline(_LONGEST_LINE):
+        for line in chunk.splitlines(keepends=True):
+            if not line.endswith((b"\n", b"\r")) and len(line) < _LONGEST_LINE:
+                return
+            yield line
 
 
 def _anchor(file: BufferedReader, offset: int) -> int:
