@@ -78,6 +78,10 @@ def test_a_bom_line_ends_and_blank_lines_change_nothing(reader, end):
     assert reader.read(reply_line("m3").replace("\n", end)) == (1, 0.045)
 
 
+def test_a_message_with_usage_counts_whatever_its_record_is_called(reader):
+    assert reader.read(reply_line("m1", type="Assistant") + reply_line("m2", type=None)) == (2, 0.09)
+
+
 def test_usage_that_a_tool_returned_is_not_spending(reader):
     lines = [{"type": "user", "toolUseResult": {"usage": USAGE}}, ["usage"], {"type": "assistant"}]
     text = "".join(json.dumps(line) + "\n" for line in lines) + reply_line("e", usage={}, model="<synthetic>")

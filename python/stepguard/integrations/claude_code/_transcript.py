@@ -146,7 +146,7 @@ def _anchor(file: BufferedReader, offset: int) -> int:
 
 def _reply(record: dict[str, Any], cursor: dict[str, Any]) -> dict[str, Any] | None:
     message, note = record.get("message"), record.get("attachment")
-    if record.get("type") == "assistant" and isinstance(message, dict):
+    if isinstance(message, dict) and (record.get("type") == "assistant" or "usage" in message):
         return {**message, "model": str(message.get("model") or "")}
     if isinstance(note, dict) and note.get("type") == "model_call":
         if isinstance(note.get("sent"), dict):
