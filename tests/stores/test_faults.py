@@ -101,9 +101,12 @@ def test_a_settle_during_an_outage_arrives_even_if_the_guard_is_gone(server):
 def test_a_backlog_is_delivered_or_reported_at_exit(tmp_path, returns, start):
     url = f"sqlite:///{tmp_path / 'b.db'}?timeout=0.05"
     program = f"""
-import multiprocessing, sqlite3
+import sqlite3
 from stepguard.stores import _ledger as ledger, open_ledger
 ledger.FIRST_RESEND_SECONDS = 1000
+# Loaded later than the stores, `logging` would be the first to shut down, and close this file for good.
+import logging, multiprocessing
+logging.basicConfig(filename={str(tmp_path / "log")!r}, filemode="w")
 
 def main():
     global other
@@ -117,8 +120,8 @@ def main():
 
 {start}
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert ("not recorded" not in done.stderr) == returns
+    subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert ("not recorded" not in (tmp_path / "log").read_text()) == returns
     assert open_ledger(url, key="k").totals() == ((0, 0, 4, 0, 0, 0) if returns else (0, 0, 0, 0, 0, 9))
 
 

@@ -12,6 +12,7 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from stepguard._checks import count
 from stepguard._core import CURRENT_RUN
 from stepguard.batch._progress import Progress
 from stepguard.errors import BudgetExceeded, GuardError, StoreError, ToolDenied
@@ -58,11 +59,9 @@ class Job:
     batch, as `break` does, closes it at once."""
 
     def __init__(self, agent: GuardedReActAgent, tasks: Any, concurrency: int, progress: bool | None) -> None:
-        if not isinstance(concurrency, int) or isinstance(concurrency, bool) or concurrency < 1:
-            raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
         if isinstance(tasks, str | bytes):
             raise TypeError("tasks must be an iterable of tasks; for a single one, use run(task) or [task]")
-        self.agent, self.concurrency = agent, concurrency
+        self.agent, self.concurrency = agent, count("concurrency", concurrency)
         # The parent of every task's run. It sums their spending, and stopping it stops them.
         self.run = Run(())
         self._total = len(tasks) if isinstance(tasks, Sized) else None

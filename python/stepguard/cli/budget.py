@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import json
 
-from stepguard.cli._terminal import safe, table
+from stepguard.cli._terminal import add_json, print_json, safe, table
 from stepguard.stores import BudgetStatus, open_ledger, read_budgets
 from stepguard.stores._address import parse
 from stepguard.stores._protocol import PERIODS, dollars
@@ -23,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.add_argument(
             "--period", type=str.lower, choices=(*PERIODS, "none"), help="which, if the key has several"
         )
-        action.add_argument("--json", action="store_true", help="print a JSON list of budgets")
+        add_json(action)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"key {args.key!r} has several budgets; choose one with --period ({periods})")
         open_ledger(args.store, key=args.key, period=budgets[0].period).reset()
     if args.json:
-        print(json.dumps([budget.to_dict() for budget in budgets], indent=2))
+        print_json([budget.to_dict() for budget in budgets])
     elif args.action == "reset":
         print(f"Reset. Until now it stood at:\n{_table(budgets[0])}")
     else:

@@ -62,7 +62,7 @@ class Chat(Attempt):
         return {"max_completion_tokens" if is_openai else "max_tokens": cap}
 
     def changes(self) -> Json | None:
-        changes = super().changes()
+        changes = None if self.output_cap is None else super().changes()
         if not self._stream:
             return changes
         options = self._body.get("stream_options")

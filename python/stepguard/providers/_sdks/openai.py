@@ -152,7 +152,8 @@ def _call_of(client: Any) -> _Request | None:
 def _process_response(original: Method) -> Method:
     # Not a coroutine function even for the async client, which awaits what this hands back.
     def process_response(self: Any, **arguments: Any) -> Any:
-        if call := _call_of(self):
+        call = _current.get()  # `_call_of`, without its frame: every request comes this way.
+        if call is not None and call.client is self:
             call.response = arguments["response"]
         return original(self, **arguments)
 
