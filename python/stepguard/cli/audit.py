@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from stepguard.cli._terminal import count
-from stepguard.governance.audit import verify_audit_log
+from stepguard.governance import verify_audit_log
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

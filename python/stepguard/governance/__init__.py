@@ -4,12 +4,12 @@ Whatever cannot be shown to be allowed is refused with `ToolDenied`. This is not
 """
 
 from stepguard.errors import ToolDenied
-from stepguard.governance.approval import ApprovalPolicy, ApprovalRequest
-from stepguard.governance.audit import AuditLog, AuditReport, verify_audit_log
-from stepguard.governance.registry import ToolRegistry
-from stepguard.governance.shell import Shell, classify_command
-from stepguard.governance.terminal import terminal_approver
-from stepguard.governance.workspace import Workspace
+from stepguard.governance._approval import ApprovalPolicy, ApprovalRequest
+from stepguard.governance._audit import AuditLog, AuditReport, verify_audit_log
+from stepguard.governance._registry import ToolRegistry
+from stepguard.governance._shell import Shell, classify_command
+from stepguard.governance._terminal import terminal_approver
+from stepguard.governance._workspace import Workspace
 
 __all__ = [
     "ApprovalPolicy",

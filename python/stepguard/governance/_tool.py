@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
-from stepguard.governance import schema
-from stepguard.governance.arguments import freeze
+from stepguard.governance import _schema
+from stepguard.governance._arguments import freeze
 
 Permission = Literal["read", "write", "destructive"]
 PERMISSIONS: tuple[Permission, ...] = typing.get_args(Permission)
@@ -42,7 +42,7 @@ class Tool:
         self.description = (inspect.getdoc(_source(function)) or "") if description is None else description
         try:
             self.signature = _resolved_signature(function)
-            self.parameters = schema.parameters(self.signature)
+            self.parameters = _schema.parameters(self.signature)
         except (TypeError, NameError) as problem:
             raise TypeError(f"tool {self.name}: {problem}") from problem
         self.defaults: dict[str, Any] = {}

@@ -12,11 +12,11 @@ from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline, within_deadline
 from stepguard.errors import GuardError, ToolDenied
-from stepguard.governance.approval import ApprovalPolicy, ApprovalRequest, Decision
-from stepguard.governance.arguments import freeze
-from stepguard.governance.journal import Journal
-from stepguard.governance.steps import Step
-from stepguard.governance.tool import Tool
+from stepguard.governance._approval import ApprovalPolicy, ApprovalRequest, Decision
+from stepguard.governance._arguments import freeze
+from stepguard.governance._journal import Journal
+from stepguard.governance._steps import Step
+from stepguard.governance._tool import Tool
 from stepguard.run import entered, offload
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from stepguard.errors import ToolDenied
-from stepguard.governance.audit import AuditLog
+from stepguard.governance._audit import AuditLog
 
 _log = logging.getLogger("stepguard")
 _MAX_OWED_RECORDS = 1000

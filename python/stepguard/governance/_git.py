@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepguard.errors import ToolDenied
-from stepguard.governance.process import Outcome
+from stepguard.governance._process import Outcome
 
 # Text converters, external diffs and submodules are switched off by flags, which the allow-list adds.
 _SETTINGS = (

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from stepguard import _checks
 from stepguard._core import ConfinedDirectory
-from stepguard.governance.audit import opened_logs
+from stepguard.governance._audit import opened_logs
 
 if TYPE_CHECKING:
-    from stepguard.governance.registry import ToolRegistry
+    from stepguard.governance._registry import ToolRegistry
 
 
 class Workspace:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 
-from stepguard.governance.approval import ApprovalRequest
+from stepguard.governance._approval import ApprovalRequest
 
 _POLL_SECONDS = 0.05
 _one_at_a_time = threading.Lock()

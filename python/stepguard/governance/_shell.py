@@ -12,14 +12,14 @@ from stepguard import _checks
 from stepguard._core import plan_inspection
 from stepguard._deadline import within_deadline
 from stepguard.errors import ToolDenied
-from stepguard.governance.git import inspect_repository
-from stepguard.governance.process import Outcome, execute
-from stepguard.governance.workspace import Workspace
+from stepguard.governance._git import inspect_repository
+from stepguard.governance._process import Outcome, execute
+from stepguard.governance._workspace import Workspace
 from stepguard.run import current_run
 
 if TYPE_CHECKING:
-    from stepguard.governance.registry import ToolRegistry
-    from stepguard.governance.tool import Permission
+    from stepguard.governance._registry import ToolRegistry
+    from stepguard.governance._tool import Permission
 
 # Others, such as GREP_OPTIONS, RIPGREP_CONFIG_PATH and GIT_*, change what a program does.
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "TMPDIR", "TEMP")

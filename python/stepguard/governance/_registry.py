@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from stepguard.governance.approval import ApprovalPolicy, ask, ask_async
-from stepguard.governance.audit import AuditLog
-from stepguard.governance.call import Call
-from stepguard.governance.journal import Journal
-from stepguard.governance.steps import Step
-from stepguard.governance.tool import Declaration, Tool
-from stepguard.run import Run, current_run, offload
+from stepguard.governance._approval import ApprovalPolicy, ask, ask_async
+from stepguard.governance._audit import AuditLog
+from stepguard.governance._call import Call
+from stepguard.governance._journal import Journal
+from stepguard.governance._steps import Step
+from stepguard.governance._tool import Declaration, Tool
+from stepguard.run import Run, current_run, lineage, offload
 from stepguard.tracing import Tracer
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -168,15 +168,11 @@ class ToolRegistry:
         return Call(label, tool, self._policy, self._journal, step), tool
 
     def _warn_of_idle_guards(self, run: Run | None) -> None:
-        idle = {id(guard): guard for guard in self._own_guards}
-        while run is not None:
-            for guard in run.guards:
-                idle.pop(id(guard), None)
-            run = run.parent
-        if idle:
+        active = {id(guard) for each in lineage(run) for guard in each.guards}
+        if idle := [guard for guard in self._own_guards if id(guard) not in active]:
             self._own_guards = ()
             warnings.warn(
-                f"The registry's {', '.join(type(guard).__name__ for guard in idle.values())} will not see "
+                f"The registry's {', '.join(type(guard).__name__ for guard in idle)} will not see "
                 "this call: inside a run, only that run's guards apply. List them in the run or the agent.",
                 RuntimeWarning,
                 stacklevel=4,

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from stepguard import _checks
-from stepguard.governance.arguments import canonical, freeze
-from stepguard.governance.tool import Permission, is_async
+from stepguard.governance._arguments import canonical, freeze
+from stepguard.governance._tool import Permission, is_async
 
 Mode = Literal["read-only", "workspace-write", "prompt", "allow"]
 Approver = Callable[["ApprovalRequest"], bool | Awaitable[bool]]
