@@ -148,6 +148,16 @@ def test_the_surface_is_the_recorded_one(section):
     assert list(SECTIONS[section]()) == recorded()[section]
 
 
+def test_the_manual_names_every_export_flag_and_variable():
+    manual = "\n".join(page.read_text("utf-8") for page in RECORD.parents[1].glob("docs/*.md"))
+    surface = RECORD.read_text("utf-8")
+    exported = re.findall(
+        r"^(?:async )?(\w+)(?:\(| <|$)", surface.partition("[BudgetGuard.state")[0], re.MULTILINE
+    )
+    names = {*exported, *re.findall(r"--[\w-]+|STEPGUARD_\w+", surface)}
+    assert sorted(names - set(re.findall(r"[\w-]+", manual))) == []
+
+
 def test_type_checkers_see_the_names_that_programs_do():
     for home, names in stepguard._HOMES.items():
         exported = importlib.import_module(f"stepguard.{home}").__all__
