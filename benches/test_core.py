@@ -12,6 +12,8 @@ import agentguard
 import pytest
 
 import stepguard
+from benches.conftest import timed
+from benches.recorded import steps_of
 from stepguard import BudgetGuard, FuzzyLoopGuard, LoopGuard, Run, TimeoutGuard, default_guards
 
 CALLS = 20_000
@@ -97,15 +99,9 @@ def test_other_checks(compare):
         compare(f"`{name}.check`", make(stepguard), make(agentguard), calls=CALLS, target=1)
 
 
-def steps_of(corpus):
-    return [
-        [(s["tool"], s["args"], s["observation"], bool(s["error"])) for s in run["steps"]] for run in corpus
-    ]
-
-
 @pytest.fixture(scope="module")
 def recorded(corpus):
-    return steps_of(corpus)
+    return [steps_of(run) for run in corpus]
 
 
 def fresh_runs(count):
@@ -171,6 +167,19 @@ def test_an_empty_native_call(benchmark, figure):
     run = Run([])
     benchmark.pedantic(lambda: [run._prepay(False) for _ in range(CALLS)], rounds=15)
     figure("The floor: a native call that does nothing", benchmark.stats["median"] / CALLS * 1e9, "ns")
+
+
+def test_the_loop_over_the_corpus(figure, recorded):
+    """The corpus is larger than the caches, so the loop itself waits for memory, on both sides."""
+    run = Run([])
+
+    def work():
+        for steps in recorded:
+            for _tool, _args, _result, error in steps:
+                run._prepay(error)
+
+    each = statistics.median(timed(work) for _ in range(7)) / sum(map(len, recorded))
+    figure("The same call, in the loop over the corpus", each * 1e9, "ns")
 
 
 def resident_bytes():

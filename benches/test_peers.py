@@ -4,13 +4,14 @@ import agentbudget
 import loop_guard
 from rapidfuzz import fuzz, process
 
-from benches.test_core import CALLS, steps_of, varied_calls
+from benches.recorded import steps_of
+from benches.test_core import CALLS, varied_calls
 from stepguard import BudgetGuard, FuzzyLoopGuard, Run, estimate_cost
 
 
 def test_agent_loop_guard(compare, corpus):
     """Its time grows with the square of a text, so only short steps are used."""
-    runs = [[step for step in steps if len(str(step)) < 300] for steps in steps_of(corpus[::40])]
+    runs = [[step for step in steps_of(run) if len(str(step)) < 300] for run in corpus[::40]]
 
     def ours():
         for steps in runs:
