@@ -9,7 +9,7 @@ use std::thread::ThreadId;
 use smallvec::SmallVec;
 
 use super::hold::{Hold, OpenHold, Stake, cancel};
-use super::{Event, Finding, Findings, Run, budgets, remaining_ns};
+use super::{Event, Finding, Findings, Run, budgets, limiters, remaining_ns};
 use crate::clock::{Clock, SECOND_NS, to_seconds};
 use crate::ledger::{Amount, Budget, Dimension, Limiter, Slot, Totals};
 use crate::money::Money;
@@ -270,16 +270,8 @@ impl Admission<'_> {
         if self.request.fixed.calls == 0 {
             return Ok(());
         }
-        let all = || {
-            let of =
-                |(depth, run): (usize, &&'_ Run)| (0..run.limiters.len()).map(move |index| (depth, index));
-            chain.iter().enumerate().flat_map(of).map(|(depth, index)| {
-                let (position, limiter) = &chain[depth].limiters[index];
-                (depth, *position, limiter)
-            })
-        };
         let mut taken = SmallVec::<[(&Limiter, Slot); 2]>::new();
-        for route in self.routes(chain, all(), |limiter| limiter.backing.identity()) {
+        for route in self.routes(chain, limiters(chain), |limiter| limiter.backing.identity()) {
             let limiter: &Limiter = route.guard;
             if limiter.split_by_fork() {
                 findings.push(route.finding(Event::SplitByFork));
@@ -287,7 +279,8 @@ impl Admission<'_> {
             if route.prepaid {
                 continue;
             }
-            let same = all().filter(|(_, _, twin)| twin.backing.identity() == limiter.backing.identity());
+            let same =
+                limiters(chain).filter(|(_, _, twin)| twin.backing.identity() == limiter.backing.identity());
             let limit = same.map(|(_, _, twin)| twin.max_calls).min().unwrap_or(limiter.max_calls);
             let attempt = match limiter.take(limit) {
                 Ok(Ok(slot)) => {

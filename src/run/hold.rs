@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
-use super::{Event, Finding, Findings, Run, share};
+use super::{Finding, Findings, Run, follow_up};
 use crate::ledger::{Amount, Budget, Ticket};
 use crate::sync::lock;
 
@@ -59,12 +59,10 @@ impl Hold {
         self.record.open.store(false, Ordering::Relaxed);
         for Stake { depth, position, budget, calls, ticket } in self.stakes {
             let actual = Amount { calls, ..actual };
-            match ticket.map_or_else(|| budget.charge(actual), |ticket| budget.settle(ticket, actual)) {
-                Ok(totals) if budget.backing.is_shared() => share(chain, &budget, totals),
-                Ok(_) => {}
-                Err(failure) => {
-                    findings.push(Finding { depth, position, event: Event::StoreFailure(failure) })
-                }
+            let outcome =
+                ticket.map_or_else(|| budget.charge(actual), |ticket| budget.settle(ticket, actual));
+            if let Some(event) = follow_up(chain, &budget, outcome) {
+                findings.push(Finding { depth, position, event });
             }
         }
         let spent = Amount { calls: 0, ..actual };

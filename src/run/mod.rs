@@ -161,7 +161,7 @@ impl Run {
 /// Whether spending may wait on a store.
 pub fn has_store(chain: &[&Run]) -> bool {
     budgets(chain).any(|(_, _, budget)| budget.backing.store.is_some())
-        || chain.iter().flat_map(|run| &run.limiters).any(|(_, limiter)| limiter.backing.store.is_some())
+        || limiters(chain).any(|(_, _, limiter)| limiter.backing.store.is_some())
 }
 
 /// What the tightest enforced dollar limit has neither spent nor held, by the totals last seen.
@@ -183,12 +183,35 @@ pub fn refresh(chain: &[&Run]) -> Result<(), Foreign> {
 /// Every budget of a chain, with its depth and position.
 #[inline]
 fn budgets<'a>(chain: &'a [&'a Run]) -> impl Iterator<Item = (usize, usize, &'a Arc<Budget>)> {
+    placed(chain, |run| &run.budgets)
+}
+
+/// Likewise every rate limit.
+fn limiters<'a>(chain: &'a [&'a Run]) -> impl Iterator<Item = (usize, usize, &'a Arc<Limiter>)> {
+    placed(chain, |run| &run.limiters)
+}
+
+#[inline]
+fn placed<'a, G: 'a>(
+    chain: &'a [&'a Run],
+    guards: impl Fn(&'a Run) -> &'a [(usize, G)],
+) -> impl Iterator<Item = (usize, usize, &'a G)> {
     let of =
-        |(depth, run): (usize, &&'a Run)| run.budgets.iter().map(move |(at, budget)| (depth, *at, budget));
+        move |(depth, run): (usize, &&'a Run)| guards(run).iter().map(move |(at, guard)| (depth, *at, guard));
     chain.iter().enumerate().flat_map(of)
 }
 
-/// Passes a store's totals on to the other guards with its key.
+/// Reports a store's failure, or passes its totals on to the other guards with its key.
+#[inline(always)]
+fn follow_up(chain: &[&Run], source: &Arc<Budget>, outcome: Result<Totals, Foreign>) -> Option<Event> {
+    match outcome {
+        Ok(totals) if source.backing.is_shared() => share(chain, source, totals),
+        Ok(_) => {}
+        Err(failure) => return Some(Event::StoreFailure(failure)),
+    }
+    None
+}
+
 fn share(chain: &[&Run], source: &Arc<Budget>, totals: Totals) {
     for (_, _, twin) in budgets(chain) {
         if twin.backing.identity() == source.backing.identity() && !Arc::ptr_eq(twin, source) {
@@ -257,12 +280,8 @@ fn spend(chain: &[&Run], amount: Amount, findings: &mut Findings) {
                 continue;
             }
             charged.push(budget.backing.identity());
-            match budget.charge(amount) {
-                Ok(totals) if budget.backing.is_shared() => share(chain, budget, totals),
-                Ok(_) => {}
-                Err(failure) => {
-                    findings.push(Finding { depth, position, event: Event::StoreFailure(failure) })
-                }
+            if let Some(event) = follow_up(chain, budget, budget.charge(amount)) {
+                findings.push(Finding { depth, position, event });
             }
         }
     }

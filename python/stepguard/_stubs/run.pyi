@@ -158,7 +158,7 @@ class Run:
 
 @final
 class Admission:
-    """A model call on its way through budgets and rate limits. `stepguard.run.admitted` drives it."""
+    """A model call on its way through budgets and rate limits. `wait` drives it."""
 
     def attempt(self, blocks_thread: bool) -> Hold | float:
         """A hold, or the seconds to wait before the next attempt. Raises if the call is refused."""

@@ -1,69 +1,18 @@
 //! The guards that judge behaviour.
 
-use std::sync::Mutex;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyNone, PyString, PyTuple};
 
+use super::direct::Direct;
 use super::{BuiltIn, Role};
-use crate::clock::Clock;
 use crate::digest::{Excerpt, digest, fingerprint};
 use crate::guards::stuck::Sensitivity;
-use crate::guards::{FuzzySettings, Guard, NearSettings, ProgressSettings, RepeatSettings, Spec};
-use crate::py::errors::raised;
+use crate::guards::{FuzzySettings, NearSettings, ProgressSettings, RepeatSettings, Spec};
 use crate::py::nudge::PyNudge;
 use crate::py::numbers::{self, at_least, impossible, span};
 use crate::py::value::{self, PyValue};
-use crate::step::{Call, Moment, Step};
-use crate::sync::lock;
-use crate::text::{SIMILAR_CALLS, SIMILAR_STEPS, Text};
-use crate::verdict::Verdict;
-
-/// The state that a template uses when it is called directly.
-pub(super) struct Direct {
-    spec: Spec,
-    /// Made at the first call, with the number of calls so far.
-    state: Mutex<Option<(Box<dyn Guard>, u64)>>,
-}
-
-impl Direct {
-    pub fn new(spec: Spec) -> Self {
-        Self { spec, state: Mutex::new(None) }
-    }
-
-    #[inline(always)]
-    pub fn record(&self, py: Python<'_>, step: &Step<'_>) -> PyResult<Option<PyNudge>> {
-        // Only one detector looks at the time, and the others are too fast to pay for reading it.
-        let elapsed_ns = if matches!(self.spec, Spec::Stuck(_)) { Clock::Monotonic.now_ns() } else { 0 };
-        let mut state = lock(&self.state);
-        let (guard, steps) = state.get_or_insert_with(|| (self.spec.start(), 0));
-        *steps += 1;
-        let verdict = guard.record(step, Moment { step: *steps, elapsed_ns, unheard: false });
-        drop(state);
-        match verdict {
-            Verdict::Pass => Ok(None),
-            Verdict::Nudge(nudge) => Ok(Some(PyNudge(nudge))),
-            Verdict::Stop(stop) => Err(raised(py, &stop)),
-        }
-    }
-
-    /// Records a call of which only the fingerprint matters.
-    #[inline]
-    pub fn record_bare(
-        &self,
-        py: Python<'_>,
-        tool: &str,
-        args_hash: u64,
-        error: bool,
-    ) -> PyResult<Option<PyNudge>> {
-        let call = Call::new(tool, Text::new(args_hash, &[]));
-        self.record(py, &Step { call, result: None, error, progress: None })
-    }
-
-    pub fn reset(&self) {
-        *lock(&self.state) = None;
-    }
-}
+use crate::step::{Call, Step};
+use crate::text::{SIMILAR_CALLS, SIMILAR_STEPS};
 
 /// A guard that judges behaviour. Every run gets fresh state; called directly, it uses state of its own.
 #[pyclass(frozen, subclass, extends = BuiltIn, module = "stepguard._core")]

@@ -6,7 +6,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::detectors::Direct;
+use super::direct::Direct;
 use super::{BuiltIn, Role};
 use crate::clock::Clock;
 use crate::guards::{Deadline, Spec, StepCap};

@@ -11,6 +11,7 @@ macro_rules! settings {
 
 mod budget;
 mod detectors;
+mod direct;
 mod limits;
 mod policy;
 mod rate;

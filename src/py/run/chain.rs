@@ -13,7 +13,7 @@ use crate::py::guards::deliver_warning;
 use crate::py::nudge::PyNudge;
 use crate::run::{self, Event, Finding, Findings, Run};
 use crate::sync::lock;
-use crate::verdict::{Cause, NudgeKind};
+use crate::verdict::{Cause, NudgeKind, Stop};
 
 pub struct Chain<'py> {
     /// The run, its ancestors, and last any other run that the call answers to.
@@ -108,24 +108,7 @@ impl<'py> Chain<'py> {
                 Event::Stop(_) | Event::Refusal(..)
                     if !enforced && lock(&owner.links).would_have_stopped() => {}
                 Event::Stop(found) if owner.nudge_is_on_its_way(found.guard) => {}
-                Event::Stop(mut found) => {
-                    let ceilings = &owner.lineup.get().blueprint.ceilings;
-                    let per_task = matches!(found.cause, Cause::StepLimit | Cause::Timeout)
-                        || ceilings.iter().any(|(at, _)| *at == position);
-                    if per_task && !owner.latching {
-                        found.message += " Outside a trace this limit counts from the first use in a thread or \
-                                          task; open a trace per task, with `tracer.trace(name)`.";
-                    }
-                    let mut links = lock(&owner.links);
-                    if !enforced && links.listeners.is_empty() {
-                        links.unasked.get_or_insert(found);
-                        drop(links);
-                        owner.core.stop_listening();
-                    } else {
-                        drop(links);
-                        stop = stop.or(self.stop(depth, exception(py, &found)?)?);
-                    }
-                }
+                Event::Stop(found) => stop = stop.or(self.built_in_stop(depth, position, found)?),
                 Event::CustomStop(error) => {
                     stop = stop.or(self.stop(depth, native(error).into_value(py).into_bound(py).into_any())?)
                 }
@@ -163,6 +146,28 @@ impl<'py> Chain<'py> {
         }
         announce(run, "nudge", &nudge)?;
         Ok(Some(nudge.unbind()))
+    }
+
+    /// As [`Self::stop`], but makes no exception that nobody is waiting for.
+    fn built_in_stop(
+        &self,
+        depth: usize,
+        position: usize,
+        mut found: Box<Stop>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let owner = self.runs[depth].get();
+        let per_task = matches!(found.cause, Cause::StepLimit | Cause::Timeout)
+            || owner.lineup.get().blueprint.ceilings.iter().any(|(at, _)| *at == position);
+        if per_task && !owner.latching {
+            found.message += " Outside a trace this limit counts from the first use in a thread or task; \
+                              open a trace per task, with `tracer.trace(name)`.";
+        }
+        if owner.core.enforcing || !lock(&owner.links).listeners.is_empty() {
+            return self.stop(depth, exception(self.runs[depth].py(), &found)?);
+        }
+        lock(&owner.links).unasked.get_or_insert(found);
+        owner.core.stop_listening();
+        Ok(None)
     }
 
     /// Stops the run at `depth`, and gives the error back unless that run is only observed.
