@@ -9,7 +9,7 @@ import json
 import os
 
 from stepguard import guards as built_in
-from stepguard._unique_keys import unique_keys
+from stepguard._json import read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -122,21 +122,7 @@ def assemble(listed: list[Any] | None, profile: str | None, budget_usd: float | 
 def read_config(path: str | os.PathLike[str]) -> Config:
     """Reads and checks a config file. It touches no store."""
     path = os.fspath(path)
-    with open(path, "rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    try:
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-        document = json.loads(content, object_pairs_hook=unique_keys)
-    except json.JSONDecodeError as flaw:
-        raise ValueError(f"{path}:{flaw.lineno}:{flaw.colno}: not JSON: {flaw.msg}") from None
-    except UnicodeError:
-        raise ValueError(f"{path}: not UTF-8 text; save the file as UTF-8") from None
-    except RecursionError:
-        raise ValueError(f"{path}: it is nested too deeply to be a config") from None
-    except ValueError as flaw:
-        raise ValueError(f"{path}: {flaw}") from None
-    return Config(path, document)
+    return Config(path, read_json(path, MAX_BYTES))
 
 
 class Config:

@@ -7,7 +7,7 @@ import math
 import os
 
 from stepguard._core import add_prices, estimate_cost
-from stepguard._unique_keys import unique_keys
+from stepguard._json import read_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,24 +58,17 @@ def load_prices(path: str | os.PathLike[str]) -> int:
 
     The file is JSON: `{"version": 1, "models": [...]}`, each model being the arguments of `register_price`.
     """
-    with open(path, "rb") as file:
-        content = file.read(_LARGEST_FILE_BYTES + 1)
+    path = os.fspath(path)
+    document = read_json(path, _LARGEST_FILE_BYTES)
     try:
-        records = _records(content)
+        records = _records(document)
         add_prices(records)
-    except (ValueError, RecursionError) as problem:
-        reason = "it is nested too deeply" if isinstance(problem, RecursionError) else problem
-        raise ValueError(f"{os.fspath(path)} is not a valid price file: {reason}") from None
+    except ValueError as problem:
+        raise ValueError(f"{path} is not a valid price file: {problem}") from None
     return len(records)
 
 
-def _records(content: bytes) -> list[tuple[str, str | None, str]]:
-    if len(content) > _LARGEST_FILE_BYTES:
-        raise ValueError(f"it is larger than {_LARGEST_FILE_BYTES >> 20} MiB")
-    try:
-        document = json.loads(content, object_pairs_hook=unique_keys)
-    except json.JSONDecodeError as flaw:
-        raise ValueError(f"it is not plain JSON ({flaw})" if content.strip() else "it is empty") from None
+def _records(document: object) -> list[tuple[str, str | None, str]]:
     if not isinstance(document, dict) or type(document.get("version")) not in (int, float):
         raise ValueError('it must have the form {"version": 1, "models": [...]}, with no quotes around the 1')
     if document["version"] != _FILE_VERSION:

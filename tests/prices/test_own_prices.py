@@ -56,14 +56,14 @@ def with_second(**changes):
     ("content", "message"),
     [
         ("", "it is empty"),
-        ("// prices", "not plain JSON.*line 1"),
+        ("// prices", "1:1: not JSON"),
         ("[]", "must have the form"),
         ('{"version": 2, "models": []}', "newer stepguard"),
         ('{"version": 1}', "must be a list"),
         ('{"version": 1, "version": 1}', "occurs twice"),
         ('{"version": 1, "models": [5]}', "model 1: expected an object"),
         ("[" * 200_000, "nested too deeply"),
-        (" " * (9 << 20), "larger than 8 MiB"),
+        (" " * (9 << 20), "larger than the limit of 8 MiB"),
         (with_second(model="FIRST"), "model 2: 'FIRST' is listed twice"),
         (with_second(model=" "), "model must be a name"),
         (with_second(model="m" * 600), "at most 512 bytes"),
@@ -86,6 +86,6 @@ def with_second(**changes):
 def test_a_faulty_file_is_named_and_registers_nothing(tmp_path, content, message):
     path = tmp_path / "prices.json"
     path.write_text(content)
-    with pytest.raises(ValueError, match=rf"prices\.json is not a valid price file: .*{message}"):
+    with pytest.raises(ValueError, match=rf"prices\.json.*{message}"):
         load_prices(path)
     assert Model.find("first") is None

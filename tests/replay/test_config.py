@@ -120,7 +120,7 @@ def guard(type_, **arguments):
         ({"version": 2, "new": 1}, "2 is newer than 1; upgrade stepguard"),
         ({"version": 0}, "version: must be 1"),
         ([], "a config is a JSON object"),
-        (b"", ":1:1: not JSON"),
+        (b"", "it is empty"),
         (b'{\n"guards": [],\n,}', ":3:1: not JSON"),
         (b'{"service": "a", "service": "b"}', '"service" occurs twice'),
         (b'{"service": "caf\xe9"}', "not UTF-8"),

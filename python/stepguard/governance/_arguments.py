@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from stepguard._unique_keys import unique_keys
+from stepguard._json import unique_keys
 
 MAX_DEPTH = 30
 MAX_VALUES = 1_000_000
