@@ -43,6 +43,7 @@ NAN, INF = float("nan"), float("inf")
         (BudgetGuard, {"max_calls": 1, "warn_at_pct": 80}, "0.8 for 80%"),
         (BudgetGuard, {"max_calls": 1, "on_warning": print}, "warn_at_pct"),
         (BudgetGuard, {"max_calls": 1, "key": "fleet"}, "store"),
+        (BudgetGuard, {"max_calls": 1, "hold_seconds": 60}, "a store or a period"),
         (BudgetGuard, {"max_calls": 1, "max_wait_seconds": -1}, "max_wait_seconds"),
         (CostCeilingGuard, {"max_cost_usd": 0}, "max_cost_usd"),
         (CostCeilingGuard, {"input_cost_per_1k": -1}, "input_cost_per_1k"),

@@ -66,6 +66,11 @@ impl BudgetGuard {
         };
         positive_ns("hold_seconds", hold_seconds)?;
         require_store(store, key, fail_open)?;
+        if hold_seconds != 900.0 && store.or(period).is_none() {
+            return Err(PyValueError::new_err(
+                "hold_seconds needs a store or a period; without them a hold lasts until it is settled or dropped",
+            ));
+        }
         if on_warning.is_some_and(|callback| !callback.is_callable()) {
             return Err(PyTypeError::new_err("on_warning must be a function that takes the warning's text"));
         }
