@@ -1,6 +1,5 @@
 """Stores beside agentguard47's, their growth, and the memory of a large batch."""
 
-import os
 import shutil
 import statistics
 import subprocess
@@ -14,7 +13,7 @@ from stepguard import BudgetGuard
 from tests.support.redis_server import RedisServer
 
 # A million takes over a minute in each store.
-HOLDS = int(os.environ.get("STEPGUARD_BENCH_HOLDS", 50_000))
+HOLDS = 50_000
 
 
 @pytest.fixture

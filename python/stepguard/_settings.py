@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 _SETTINGS = ("budget_usd", "service", "trace_file", "profile", "prices")
 _VARIABLES = [name.upper() for name in (*_SETTINGS, "config")]
-# Read by other parts of the project.
-_OTHER_VARIABLES = ("CORPUS", "BENCH_HOLDS")
 
 
 def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
@@ -45,7 +43,8 @@ def environment() -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for variable, text in os.environ.items():
         prefix, _, name = variable.partition("_")
-        if prefix.upper() != "STEPGUARD" or name in _OTHER_VARIABLES:
+        # The benchmarks read that one, and start programs that inherit it.
+        if prefix.upper() != "STEPGUARD" or name == "CORPUS":
             continue
         text = text.strip()
         if prefix != "STEPGUARD" or name not in _VARIABLES:

@@ -150,7 +150,7 @@ def test_output_is_lowered_to_the_tightest_limit_or_refused():
     request = {"cost_usd": 0.1, "output_tokens": 10_000, "usd_per_output_token": 0.001}
     with Run([BudgetGuard(max_cost_usd=0.5)]):
         hold = Run([CostCeilingGuard(2)])._admit(**request, least_output_tokens=10).wait()
-        assert (hold.output_tokens, hold.cost_usd) == (400, 0.5)
+        assert (hold._output_tokens, hold.cost_usd) == (400, 0.5)
         hold.release()
         with pytest.raises(BudgetExceeded, match="next call needs"):
             Run([])._admit(**request, least_output_tokens=401).wait()
@@ -161,7 +161,7 @@ def test_an_observed_run_neither_waits_nor_shortens():
     run = Run([budget, RateLimitGuard(1, wait=True)], mode="observe")
     for _ in range(2):
         hold = run._admit(output_tokens=2000, least_output_tokens=1, usd_per_output_token=0.001).wait()
-        assert hold.output_tokens == 2000
+        assert hold._output_tokens == 2000
         hold.settle()
     assert (budget.state.cost_used, type(run.would_stop)) == (4, BudgetExceeded)
 

@@ -158,7 +158,7 @@ class Run:
 
 @final
 class Admission:
-    """A model call on its way through budgets and rate limits. `wait` drives it."""
+    """A model call on its way through budgets and rate limits. `wait` or `run.admitted_async` drives it."""
 
     def attempt(self, blocks_thread: bool) -> Hold | float:
         """A hold, or the seconds to wait before the next attempt. Raises if the call is refused."""
@@ -176,7 +176,7 @@ class Hold:
     @property
     def cost_usd(self) -> float: ...
     @property
-    def output_tokens(self) -> int:
+    def _output_tokens(self) -> int:
         """The output that was granted, which may be less than was asked for."""
     def settle(self, cost_usd: float | None = None, *, tokens: int | None = None) -> None:
         """Charges what was spent; an omitted amount is charged as held. Only the first call counts.

@@ -148,7 +148,7 @@ class Call(ModelCall):
 
     def _open(self, hold: Hold) -> None:
         if not self._can_cap:
-            self._most_output = hold.output_tokens
+            self._most_output = hold._output_tokens
         with entered(self.run) if self._parent is None else contextlib.nullcontext():
             super()._open(hold)
         if self._host is not None:

@@ -162,8 +162,8 @@ class ModelCall:
 
     def _open(self, hold: Hold) -> None:
         self._hold = hold
-        if hold.output_tokens < self._most_output:
-            self.output_cap = hold.output_tokens // self._choices
+        if hold._output_tokens < self._most_output:
+            self.output_cap = hold._output_tokens // self._choices
         if self._host is not None and (span := self._host.__dict__.pop("_span", None)) is not None:
             self._span = span
             return
@@ -230,7 +230,7 @@ class ModelCall:
         """Charges the input and this much output, or all that was held. Usage reported so far is kept."""
         if (hold := self._hold) is None:
             return
-        output = hold.output_tokens if output_tokens is None else min(output_tokens, hold.output_tokens)
+        output = hold._output_tokens if output_tokens is None else min(output_tokens, hold._output_tokens)
         input_usd, usd_per_token = self._quote
         if (known := self._usage) is None or not known.input_tokens:
             usage = Usage(self._input_tokens, output)

@@ -157,7 +157,7 @@ pub struct PyHold {
     runs: Runs,
     record: Arc<OpenHold>,
     /// The output that was granted, which may be less than was asked for.
-    #[pyo3(get)]
+    #[pyo3(get, name = "_output_tokens")]
     output_tokens: u64,
     open: Mutex<Option<Hold>>,
     /// Inside `async with`, where a store is told at the exit, off the event loop.
