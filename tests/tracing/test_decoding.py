@@ -34,8 +34,8 @@ def test_what_is_no_record_is_refused(line):
 def test_a_usage_is_recorded_as_its_dict_is(sink):
     usage = Usage(120, 45, cache_read_tokens=100, web_searches=2, service_tier="flex")
     with Tracer(sink).trace("agent.run") as root:
-        for given in (usage, usage.as_dict()):
+        for form in (usage, usage.as_dict()):
             with root.span("llm.openai") as call:
-                call._set_usage("gpt-4o", usage=given)
+                call._set_usage("gpt-4o", usage=form)
     recorded = [event["usage"] for event in sink.events if "usage" in event]
     assert recorded == [{**usage.as_dict(), "total_tokens": 165}] * 2
