@@ -25,9 +25,9 @@ def test_decoding_agrees_with_the_standard_library(value, limit):
     assert repr(decode_record(line)) == repr(json.loads(line))
 
 
-@pytest.mark.parametrize("line", ["", '{"v":', "[" * 100_000], ids=["empty", "torn", "deep"])
+@pytest.mark.parametrize("line", ["", '{"v":', '{"v":' * 100_000], ids=["empty", "torn", "deep"])
 def test_what_is_no_record_is_refused(line):
-    with pytest.raises(ValueError, match="at index"):
+    with pytest.raises(ValueError, match="not a trace record"):
         decode_record(line)
 
 

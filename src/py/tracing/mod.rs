@@ -40,7 +40,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<file::PyTraceFile>()?;
     module.add_class::<recorder::Recorder>()?;
     module.add_class::<span::Span>()?;
-    module.add("CURRENT_SPAN", span::variable(module.py())?)?;
+    module.add("CURRENT_SPAN", span::CURRENT.object(module.py())?)?;
     module.add_function(wrap_pyfunction!(span::current, module)?)?;
     module.add_function(wrap_pyfunction!(decode::decode_record, module)?)?;
     module.add_function(wrap_pyfunction!(value_hash, module)?)?;

@@ -6,8 +6,7 @@ use std::time::Instant;
 use pyo3::exceptions::{PyBaseException, PyRuntimeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::PyString;
 
 use super::convert;
 use super::recorder::Recorder;
@@ -15,7 +14,7 @@ use super::scope::Scope;
 use super::steps::{Outcome, TOOL_PREFIX, Verdict};
 use crate::ledger::Amount;
 use crate::money::Money;
-use crate::py::context;
+use crate::py::context::{self, Variable};
 use crate::py::nudge::PyNudge;
 use crate::py::run::PyRun;
 use crate::py::value::PyValue;
@@ -23,23 +22,12 @@ use crate::sync::lock;
 use crate::trace::ids::Ids;
 use crate::trace::record::{Fields, Phase, Record, Spending, Style};
 
-/// The `ContextVar` of the current span.
-pub fn variable(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let made = CURRENT.get_or_try_init(py, || {
-        let options = PyDict::new(py);
-        options.set_item("default", py.None())?;
-        py.import("contextvars")?
-            .call_method("ContextVar", ("stepguard.span",), Some(&options))
-            .map(Bound::unbind)
-    });
-    made.map(|variable| variable.bind(py))
-}
+pub static CURRENT: Variable = Variable::new("stepguard.span");
 
 /// The innermost span that is open in this thread or task.
 #[pyfunction(name = "current_span")]
 pub fn current(py: Python<'_>) -> PyResult<Option<Bound<'_, Span>>> {
-    Ok(variable(py)?.call_method0(intern!(py, "get"))?.cast_into().ok())
+    Ok(CURRENT.get(py)?.cast_into().ok())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -268,7 +256,7 @@ impl Span {
         let mut state = lock(&span.state);
         (state.outer, state.entered_run) = (outer, entered_run);
         drop(state);
-        variable(py)?.call_method1(intern!(py, "set"), (this,)).map(drop)
+        CURRENT.set(this)
     }
 
     /// Undoes `enter`. Generators leave their blocks out of order and in other tasks, so tokens would not do.
@@ -276,7 +264,7 @@ impl Span {
         let (py, span) = (this.py(), this.get());
         let outer_of = |span: &Span| lock(&span.state).outer.as_ref().map(|outer| outer.bind(py).clone());
         if std::iter::successors(current(py)?, |inner| outer_of(inner.get())).any(|open| open.is(this)) {
-            variable(py)?.call_method1(intern!(py, "set"), (outer_of(span),))?;
+            CURRENT.set(&outer_of(span).into_pyobject(py)?)?;
         }
         let mut state = lock(&span.state);
         // A task that outlives its spans would otherwise keep all of their ancestors alive.
