@@ -14,10 +14,13 @@ pub fn joined<T>(worker: ScopedJoinHandle<'_, T>) -> T {
 
 /// The result of `job` for each number below `jobs`, in order.
 pub fn map<T: Send>(jobs: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let (share, job) = (jobs.div_ceil(count()).max(1), &job);
+    let share = jobs.div_ceil(count()).max(1);
+    let part = |first| (first..jobs).take(share).map(&job).collect::<Vec<_>>();
     thread::scope(|scope| {
-        let start = |first| scope.spawn(move || (first..jobs).take(share).map(job).collect::<Vec<_>>());
+        // The system may refuse a thread, and then this one does its part.
+        let start =
+            |first| thread::Builder::new().spawn_scoped(scope, move || part(first)).map_err(|_| first);
         let workers: Vec<_> = (0..jobs).step_by(share).map(start).collect();
-        workers.into_iter().flat_map(joined).collect()
+        workers.into_iter().flat_map(|worker| worker.map_or_else(part, joined)).collect()
     })
 }

@@ -63,12 +63,14 @@ pub fn try_plans(
     let queue = Arc::new(Mutex::new(queue));
     thread::scope(|scope| {
         let start = |queue: Arc<Mutex<Receiver<Tape>>>| {
-            scope.spawn(move || {
+            thread::Builder::new().spawn_scoped(scope, move || {
                 let tapes = std::iter::from_fn(|| lock(&queue).recv().ok());
                 tapes.map(|(order, label, acts)| (order, trial(label, &acts, plans))).collect::<Vec<_>>()
             })
         };
-        let workers: Vec<_> = std::iter::repeat_n(queue, cores::count()).map(start).collect();
+        let workers: Result<Vec<_>, _> = std::iter::repeat_n(queue, cores::count()).map(start).collect();
+        let workers =
+            workers.map_err(|error| ReadError::Io { file: "the runs on more threads".into(), error })?;
         let recorder = Recorder { policies: &plans[0], tapes, sent: 0 };
         let (Recorder { tapes, .. }, reading) = read_runs(inputs, watch, recorder)?;
         drop(tapes);
