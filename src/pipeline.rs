@@ -72,6 +72,12 @@ impl Plan {
         self.entries.iter().filter_map(limit).min()
     }
 
+    /// Whether a guard trips at an exact number of results, so that it must not miss one.
+    pub fn counts_results(&self) -> bool {
+        let counts = |spec| matches!(spec, Spec::Retry { .. } | Spec::LoopDetection(_) | Spec::Progress(_));
+        self.entries.iter().any(|entry| counts(entry.spec))
+    }
+
     /// The argument names that this tool's policy ignores, as fingerprints.
     #[inline]
     pub fn ignored(&self, tool: &str) -> &[u64] {

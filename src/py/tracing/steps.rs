@@ -7,7 +7,6 @@ use pyo3::types::PyString;
 use super::convert;
 use super::span::Span;
 use crate::ledger::Amount;
-use crate::py::guards::BuiltIn;
 use crate::py::nudge::PyNudge;
 use crate::py::run::{PyRun, Report};
 use crate::py::value::PyValue;
@@ -61,22 +60,6 @@ impl Outcome {
 /// Drops a stop, which the run has latched, but lets an interrupt through.
 fn only_latch(py: Python<'_>, verdict: Verdict) -> Verdict {
     verdict.or_else(|error| if error.is_instance_of::<PyException>(py) { Ok(None) } else { Err(error) })
-}
-
-/// Whether a run or a tool's policy has a guard that trips at an exact number of results.
-fn counts_results(owner: &Bound<'_, PyAny>) -> PyResult<bool> {
-    for guard in owner.getattr("guards")?.try_iter()? {
-        let guard = guard?;
-        let counts = match guard.get_type().name()?.to_str()? {
-            "RetryGuard" | "LoopDetectionGuard" | "ProgressGuard" => true,
-            "ToolPolicy" => guard.is_instance_of::<BuiltIn>() && counts_results(&guard)?,
-            _ => false,
-        };
-        if counts {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Span {
@@ -180,7 +163,7 @@ impl Span {
         }
         lock(&self.state).announced = true;
         let first = !std::mem::replace(&mut lock(&self.scope.get().tally).any_event, true);
-        let result_wanted = first && counts_results(self.run.bind(py))?;
+        let result_wanted = first && self.run.get().core.plan.counts_results();
         let number = self.number(self.steps_taken(), true);
         let mut tally = lock(&self.scope.get().tally);
         let verdict = if (tally.results_follow || result_wanted) && tally.held.is_none() {
