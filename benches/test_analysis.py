@@ -16,7 +16,7 @@ LAUNCHER = """
 import os, subprocess, sys
 usage = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2]
 peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(usage.ru_utime + usage.ru_stime, peak, file=sys.stderr)
+print(usage.ru_utime, usage.ru_stime, peak, file=sys.stderr)
 """
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="peak memory is read with wait4")
@@ -28,13 +28,19 @@ class Command:
 
     def __call__(self):
         done = subprocess.run(self.arguments, capture_output=True, check=True)
-        seconds, peak = done.stderr.split()[-2:]
-        self.seconds, self.megabytes = float(seconds), int(peak) / 1e6
+        self.user, system, peak = map(float, done.stderr.split()[-3:])
+        self.seconds, self.megabytes = self.user + system, peak / 1e6
         self.result = json.loads(done.stdout)
         return self
 
     def __str__(self):
         return f"{self.seconds:.2f} s of CPU, {self.megabytes:,.0f} MB"
+
+    def against(self, other):
+        """The kernel's share grows faster once a file no longer fits in its cache."""
+        return (
+            f"{self.seconds / other.seconds:.1f}x the time, {self.user / other.user:.1f}x outside the kernel"
+        )
 
 
 def report(*paths):
@@ -88,7 +94,7 @@ def test_ten_million_events_and_the_page(scratch, figure):
     size = (scratch / "page.html").stat().st_size / 1e6
     ten = report(copies(trace, text, 10 * count, "run_id"))()
     figure("report, a million events of our own", str(one), target="100 MB")
-    figure("report, ten million", f"{ten}; {ten.seconds / one.seconds:.1f}x the time", target="linear")
+    figure("report, ten million", f"{ten}; {ten.against(one)}", target="linear")
     figure(f"report --html, a million events in {300 * count:,} runs", f"{page}; the page is {size:.0f} MB")
     assert (ten.result["total_events"], ten.result["runs"]) == (10 * count * lines, 3000 * count)
     assert ten.result["cost_usd"] == pytest.approx(10 * one.result["cost_usd"])
@@ -109,4 +115,4 @@ def test_every_event_is_another_run_tool_and_model(scratch, figure):
 
     one, ten = scattered(MILLION), scattered(10 * MILLION)
     figure("report, a million events, each its own run, tool and model", str(one), target="100 MB")
-    figure("the same, ten million", f"{ten}; {ten.seconds / one.seconds:.1f}x the time", target="linear")
+    figure("the same, ten million", f"{ten}; {ten.against(one)}", target="linear")

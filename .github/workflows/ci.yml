@@ -75,4 +75,5 @@ jobs:
           oldest=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install --profile minimal "$oldest"
           cargo "+$oldest" check --locked --features python
+      - run: cargo check --manifest-path fuzz/Cargo.toml
       - run: make test-installs
