@@ -201,19 +201,22 @@ impl<'a> Tree<'a> {
 
     fn map<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
         // The fingerprint is a sum, so only the excerpt needs the entries in an order of their own.
-        let mut sorted = SmallVec::<[(u64, Option<&str>, V); 32]>::new();
+        let mut sorted = SmallVec::<[(bool, u64, Option<&str>, V); 32]>::new();
         let excerpt = self.excerpt.take();
         let flow = value.entries(|key, member| {
-            let (label, caption) = match key.view() {
-                View::Text(name) => (hash::bytes(&name), excerpt.as_ref().and_then(|_| caption_of(&name))),
-                _ => (self.visit(&key, depth + 1), None),
+            let (is_command, label, caption) = match key.view() {
+                View::Text(name) if excerpt.is_none() => (false, hash::bytes(&name), None),
+                View::Text(name) => {
+                    (matches!(&*name, b"command" | b"cmd"), hash::bytes(&name), caption_of(&name))
+                }
+                _ => (false, self.visit(&key, depth + 1), None),
             };
             if self.too_big {
                 Break(())
             } else if self.ignored.contains(&label) {
                 Continue(())
             } else if excerpt.is_some() {
-                sorted.push((label, caption, member));
+                sorted.push((is_command, label, caption, member));
                 Continue(())
             } else {
                 self.member(fold, label, &member, depth)
@@ -221,8 +224,9 @@ impl<'a> Tree<'a> {
         });
         self.excerpt = excerpt;
         flow?;
-        sorted.sort_unstable_by_key(|(label, ..)| *label);
-        sorted.iter().try_for_each(|(label, caption, member)| {
+        // A command goes first, since its verb tells what the call does.
+        sorted.sort_unstable_by_key(|(is_command, label, ..)| (!is_command, *label));
+        sorted.iter().try_for_each(|(_, label, caption, member)| {
             if let (Some(caption), Some(excerpt)) = (caption, &mut self.excerpt) {
                 let is_scalar = matches!(member.view(), View::Text(_) | View::Int(_) | View::Float(_));
                 excerpt.push_caption(caption, is_scalar);

@@ -46,7 +46,7 @@ def text_of(value):
         if caption:
             yield caption, False
         if isinstance(value, dict):
-            for key in sorted(value, key=lambda key: xxh3(encoded(key))):
+            for key in sorted(value, key=lambda key: (key not in ("command", "cmd"), xxh3(encoded(key)))):
                 yield from lines(value[key], CAPTIONS.get(last_word(encoded(key))))
         elif isinstance(value, list):
             for item in value:

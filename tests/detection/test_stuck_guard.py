@@ -154,3 +154,16 @@ def test_resume_forgets_the_loop():
 def test_a_change_in_the_middle_of_megabytes_is_progress():
     run, half = Run(), "the same old text\n" * 100_000
     assert not any(run.step("report", None, f"{half}{word}{half}") for word in field_cases.WORDS[:12])
+
+
+@pytest.mark.parametrize("key", ["command", "cmd"])
+@pytest.mark.parametrize(
+    "others", [{}, {"timeout": 60}, {"run_in_background": False, "description": "Look at the code"}]
+)
+def test_other_arguments_do_not_hide_that_a_command_only_reads(key, others):
+    steps = []
+    for number in range(10):
+        steps.append(Step("bash", {key: "make test", **others}, "FAILED test_login: expected 200, got 500"))
+        steps.append(Step("bash", {key: f"cat part_{number}.py", **others}, f"def part_{number}(): ..."))
+    assert native(steps, 1.0)[8:] == ["stop"]
+    assert_agrees_with_the_model(steps)

@@ -102,7 +102,7 @@ impl Stuck {
         let preset = Sensitivity::PRESETS.iter().find(|(_, preset)| *preset == self.sensitivity);
         let setting = preset.map_or_else(|| self.sensitivity.0.to_string(), |(name, _)| format!("'{name}'"));
         let message = format!(
-            "Stuck: {} {what}, even after a nudge ({}). Set by StuckGuard(sensitivity={setting}).",
+            "Stuck: {} {what} ({}). Set by StuckGuard(sensitivity={setting}).",
             quoted(tool),
             cited(&evidence)
         );
