@@ -118,3 +118,23 @@ def test_an_error_with_parameters_of_its_own_pickles():
     error = pickle.loads(pickle.dumps(Forbidden("deploy", "ci")))
     assert (type(error), error.code, error.user) == (Forbidden, "forbidden", "ci")
     assert str(error) == "ci may not use deploy"
+
+
+def test_auto_check_may_return_true():
+    class NoShell(BaseGuard):
+        def auto_check(self, event_name, event_data=None):
+            return event_name == "tool.shell"
+
+    run = Run([NoShell()])
+    run.check("search")
+    with pytest.raises(GuardError, match="NoShell asked for a stop"):
+        run.check("shell")
+
+
+def test_a_hook_that_cannot_take_its_arguments_is_refused():
+    class Deaf(BaseGuard):
+        def auto_check(self, event_name):
+            pass
+
+    with pytest.raises(TypeError, match=r"Deaf.auto_check must take \(self, event_name, event_data\)"):
+        Run([Deaf()])

@@ -14,6 +14,7 @@ from stepguard._core import Nudge, Run
 from stepguard.errors import GuardError
 
 _log = logging.getLogger("stepguard")
+_PARAMETERS = {"should_stop": ("state",), "auto_check": ("event_name", "event_data")}
 
 
 @dataclass
@@ -53,14 +54,27 @@ def starter(guard: Any) -> Callable[[], Adapter]:
     """Checks that `guard` can ever stop a run, and gives what readies it for one."""
     if isinstance(guard, type):
         raise TypeError(f"the guard list holds the class {guard.__name__}; write {guard.__name__}(...)")
-    hooks = [hook for hook in (_hook(guard, "should_stop"), _hook(guard, "auto_check")) if hook]
+    hooks = {name: hook for name in _PARAMETERS if (hook := _hook(guard, name))}
     if not hooks and not hasattr(guard, "for_run"):
         raise TypeError(
             f"{type(guard).__name__} is not a guard: it needs should_stop(state) or auto_check(name, data)"
         )
-    if any(map(inspect.iscoroutinefunction, hooks)):
-        raise TypeError(f"{type(guard).__name__} would never be awaited; make its methods synchronous")
+    for name, hook in hooks.items():
+        if inspect.iscoroutinefunction(hook):
+            raise TypeError(f"{type(guard).__name__} would never be awaited; make its methods synchronous")
+        if not _accepts(hook, _PARAMETERS[name]):
+            raise TypeError(f"{type(guard).__name__}.{name} must take (self, {', '.join(_PARAMETERS[name])})")
     return lambda: Adapter(guard)
+
+
+def _accepts(hook: Callable[..., object], arguments: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(hook).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # Native code need not tell its signature.
+        pass
+    return True
 
 
 def _hook(guard: object, name: str) -> Any:
@@ -137,15 +151,19 @@ class Adapter:
 
     def _show_call(self, tool: str, args: object) -> None:
         data = args if isinstance(args, Mapping) else {} if args is None else {"value": args}
-        self._auto_check(f"tool.{tool}", data)
+        if self._auto_check(f"tool.{tool}", data) is True:
+            raise self._stop()
 
     def _show_state(self, state: AgentState) -> None:
         if self._should_stop(state):
-            try:
-                reason = str(self._guard.reason())
-            except Exception:  # The stop stands, whatever became of its explanation.
-                reason = f"{self._name} asked for a stop."
-            raise GuardError(reason, code="custom")
+            raise self._stop()
+
+    def _stop(self) -> GuardError:
+        try:
+            reason = str(self._guard.reason())
+        except Exception:  # The stop stands, whatever became of its explanation.
+            reason = f"{self._name} asked for a stop."
+        return GuardError(reason, code="custom")
 
     def _ask(self, question: Callable[..., object], *args: object) -> GuardError | None:
         try:
