@@ -37,6 +37,12 @@ def test_the_config_is_read_and_its_fault_named(tmp_path, monkeypatch):
         assert statuses("--config", config)[1]["config"] == "failed"
 
 
+@pytest.mark.parametrize(("guard", "status"), [("MaxStepsGuard", "warning"), ("LoopGuard", "ok")])
+def test_a_config_that_finds_no_loops_is_worth_a_warning(tmp_path, guard, status):
+    write(tmp_path / "stepguard.json", f'{{"guards": [{{"type": "{guard}"}}]}}')
+    assert statuses()[1]["config"] == status
+
+
 def test_the_guards_are_those_that_init_would_set_up(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPGUARD_PROFILE", "coding-agent")
     assert "StreamGuard" in stepguard("doctor").out

@@ -172,6 +172,12 @@ def test_a_program_that_gets_nothing_but_stops_is_interrupted(monkeypatch):
     assert (interrupts, watch.stop) == ([now], "stopped by BudgetGuard: spent")
 
 
+def test_a_budget_after_the_program_is_the_programs_and_that_is_said():
+    done = run("import sys; print(sys.argv[1:])", args=["agent.py", "--budget", "5"])
+    assert done.stdout == "['--budget', '5']\n"
+    assert "put --budget before the program" in done.stderr
+
+
 def test_an_option_of_the_program_is_never_taken_for_an_abbreviation():
     done = run("import sys; print(sys.argv[1:])", args=["agent.py", "--p", "3"])
     assert (done.returncode, done.stdout) == (0, "['--p', '3']\n")

@@ -78,7 +78,11 @@ def _config(given: str | None) -> Iterator[Finding]:
     settings, guards = resolve({"config": given})
     in_force = ", ".join(type(guard).__name__ for guard in guards) or "no guards"
     if "config" in settings:
-        yield Finding("config", "ok", f"{settings['config']}: {in_force}")
+        if any(isinstance(guard, _core.Detector) for guard in guards):
+            yield Finding("config", "ok", f"{settings['config']}: {in_force}")
+        else:
+            advice = "none of them looks for loops, as a StuckGuard or a profile would"
+            yield Finding("config", "warning", f"{settings['config']}: {in_force}; {advice}")
     else:
         yield Finding("config", "absent", f"no {FILE_NAME} here, so: {in_force}")
 

@@ -68,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
         service=args.service,
         sinks=[watch],
     )
+    if setup.budget is None and any(word.partition("=")[0] == "--budget" for word in argv[1:]):
+        print("stepguard: there is no budget. To set one, put --budget before the program.", file=sys.stderr)
     # Threads and exit handlers outlive the script's last line, so the patches are never taken off.
     bootstrap.impose(setup)
     sys.argv = argv
@@ -79,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         if os.getpid() != process:
             return
         setup.tracer.flush()
-        print(_summary(watch, setup.budget), file=sys.stderr, flush=True)
+        print(_summary(watch, setup.tracer.guards), file=sys.stderr, flush=True)
         if watch.stop and status != STOPPED:
             # The stop came in a thread, after the exit status was given.
             with contextlib.suppress(OSError, ValueError):
@@ -166,12 +168,13 @@ def _run_as_main(program: str, is_module: bool) -> None:
         exec(code, vars(main))
 
 
-def _summary(watch: Watch, budget: BudgetGuard | None) -> str:
+def _summary(watch: Watch, guards: tuple[object, ...]) -> str:
     spending = count(watch.calls, "model call")
-    if budget and budget.max_cost_usd is not None:
-        # The budget's store may be out of reach, which may be the very stop to report.
-        with contextlib.suppress(GuardError):
-            spending += f"; ${budget.state.cost_used:.4f} of ${budget.max_cost_usd:g} spent"
+    for budget in guards:
+        if isinstance(budget, BudgetGuard) and budget.max_cost_usd is not None:
+            # The budget's store may be out of reach, which may be the very stop to report.
+            with contextlib.suppress(GuardError):
+                spending += f"; ${budget.state.cost_used:.4f} of ${budget.max_cost_usd:g} spent"
     if not watch.calls and not watch.stop:
         spending += (
             ". Only calls through the openai, anthropic and google-genai SDKs, in this process, are seen"
