@@ -63,7 +63,7 @@ def test_the_hundred_thousandth_charge(figure, tmp_path):
 def holding(guard, calls):
     def work():
         for _ in range(calls):
-            guard.reserve(tokens=500, cost_usd=0.01).settle(0.001, tokens=100)
+            guard.reserve(tokens=500, cost_usd=0.01).settle(cost_usd=0.001, tokens=100)
 
     return work
 

@@ -223,10 +223,10 @@ class Ledger(RuleBasedStateMachine):
         who, cents, hold = entry
         with hold:
             if way == "settle":
-                hold.settle(actual / 100)
+                hold.settle(cost_usd=actual / 100)
             elif way == "release":
                 hold.release()
-        hold.settle(1.0)
+        hold.settle(cost_usd=1.0)
         self.book(who, used={"settle": actual, "release": 0, "leave": cents}[way], held=-cents)
 
     @rule(who=WHO, cents=CENTS)
@@ -251,14 +251,16 @@ TestLedger = Ledger.TestCase
 TestLedger.settings = settings(max_examples=60, stateful_step_count=40)
 
 
-@pytest.mark.parametrize(("end", "cost"), [(lambda hold: hold.settle(0.25), 0.25), (Hold.release, 0)])
+@pytest.mark.parametrize(
+    ("end", "cost"), [(lambda hold: hold.settle(cost_usd=0.25), 0.25), (Hold.release, 0)]
+)
 def test_an_async_hold_tells_its_store_only_on_leaving_the_block(tmp_path, end, cost):
     budget = BudgetGuard(max_cost_usd=2, store=f"sqlite:///{tmp_path / 'budget.db'}", key="k")
 
     async def call():
         async with await budget.areserve(cost_usd=1) as hold:
             end(hold)
-            hold.settle(0.75)
+            hold.settle(cost_usd=0.75)
             assert budget.state.cost_held == 1
 
     asyncio.run(call())

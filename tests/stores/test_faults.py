@@ -1,5 +1,6 @@
 """What stores do when replies, servers, files and data go missing."""
 
+import gc
 import os
 import signal
 import sqlite3
@@ -319,6 +320,7 @@ def test_reserving_and_settling_take_one_round_trip_each(server):
 
 
 def test_holds_and_writers_leave_nothing_behind(shared, request, tmp_path):
+    gc.collect()  # Or ledgers of earlier tests would hand in their writers' names in the middle of this one.
     for _ in range(3):
         shared.clock.seconds += 2 * 86400
         for _ in range(100):

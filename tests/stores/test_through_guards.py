@@ -64,7 +64,7 @@ def test_against_plain_sums(new_budget, script):
             held, hold = holds.pop(cents % len(holds))
             with hold:
                 if action == "settle":
-                    hold.settle(cents / 100)
+                    hold.settle(cost_usd=cents / 100)
                 elif action == "release":
                     hold.release()
             used += {"settle": cents, "release": 0, "leave": held}[action]
@@ -88,7 +88,7 @@ def test_threads_neither_lose_spending_nor_pass_the_limit(new_budget):
     def spend(_):
         budget.consume(tokens=1)
         with suppress(BudgetExceeded):
-            budget.reserve().settle(0.07)
+            budget.reserve().settle(cost_usd=0.07)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(spend, range(200)))

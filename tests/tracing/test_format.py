@@ -22,7 +22,7 @@ def record_every_kind(sink):
     with tracer.trace("agent.solved", {"task": "find the order"}) as root:
         root.event("reasoning", {"thought": "look it up"})
         with root.span("llm.openai", {"model": "gpt-4o"}) as call, root.run._admit().wait() as hold:
-            hold.settle(0.25, tokens=1650)
+            hold.settle(cost_usd=0.25, tokens=1650)
             usage = {"input_tokens": 1200, "output_tokens": 450, "cache_read_tokens": 1000}
             call._set_usage("gpt-4o", provider="openai", usage=usage, cost_usd=0.25, estimated=True)
         with contextlib.suppress(GuardError):

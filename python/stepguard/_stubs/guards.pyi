@@ -171,9 +171,11 @@ class BudgetGuard(BuiltIn):
     ) -> Self: ...
     def consume(self, tokens: int = 0, calls: int = 0, cost_usd: float = 0.0) -> None:
         """Counts what was spent, and then raises if a total is above its limit."""
-    def reserve(self, tokens: int = 0, calls: int = 1, cost_usd: float = 0.0) -> Hold:
+    def reserve(self, *, tokens: int = 0, calls: int = 1, cost_usd: float = 0.0) -> Hold:
         """Sets a call's worst case aside, waiting if only others' holds are in the way."""
-    def areserve(self, tokens: int = 0, calls: int = 1, cost_usd: float = 0.0) -> Coroutine[Any, Any, Hold]:
+    def areserve(
+        self, *, tokens: int = 0, calls: int = 1, cost_usd: float = 0.0
+    ) -> Coroutine[Any, Any, Hold]:
         """As `reserve`, without blocking the event loop."""
     @property
     def state(self) -> BudgetState: ...

@@ -178,7 +178,7 @@ class Hold:
     @property
     def _output_tokens(self) -> int:
         """The output that was granted, which may be less than was asked for."""
-    def settle(self, cost_usd: float | None = None, *, tokens: int | None = None) -> None:
+    def settle(self, *, cost_usd: float | None = None, tokens: int | None = None) -> None:
         """Charges what was spent; an omitted amount is charged as held. Only the first call counts.
 
         It never raises a stop: if the budget is now spent the run latches, and its next call raises.

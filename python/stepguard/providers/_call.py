@@ -261,7 +261,7 @@ class ModelCall:
         if usage is None:
             hold.release()
         else:
-            hold.settle(cost or 0.0, tokens=usage.tokens)
+            hold.settle(cost_usd=cost or 0.0, tokens=usage.tokens)
         if (span := self._span) is not None:
             span._set_usage(
                 self.model or "", provider=self.provider, usage=usage, cost_usd=cost, estimated=estimated
@@ -279,7 +279,7 @@ class ModelCall:
     def _stop_cut_short(self, reply: object) -> None:
         guard = self._tightest_guard()
         stop = BudgetExceeded(
-            f"{guard}: the budget paid for only {self.output_cap:,} output tokens, and the reply was cut "
+            f"Budget: it paid for only {self.output_cap:,} output tokens, and the reply was cut "
             "short there; it is in this error's `reply`. Raise max_cost_usd or max_tokens to get all of it",
             guard=guard,
             code="reply_cut_short",

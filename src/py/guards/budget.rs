@@ -120,7 +120,7 @@ impl BudgetGuard {
     }
 
     /// Sets a call's worst case aside, waiting if only others' holds are in the way.
-    #[pyo3(signature = (tokens=0, calls=1, cost_usd=0.0))]
+    #[pyo3(signature = (*, tokens=0, calls=1, cost_usd=0.0))]
     fn reserve<'py>(
         this: &Bound<'py, Self>,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
@@ -131,7 +131,7 @@ impl BudgetGuard {
     }
 
     /// As `reserve`, without blocking the event loop.
-    #[pyo3(signature = (tokens=0, calls=1, cost_usd=0.0))]
+    #[pyo3(signature = (*, tokens=0, calls=1, cost_usd=0.0))]
     fn areserve<'py>(
         this: &Bound<'py, Self>,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,

@@ -203,7 +203,7 @@ impl PyHold {
     }
 
     /// Charges what was spent; an omitted amount is charged as held. Only the first call counts.
-    #[pyo3(signature = (cost_usd=None, *, tokens=None))]
+    #[pyo3(signature = (*, cost_usd=None, tokens=None))]
     fn settle(
         &self,
         py: Python<'_>,

@@ -152,7 +152,7 @@ class StoredSession(Session):
         if self._ceilings:
             # A ceiling expects the next call to cost as much as the dearest that came without a hold.
             dearest_usd = self._totals["dearest_usd"]
-            run._admit(calls=0).wait().settle(max(0.0, self._totals["cost_usd"] - dearest_usd))
+            run._admit(calls=0).wait().settle(cost_usd=max(0.0, self._totals["cost_usd"] - dearest_usd))
             _restore(run, 0, dearest_usd, 0)
         return _inside(self._shared, run)
 
