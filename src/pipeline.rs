@@ -72,6 +72,14 @@ impl Plan {
         self.entries.iter().filter_map(limit).min()
     }
 
+    /// A tool whose policy only hides it from detectors, in a plan that has none.
+    pub fn hidden_in_vain(&self) -> Option<&str> {
+        let mut policies = self.policies.iter().map(|(_, policy)| policy);
+        let hiding = policies.find(|policy| policy.specs.is_empty() && policy.ignored.is_empty())?;
+        let detects = self.entries.iter().any(|entry| entry.owner.is_none() && entry.spec.detects());
+        (!detects).then_some(&hiding.tool)
+    }
+
     /// Whether a guard trips at an exact number of results, so that it must not miss one.
     pub fn counts_results(&self) -> bool {
         let counts = |spec| matches!(spec, Spec::Retry { .. } | Spec::LoopDetection(_) | Spec::Progress(_));

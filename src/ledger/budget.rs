@@ -235,6 +235,16 @@ impl Budget {
         Ok(())
     }
 
+    /// Whether nothing that it limits has been counted, here or in a run that has `spent` so much.
+    pub fn is_idle(&self, spent: Amount) -> bool {
+        let Totals { used, held } = self.last_totals();
+        let counted = used.plus(held).plus(spent);
+        let is_free_model = counted.calls > 0 && counted.tokens > 0;
+        let limited =
+            counted.zip(self.settings.limits, |count, limit| if limit == u64::MAX { 0 } else { count });
+        limited == Amount::ZERO && !is_free_model
+    }
+
     /// Whether [`Self::stop`], [`Self::warning`] or [`Self::wrap_up`] may have something.
     #[inline]
     pub fn is_notable(&self) -> bool {

@@ -71,6 +71,11 @@ impl Limiter {
         self.backing.store.as_ref().map_or(Ok(()), |store| store.reset())
     }
 
+    /// Whether it is known to have counted no call of late.
+    pub fn is_idle(&self) -> bool {
+        self.backing.store.is_none() && lock(&self.times_ns).is_empty()
+    }
+
     /// True once in a forked child, if the parent's limit and this one have thereby become two.
     #[inline]
     pub fn split_by_fork(&self) -> bool {

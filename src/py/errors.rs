@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 
 use crate::clock::to_seconds;
 use crate::ledger::Foreign;
-use crate::verdict::{Evidence, Stop};
+use crate::verdict::{Evidence, Stop, quoted};
 
 /// A class of `stepguard.errors`.
 pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -78,6 +78,27 @@ pub fn logger(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
 
 pub fn warn(category: &Bound<'_, PyAny>, message: &str) -> PyResult<()> {
     category.py().import("warnings")?.call_method1("warn", (message, category)).map(drop)
+}
+
+#[cold]
+pub fn warn_unmetered(guard: &Bound<'_, PyAny>) -> PyResult<()> {
+    let message = format!(
+        "{} has counted nothing that it limits, so it would never stop this run. Patch the SDK and call it \
+         inside `with run:`, or report each model call with its cost. Tool steps are no calls: cap those \
+         with MaxStepsGuard.",
+        guard.get_type().name()?
+    );
+    warn(guard.py().get_type::<PyRuntimeWarning>().as_any(), &message)
+}
+
+#[cold]
+pub fn warn_of_policy(py: Python<'_>, tool: &str) -> PyResult<()> {
+    let message = format!(
+        "ToolPolicy({}) does nothing, since no guard in its list looks for loops. A list replaces the \
+         default guards; to keep them, add *default_guards().",
+        quoted(tool)
+    );
+    warn(py.get_type::<PyRuntimeWarning>().as_any(), &message)
 }
 
 /// Says that a guard in memory has become two, because it was `how` (forked or pickled).

@@ -23,6 +23,9 @@ use crate::verdict::{Nudge, Stop, Verdict};
 /// How many of the latest steps' tools a run remembers.
 const RECENT_TOOLS: usize = 128;
 
+/// The step by which a cap has surely been told of something, unless nothing will ever tell it.
+const STEPS_TO_BE_METERED: u64 = 20;
+
 /// A guard list, sorted by what each guard needs. The numbers are positions in that list.
 #[derive(Clone, Default)]
 pub struct Blueprint {
@@ -42,6 +45,8 @@ pub enum Event {
     Warning(String),
     /// A guard in memory is being used in a forked child.
     SplitByFork,
+    /// A cap has counted nothing, although the run is well under way.
+    Unmetered,
     /// A store's error, which refuses one call.
     StoreFailure(Foreign),
     /// A custom guard's error, which ends the run.
@@ -248,12 +253,25 @@ pub fn step(chain: &[&Run], step: &Step<'_>, cost: Amount, findings: &mut Findin
         Verdict::Pass => {}
     });
     state.spent = state.spent.plus(cost);
+    let steps_taken = state.pipeline.steps_taken();
     drop(state);
     if cost != Amount::ZERO {
         count(&chain[1..], cost);
         spend(chain, cost, findings);
     }
     review(chain, true, findings);
+    if steps_taken == STEPS_TO_BE_METERED {
+        find_unmetered(chain, findings);
+    }
+}
+
+#[cold]
+fn find_unmetered(chain: &[&Run], findings: &mut Findings) {
+    let budgets = budgets(chain).filter(|(depth, _, budget)| budget.is_idle(chain[*depth].spent()));
+    let limiters =
+        limiters(chain).filter(|(depth, _, limiter)| limiter.is_idle() && chain[*depth].spent().calls == 0);
+    let places = budgets.map(|(depth, at, _)| (depth, at)).chain(limiters.map(|(depth, at, _)| (depth, at)));
+    findings.extend(places.map(|(depth, position)| Finding { depth, position, event: Event::Unmetered }));
 }
 
 /// Charges spending that is no step and had no hold.

@@ -66,6 +66,7 @@ class Recorder:
         max_value_bytes: int,
         also: Run | None,
         implicit_run: Callable[[], Run],
+        on_foreign_run: Callable[[Run], None],
     ) -> Self: ...
     def run(self) -> Run:
         """The current run, or else the implicit one. What its guards say is traced from now on."""

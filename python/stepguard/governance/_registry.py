@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import copy
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -16,8 +15,9 @@ from stepguard.governance._call import Call
 from stepguard.governance._journal import Journal
 from stepguard.governance._steps import Step
 from stepguard.governance._tool import Declaration, Tool
-from stepguard.run import Run, current_run, lineage, offload
+from stepguard.run import current_run, offload
 from stepguard.tracing import Tracer
+from stepguard.tracing._idle import IdleGuards
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -58,7 +58,9 @@ class ToolRegistry:
         self._policy = policy or ApprovalPolicy("read-only")
         self._journal = Journal(audit)
         self._tracer = tracer if guards is None else Tracer(guards=guards)
-        self._own_guards = self._tracer.guards if self._tracer else ()
+        # The tracer warns of its other guards. Its budgets follow model calls into any run, but not tools.
+        shared = self._tracer and self._tracer._also
+        self._warn_of_idle_guards = IdleGuards(shared.guards if shared else ())
         self._tools: dict[str, Tool] = {}
 
     def register(
@@ -162,21 +164,10 @@ class ToolRegistry:
         tool = self._tools.get(name) if isinstance(name, str) else None
         label = tool.name if tool is not None else str(name)[:128].encode(errors="replace").decode()
         run = current_run() if self._tracer is None else self._tracer._run()
-        if self._own_guards and current_run() is not None:
+        if run is not None:
             self._warn_of_idle_guards(run)
         step = None if run is None else Step(run, self._tracer, label)
         return Call(label, tool, self._policy, self._journal, step), tool
-
-    def _warn_of_idle_guards(self, run: Run | None) -> None:
-        active = {id(guard) for each in lineage(run) for guard in each.guards}
-        if idle := [guard for guard in self._own_guards if id(guard) not in active]:
-            self._own_guards = ()
-            warnings.warn(
-                f"The registry's {', '.join(type(guard).__name__ for guard in idle)} will not see "
-                "this call: inside a run, only that run's guards apply. List them in the run or the agent.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
 
     def _governed(self, tool: Tool, asynchronous: bool) -> Callable[..., Any]:
         def governed(*positional: Any, **keywords: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from stepguard import _checks
 from stepguard._core import Lineup, Recorder, Run, TraceContext, current_span
 from stepguard.run import entered
+from stepguard.tracing._idle import IdleGuards
 from stepguard.tracing._implicit import ImplicitRuns
 from stepguard.tracing._outputs import Output, Sink
 
@@ -61,10 +62,12 @@ class Tracer:
         }
         shared = Run._implicit(self._lineup.shared(), mode=mode)
         self._also = shared if shared.guards else None
+        per_run = [guard for guard in self.guards if not any(guard is each for each in shared.guards)]
         self._recorder = Recorder(
             [output.target for output in self._outputs],
             also=self._also,
             implicit_run=ImplicitRuns(self._lineup, mode),
+            on_foreign_run=IdleGuards(per_run),
             **self._settings,
         )
         # For front ends, with no Python frame between: the current or implicit run, and a span in it.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::PyRun;
 use crate::ledger::Amount;
-use crate::py::errors::{exception, native, refusal, tolerate, warn_unshared};
+use crate::py::errors::{exception, native, refusal, tolerate, warn_unmetered, warn_unshared};
 use crate::py::guards::deliver_warning;
 use crate::py::nudge::PyNudge;
 use crate::run::{self, Event, Finding, Findings, Run};
@@ -125,6 +125,7 @@ impl<'py> Chain<'py> {
                     announce(run, "warning", &PyString::new(py, &text))?;
                     warned = warned.and(deliver_warning(&guard()?, &text));
                 }
+                Event::Unmetered => warned = warned.and(warn_unmetered(&guard()?)),
                 Event::SplitByFork => {
                     warned = warned.and(warn_unshared(py, guard()?.get_type().name()?.to_str()?, "forked"))
                 }

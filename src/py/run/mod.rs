@@ -17,6 +17,7 @@ pub use hold::{PyAdmission, PyHold, settle_dropped_holds};
 pub use ready::Ready;
 
 use super::context;
+use super::errors::warn_of_policy;
 use super::lineup::Lineup;
 use super::nudge::PyNudge;
 use super::value::PyValue;
@@ -102,6 +103,9 @@ impl PyRun {
         clock: Option<Clock>,
     ) -> PyResult<Bound<'py, Self>> {
         let (py, guards) = (lineup.py(), lineup.get());
+        if let Some(tool) = guards.blueprint.plan.hidden_in_vain() {
+            warn_of_policy(py, tool)?;
+        }
         let parent = if latching { context::current(py)? } else { None };
         let inherited = || parent.as_ref().map(|parent| parent.get().core.clock.clone());
         let clock = clock.or_else(|| guards.clock.clone()).or_else(inherited).unwrap_or_default();

@@ -24,6 +24,8 @@ pub struct Recorder {
     sampling_rate: f64,
     /// Gives the implicit run of this thread or task.
     implicit_run: Py<PyAny>,
+    /// Hears once of each run that the tracer is used in, and did not make.
+    on_foreign_run: Py<PyAny>,
     /// A `WeakKeyDictionary` from each run to its [`Scope`].
     scopes: Py<PyAny>,
 }
@@ -94,7 +96,10 @@ impl Recorder {
             Some(run) => (run, false),
             None => (this.get().implicit_run.bind(this.py()).call0()?.cast_into()?, true),
         };
-        let (scope, _) = Self::scope(this, &run, parent, implicit)?;
+        let (scope, is_new) = Self::scope(this, &run, parent, implicit)?;
+        if is_new && !implicit {
+            this.get().on_foreign_run.call1(this.py(), (&run,))?;
+        }
         Ok((run, scope))
     }
 
@@ -116,7 +121,7 @@ impl Recorder {
     #[new]
     #[pyo3(signature = (
         outputs, *, service, session_id, metadata, sampling_rate, capture_content, max_value_bytes, also,
-        implicit_run
+        implicit_run, on_foreign_run
     ))]
     #[expect(clippy::too_many_arguments)]
     fn new(
@@ -129,6 +134,7 @@ impl Recorder {
         max_value_bytes: usize,
         also: Option<Py<PyRun>>,
         implicit_run: Py<PyAny>,
+        on_foreign_run: Py<PyAny>,
     ) -> PyResult<Self> {
         let (session_id, metadata) = (session_id.map(utf8), metadata.map(PyValue));
         let style = Style::new(
@@ -139,7 +145,7 @@ impl Recorder {
             max_value_bytes,
         );
         let scopes = service.py().import("weakref")?.call_method0("WeakKeyDictionary")?.unbind();
-        Ok(Self { style, also, outputs, sampling_rate, implicit_run, scopes })
+        Ok(Self { style, also, outputs, sampling_rate, implicit_run, on_foreign_run, scopes })
     }
 
     /// The current run, or else the implicit one. What its guards say is traced from now on.
@@ -183,7 +189,7 @@ impl Recorder {
         visit.call(&self.also)?;
         self.outputs
             .iter()
-            .chain([&self.implicit_run, &self.scopes])
+            .chain([&self.implicit_run, &self.on_foreign_run, &self.scopes])
             .try_for_each(|object| visit.call(object))
     }
 }
