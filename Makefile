@@ -33,14 +33,16 @@ test-python: $(CORE) .venv/.dev .venv-crewai/.ready
 	PYTHONPATH=$(CURDIR)/python .venv-crewai/bin/pytest $(PYTEST) --cov-append --cov-report= tests/integrations -m crewai
 	$(BIN)/coverage report --fail-under 90
 
-# The figures that rest on recorded runs need STEPGUARD_CORPUS, a folder of them.
+# The figures that rest on recorded runs need STEPGUARD_CORPUS, a folder of them. WHEEL names a wheel to
+# measure in place of the checkout's build.
 bench: $(CORE) .venv/.dev
-	$(BIN)/pytest benches --quiet --timeout 1800
+	$(if $(WHEEL),rm -rf target/benched && $(BIN)/python -m zipfile --extract $(WHEEL) target/benched)
+	$(if $(WHEEL),PYTHONPATH=$(CURDIR)/target/benched) $(BIN)/pytest benches --quiet --timeout 1800
 	$(if $(STEPGUARD_CORPUS),$(BIN)/python benches/detection.py)
 
 .venv/.tools:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv 'maturin>=1.9.4,<2'
+	$(BIN)/python -m pip install --quiet uv 'maturin>=1.17,<2'
 	touch $@
 
 .venv/.dev: .venv/.tools pyproject.toml

@@ -1,5 +1,5 @@
 # Wheels and installs. The Makefile includes this, and docs/install.md describes it.
-.PHONY: wheels test-installs test-pythons test-emulated
+.PHONY: wheels profiled-wheel test-installs test-pythons test-emulated test-wine
 
 # Oldest, newest and free-threaded. Each is a version or the path of an interpreter.
 PYTHONS ?= 3.10 3.15 3.14t
@@ -14,6 +14,9 @@ wheels: .venv/.zig
 	$(BIN)/maturin sdist --out dist
 	$(BIN)/python scripts/wheels/check.py dist/*
 
+profiled-wheel: .venv/.tools
+	$(WITH_TOOLS) scripts/wheels/profiled.sh
+
 test-installs: .venv/.tools
 	$(WITH_TOOLS) scripts/wheels/installs.sh
 
@@ -22,6 +25,9 @@ test-pythons: .venv/.tools
 
 test-emulated: .venv/.zig
 	$(WITH_TOOLS) scripts/wheels/emulated.sh
+
+test-wine: .venv/.tools
+	$(WITH_TOOLS) scripts/wheels/wine.sh
 
 .venv/.zig: .venv/.tools
 	$(BIN)/uv pip install --quiet 'ziglang==0.15.*'

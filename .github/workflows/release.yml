@@ -58,7 +58,7 @@ jobs:
           - { os: macos-latest, target: aarch64-apple-darwin, python: "3.14t" }
           - { os: windows-latest, target: x86_64-pc-windows-msvc, python: "3.14t" }
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
@@ -70,9 +70,11 @@ jobs:
         with:
           target: ${{ matrix.target }}
           manylinux: ${{ matrix.policy }}
-          # On Linux the build runs in a container, which has interpreters of its own.
+          rustup-components: llvm-tools
+          # On Linux the build runs in a container, which has interpreters of its own. Those for musl
+          # cannot run the wheel, and so cannot profile it.
           args: >-
-            --release --locked --out dist
+            --release --locked --out dist ${{ !endsWith(matrix.target, 'musl') && '--pgo' || '' }}
             --interpreter python${{ runner.os == 'Linux' && matrix.python || '' }}
       - run: python scripts/wheels/check.py dist/*
       - name: Install and run

@@ -14,12 +14,7 @@ has_std() {
     [[ -d $(rustc --print target-libdir --target "$1") ]]
 }
 
-if has micromamba; then
-    from_conda rust {rust,rust-src,rust-std-{x86_64,aarch64}-{unknown-linux-gnu,apple-darwin}}=1.94.0
-    PATH=$tools/rust/bin:$PATH
-elif has rustup; then
-    rustup target add "${targets[@]}"
-fi
+use_full_rust "${targets[@]}"
 
 for target in "${targets[@]}"; do
     build=(maturin build --release --locked --zig --target "$target" --out "$dist")

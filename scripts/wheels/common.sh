@@ -22,6 +22,24 @@ from_conda() {
     micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$@" >&2 && touch "$prefix/.ready"
 }
 
+from_apt() {
+    local as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" apt-get install -qq --no-install-recommends "$@"
+}
+
+# use_full_rust TARGET...: puts a Rust on PATH that has LLVM's tools, and a library for each target.
+use_full_rust() {
+    if has micromamba; then
+        from_conda rust {rust,rust-src,rust-std-{x86_64,aarch64}-{unknown-linux-gnu,apple-darwin}}=1.94.0
+        PATH=$tools/rust/bin:$PATH
+    elif has rustup; then
+        rustup component add llvm-tools
+        rustup target add "$@"
+    fi
+}
+
 # smoke_test PYTHON...: runs the smoke test outside the checkout.
 smoke_test() {
     cp scripts/smoke_test.py "$scratch"
