@@ -7,10 +7,7 @@ source "$(dirname "$0")/common.sh"
 has micromamba || { echo "An aarch64 Python comes from conda-forge: install micromamba." >&2 && exit 1; }
 libc=/usr/aarch64-linux-gnu
 if ! has qemu-aarch64 || [[ ! -d $libc/lib ]]; then
-    as_root=()
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" apt-get install -qq --no-install-recommends qemu-user libc6-arm64-cross
+    from_apt qemu-user libc6-arm64-cross
 fi
 from_conda python-aarch64 --platform linux-aarch64 python=3.14
 emulated=(qemu-aarch64 -L "$libc" "$tools/python-aarch64/bin/python3.14")
