@@ -8,8 +8,9 @@ use std::thread::ThreadId;
 
 use smallvec::SmallVec;
 
+use super::Run;
+use super::chain::{Event, Finding, Findings, budgets, limiters, remaining_ns};
 use super::hold::{Hold, OpenHold, Stake, cancel};
-use super::{Event, Finding, Findings, Run, budgets, limiters, remaining_ns};
 use crate::clock::{Clock, SECOND_NS, to_seconds};
 use crate::ledger::{Amount, Budget, Dimension, Limiter, Slot, Totals};
 use crate::money::Money;

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::SmallVec;
 
-use super::{Finding, Findings, Run, follow_up};
+use super::Run;
+use super::chain::{Finding, Findings, follow_up};
 use crate::ledger::{Amount, Budget, Ticket};
 use crate::sync::lock;
 

@@ -1,5 +1,6 @@
 //! `Run`: a core run with what only Python has: a parent, a latched exception, listeners and custom guards.
 
+mod admission;
 mod chain;
 mod class;
 mod hold;
@@ -12,8 +13,9 @@ use pyo3::exceptions::PyRecursionError;
 use pyo3::intern;
 use pyo3::prelude::*;
 
+pub use admission::PyAdmission;
 use chain::Chain;
-pub use hold::{PyAdmission, PyHold, settle_dropped_holds};
+pub use hold::{PyHold, settle_dropped_holds};
 pub use ready::Ready;
 
 use super::context;
