@@ -22,6 +22,8 @@ pub struct Runs {
     tallies: Vec<Tally>,
     places: ByHash<usize>,
     latest: usize,
+    /// Each [`Tally::last_tool`] of the latest batch, since a step and its `tool.error` may fall either side.
+    last_tools: ByHash<u64>,
     file: Option<File>,
     /// Where each batch starts in the file, and how many tallies it has.
     batches: Vec<(u64, usize)>,
@@ -36,7 +38,9 @@ impl Runs {
                 self.spill().map_err(failed)?;
             }
             self.latest = *self.places.entry(key).or_insert_with(|| {
-                self.tallies.push(Tally::new(key, record));
+                let mut tally = Tally::new(key, record);
+                tally.last_tool = self.last_tools.remove(&key).unwrap_or(0);
+                self.tallies.push(tally);
                 self.tallies.len() - 1
             });
         }
@@ -79,7 +83,7 @@ impl Runs {
             some.iter().for_each(|(_, place)| self.tallies[*place].write(&mut bytes));
             file.write_all(&bytes)?;
         }
-        self.tallies.clear();
+        self.last_tools = self.tallies.drain(..).map(|tally| (tally.key, tally.last_tool)).collect();
         Ok(())
     }
 }

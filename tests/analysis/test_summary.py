@@ -137,6 +137,16 @@ def test_each_cost_falls_in_its_interval(spending, scale):
     assert len(expected) <= 120
 
 
+def test_a_failure_finds_its_step_although_memory_filled_up_between_them(tmp_path):
+    def event(number, name, **fields):
+        return {"v": 1, "run_id": f"r{number}", "ts": NOON, "kind": "event", "name": name, **fields}
+
+    lines = []
+    for number in range(17_000):
+        lines += [event(number + 1, "tool.fetch", step=1), event(number, "tool.error", of_step=1)]
+    assert summarize_trace(write(tmp_path / "t", lines))["failed_tool_calls"] == 16_999
+
+
 def test_more_interleaved_runs_and_names_than_memory_holds(tmp_path):
     dice, runs = random.Random(1), 20_000
     spent, lines = Counter(), []
