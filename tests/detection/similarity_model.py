@@ -67,8 +67,11 @@ def resemblance(a, b):
 
 def similarity(a: str, b: str) -> float:
     """What the native code computes, rounded as it is: compare it with `float32(threshold)`."""
-    if a == b:
-        return 1.0
+    return 1.0 if a == b else similarity_of_unequal(a, b)
+
+
+def similarity_of_unequal(a, b):
+    """Unequal values may have one text, as "" and {} do."""
     (words_a, literals_a, fields_a), (words_b, literals_b, fields_b) = features(a), features(b)
     either = len(words_a | words_b)
     if literals_a and literals_b and literals_a != literals_b:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_intdigest as xxh3
 
-from tests.detection.similarity_model import PART, encoded, float32, resemblance, similarity, split
+from tests.detection.similarity_model import PART, encoded, float32, resemblance, similarity_of_unequal, split
 
 SOURCE = Path(__file__).parents[2] / "src"
 WEIGHTS_FILE = SOURCE / "guards" / "stuck" / "weights.rs"
@@ -163,6 +163,10 @@ class Seen:
     real_changes: int = 0
 
 
+def similarity(one, other):
+    return 1.0 if one.call == other.call else similarity_of_unequal(one.request, other.request)
+
+
 def exact(value):
     return json.dumps(value, sort_keys=True)
 
@@ -239,7 +243,7 @@ class Signals:
             found += ["resent"] * (writes and len(data) >= 32 and not acknowledged)
         elif answered:
             latest = [seen for _, seen in answered[:4]]
-            reworded = max(similarity(request, seen.request) for seen in latest) >= float32(0.41)
+            reworded = max(similarity(now, seen) for seen in latest) >= float32(0.41)
             renumbered = any(seen.template == template for seen in latest)
             alike = renumbered or max(resemblance(request, seen.request) for seen in latest) >= float32(0.41)
             stale = not acknowledged or (kind == "Search" and tone == "Plain" and reworded)
@@ -256,7 +260,7 @@ class Signals:
         else:
             found += ["failed_write"] * writes
             failed = [s for age, s in own if age <= 8 and s.error and (writes or s.changes == self.changes)]
-            varied = not called and any(similarity(request, seen.request) >= 0.5 for seen in failed)
+            varied = not called and any(similarity(now, seen) >= 0.5 for seen in failed)
             found += ["failed_again"] * varied
 
         self.repeating |= bool(pairs)

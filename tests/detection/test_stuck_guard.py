@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stepguard import LoopDetected, Run, StuckGuard
@@ -72,6 +72,7 @@ def runs(draw):
 
 @settings(max_examples=200)
 @given(runs())
+@example([Step("bash", {}, "", True)] * 4 + [Step("bash", "", "ok", True)] + [Step("bash", {}, "", True)] * 3)
 def test_agrees_with_the_model_on_random_runs(steps):
     assert_agrees_with_the_model(steps)
 
