@@ -8,8 +8,9 @@ try() {
     local bin=$scratch/$1/bin log=$scratch/$1.log
     echo "Installing the $1"
     python -m venv "$scratch/$1"
+    # The builds share their dependencies, and cargo would take an earlier build of ours for this one.
+    [[ $1 == wheel ]] || cargo clean --quiet --release --package stepguard
     (cd "$scratch" && "$bin/python" -m pip install --verbose "$2") &>"$log" || { cat "$log" && exit 1; }
-    # The builds share their dependencies, and cargo must not take an earlier build of ours for this one.
     [[ $1 == wheel ]] || grep --only-matching 'Compiling stepguard v[^ ]*' "$log"
     smoke_test "$bin/python"
     "$bin/stepguard" --version

@@ -10,7 +10,7 @@ if ! has wine || ! has x86_64-w64-mingw32-gcc; then
 fi
 # Python 3.12 and NumPy 2 call functions that Wine 8 lacks.
 from_conda python-windows --platform win-64 python=3.11
-uv pip install --quiet --python python --python-platform windows --python-version 3.11 \
+uv pip install --quiet --python "$(command -v python)" --python-platform windows --python-version 3.11 \
     --target "$scratch/site" --group test 'numpy<2'
 
 use_full_rust x86_64-pc-windows-gnu
