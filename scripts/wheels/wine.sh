@@ -25,6 +25,8 @@ END
 
 export WINEPREFIX=$tools/wine WINEDEBUG=-all WINEPATH=Z:$tools/python-windows/Library/bin
 windows=(env "PYTHONPATH=Z:$scratch/site" wine "$tools/python-windows/python.exe")
+# Python takes a redirected file from Wine for an invalid handle, but it takes a pipe.
+exec </dev/null &> >(cat)
 wine winecfg -v win10
 smoke_test "${windows[@]}"
 "${windows[@]}" -m pytest --quiet -p no:cacheprovider @scripts/wheels/core-tests.txt
