@@ -36,7 +36,9 @@ impl Excerpt {
     #[inline(always)]
     fn push_line(&mut self, text: &[u8]) {
         if !self.bytes.is_empty() {
-            self.push(b"\n");
+            if self.bytes.try_push(b'\n').is_err() {
+                self.push_past_the_end(b"\n");
+            }
         }
         self.push(text);
     }

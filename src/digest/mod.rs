@@ -187,6 +187,7 @@ impl<'a> Tree<'a> {
         self.nodes_left -= 1;
         let mut fold = Fold::new(tag);
         let _ = match tag {
+            Tag::Map if self.excerpt.is_some() => self.map_in_order(value, &mut fold, depth),
             Tag::Map => self.map(value, &mut fold, depth),
             Tag::Object => match value.expand() {
                 Some(inside) => {
@@ -199,29 +200,37 @@ impl<'a> Tree<'a> {
         fold.finish()
     }
 
+    /// The fingerprint is a sum, so it takes the entries as they come.
     fn map<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
-        // The fingerprint is a sum, so only the excerpt needs the entries in an order of their own.
+        value.entries(
+            #[inline(always)]
+            |key, member| match self.visit(&key, depth + 1) {
+                _ if self.too_big => Break(()),
+                label if self.ignored.contains(&label) => Continue(()),
+                label => self.member(fold, label, &member, depth),
+            },
+        )
+    }
+
+    /// An excerpt needs them in an order of their own.
+    fn map_in_order<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
         let mut sorted = SmallVec::<[(bool, u64, Option<&str>, V); 32]>::new();
         let excerpt = self.excerpt.take();
-        let flow = value.entries(|key, member| {
-            let (is_command, label, caption) = match key.view() {
-                View::Text(name) if excerpt.is_none() => (false, hash::bytes(&name), None),
-                View::Text(name) => {
-                    (matches!(&*name, b"command" | b"cmd"), hash::bytes(&name), caption_of(&name))
+        let flow = value.entries(
+            #[inline(always)]
+            |key, member| {
+                let (is_command, label, caption) = match key.view() {
+                    View::Text(name) => {
+                        (matches!(&*name, b"command" | b"cmd"), hash::bytes(&name), caption_of(&name))
+                    }
+                    _ => (false, self.visit(&key, depth + 1), None),
+                };
+                if !self.ignored.contains(&label) {
+                    sorted.push((is_command, label, caption, member));
                 }
-                _ => (false, self.visit(&key, depth + 1), None),
-            };
-            if self.too_big {
-                Break(())
-            } else if self.ignored.contains(&label) {
-                Continue(())
-            } else if excerpt.is_some() {
-                sorted.push((is_command, label, caption, member));
-                Continue(())
-            } else {
-                self.member(fold, label, &member, depth)
-            }
-        });
+                if self.too_big { Break(()) } else { Continue(()) }
+            },
+        );
         self.excerpt = excerpt;
         flow?;
         // A command goes first, since its verb tells what the call does.

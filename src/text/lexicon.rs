@@ -144,7 +144,7 @@ pub fn split_last_word(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// What to call a value whose key says that it is an id or a time.
-#[inline]
+#[inline(always)]
 pub fn caption_of(key: &[u8]) -> Option<&'static str> {
     match sense_of(split_last_word(&key[key.len().saturating_sub(20)..]).1)? {
         Sense::Id => Some("id"),
