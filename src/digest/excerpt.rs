@@ -35,10 +35,8 @@ impl Excerpt {
 
     #[inline(always)]
     fn push_line(&mut self, text: &[u8]) {
-        if !self.bytes.is_empty() {
-            if self.bytes.try_push(b'\n').is_err() {
-                self.push_past_the_end(b"\n");
-            }
+        if !self.bytes.is_empty() && self.bytes.try_push(b'\n').is_err() {
+            self.push_past_the_end(b"\n");
         }
         self.push(text);
     }
