@@ -279,7 +279,8 @@ def test_an_event_loads_nothing_slow(configure, store, needed):
         [sys.executable, "-c", program], input=json.dumps(CALL), text=True
     ).split()
     assert "stepguard.cli.hook" in loaded
-    assert ("sqlite3" in loaded) == bool(store)
+    # Not `sqlite3` itself, which coverage loads before the program starts.
+    assert ("stepguard.stores._sqlite" in loaded) == bool(store)
     slow = {"argparse", "dataclasses", "logging", "pathlib", "threading", "typing", "urllib"}
     assert slow & set(loaded) <= needed
 
