@@ -90,3 +90,17 @@ def test_what_is_absent_is_no_failure(monkeypatch):
     monkeypatch.setattr(metadata, "requires", lambda _: requirements)
     status, found = statuses()
     assert (status, found["openai"], found["[here]"], found["[gone]"]) == (0, "absent", "ok", "absent")
+
+
+def test_an_extra_has_one_line_and_needs_no_backport_for_an_older_python(monkeypatch):
+    requirements = [
+        "pytest>=1 ; extra == 'here'",
+        "not-installed ; python_full_version < '3.9' and extra == 'here'",
+        "pytest>=1 ; extra == 'half'",
+        "not-installed>=2 ; extra == 'half'",
+    ]
+    monkeypatch.setattr(metadata, "requires", lambda _: requirements)
+    assert list(doctor._extras()) == [
+        ("[here]", "ok", f"pytest {pytest.__version__}"),
+        ("[half]", "absent", 'pip install "pytest>=1" "not-installed>=2"'),
+    ]

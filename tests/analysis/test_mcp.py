@@ -135,4 +135,4 @@ def test_it_refuses_to_start_on_what_it_cannot_read(trace, tmp_path, monkeypatch
     assert not (tmp_path / "none.db").exists()
     monkeypatch.delitem(sys.modules, "stepguard.analysis._mcp")
     monkeypatch.setitem(sys.modules, "mcp.server", None)
-    assert "pip install 'stepguard[mcp]'" in stepguard("mcp", trace).err
+    assert 'pip install "mcp>=' in stepguard("mcp", trace).err

@@ -102,7 +102,7 @@ def test_without_the_extra_nothing_starts(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     assert main(["run", "--", "touch", "started"]) == 2
-    assert "pip install '.[gateway]'" in capsys.readouterr().err
+    assert 'pip install "aiohttp>=' in capsys.readouterr().err
     assert not os.listdir()
 
 

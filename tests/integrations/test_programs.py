@@ -70,5 +70,5 @@ def test_example(name, says, capsys):
 def test_a_missing_extra_names_its_install_command(module, package, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, f"stepguard.integrations.{module}", raising=False)
-    with pytest.raises(ImportError, match=rf'pip install --upgrade "stepguard\[{extra}\]"'):
+    with pytest.raises(ImportError, match=f'pip install "{extra}[^"]*>='):
         importlib.import_module(f"stepguard.integrations.{module}")

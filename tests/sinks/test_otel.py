@@ -197,7 +197,7 @@ def test_spans_that_never_end_do_not_pile_up(rig, monkeypatch):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
-    with pytest.raises(ImportError, match=r"stepguard\[otel\]"):
+    with pytest.raises(ImportError, match='pip install "opentelemetry-api>='):
         OtelTraceSink()
 
 

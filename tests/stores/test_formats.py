@@ -290,9 +290,9 @@ def test_tls(program, tmp_path):
             open_ledger(url, key="k").totals()
 
 
-def test_without_the_redis_package_the_error_names_the_extra(monkeypatch):
+def test_without_the_redis_package_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     for name in [name for name in sys.modules if name.startswith("stepguard.stores._redis")]:
         monkeypatch.delitem(sys.modules, name)
-    with pytest.raises(ImportError, match=r"stepguard\[redis\]"):
+    with pytest.raises(ImportError, match='pip install "redis>='):
         open_ledger("redis://127.0.0.1:1", key="k")

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from stepguard import __version__, _core
+from stepguard._extras import install_hint, requirements_by_extra
 from stepguard.cli._terminal import add_json, count, print_json, safe
 from stepguard.errors import LoopDetected
 
@@ -157,14 +158,11 @@ def _hooked(package: str, top_module: str, modules: Mapping[str, str], harm: tup
 
 
 def _extras() -> Iterator[Finding]:
-    try:
-        requirements = metadata.requires("stepguard") or []
-    except metadata.PackageNotFoundError:
-        return
-    for requirement in requirements:
-        if match := re.match(r"""([\w.-]+).*extra *== *['"]([\w.-]+)""", requirement):
-            package, extra = match.groups()
-            try:
-                yield Finding(f"[{extra}]", "ok", f"{package} {metadata.version(package)}")
-            except metadata.PackageNotFoundError:
-                yield Finding(f"[{extra}]", "absent", f"pip install 'stepguard[{extra}]'")
+    for extra, requirements in requirements_by_extra().items():
+        packages = [re.split(r"[^\w.-]", requirement)[0] for requirement in requirements]
+        try:
+            versions = ", ".join(f"{package} {metadata.version(package)}" for package in packages)
+        except metadata.PackageNotFoundError:
+            yield Finding(f"[{extra}]", "absent", install_hint(extra))
+        else:
+            yield Finding(f"[{extra}]", "ok", versions)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
+from stepguard._extras import needs_extra
 from stepguard.analysis._traces import Traces
 from stepguard.stores import read_budgets
 
@@ -20,10 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
+    with needs_extra("mcp", "the MCP server"):
         from stepguard.analysis._mcp import server
-    except ImportError as problem:
-        raise ImportError(f"this needs the MCP SDK: pip install 'stepguard[mcp]' ({problem})") from None
     if not args.files and args.store is None:
         raise ValueError("name the recordings to serve, a --store, or both")
     for path in args.files:

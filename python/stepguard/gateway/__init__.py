@@ -1,11 +1,13 @@
-"""The meter behind a socket, for programs that cannot be patched. Nothing here is public."""
+"""An HTTP proxy that meters the model calls of programs that cannot be patched. Nothing here is public."""
 
 import importlib.util
 
+from stepguard._extras import needs_extra
+
 
 def require_extra() -> None:
-    if not all(map(importlib.util.find_spec, ("aiohttp", "zstandard"))):
-        raise ImportError(
-            "the gateway, which also guards any command that is not a Python script, needs its extra: "
-            "pip install '.[gateway]' in a clone of stepguard"
-        )
+    """Raises `ImportError` if the gateway's packages are missing. Importing them would delay the command."""
+    with needs_extra("gateway", "the gateway, which also guards any command that is not a Python script,"):
+        for name in "aiohttp", "zstandard":
+            if importlib.util.find_spec(name) is None:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)

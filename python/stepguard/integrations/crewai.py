@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stepguard._core import current_run
+from stepguard._extras import needs_extra
 from stepguard.errors import GuardError
-from stepguard.integrations import _needs_extra
 from stepguard.integrations._base import Adapter, Invocation, Settings, as_framework_error
 from stepguard.integrations._call import Call, ToolCall
 from stepguard.tracing._step import Step
 
-with _needs_extra("crewai"):
+with needs_extra("crewai", "the CrewAI adapter"):
     from crewai.events.stream_context import add_stream_sink
     from crewai.hooks.dispatch import HookAborted, InterceptionPoint, get_hooks, register
     from crewai.tools.tool_failure import ToolFailure

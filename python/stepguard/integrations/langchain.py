@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
-from stepguard.integrations import _needs_extra
+from stepguard._extras import needs_extra
 from stepguard.integrations._base import Adapter, Invocation, Settings
 from stepguard.integrations._call import Call
 
-with _needs_extra("langchain"):
+with needs_extra("langchain", "the LangChain adapter"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
     from langchain_core.messages import HumanMessage
 

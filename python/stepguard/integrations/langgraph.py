@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from stepguard._deadline import cancelled_at_deadline
-from stepguard.integrations import _needs_extra
+from stepguard._extras import needs_extra
 from stepguard.integrations._base import Invocation, Settings
 from stepguard.tracing import Tracer
 
-with _needs_extra("langgraph"):
+with needs_extra("langgraph", "the LangGraph adapter"):
     from langchain_core.messages import BaseMessage, ToolMessage
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
     from langgraph.prebuilt import ToolNode

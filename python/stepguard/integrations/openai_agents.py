@@ -17,13 +17,13 @@ from typing import Any
 
 from stepguard._core import Limits, Run
 from stepguard._deadline import cancelled_at_deadline
+from stepguard._extras import needs_extra
 from stepguard.errors import GuardError
-from stepguard.integrations import _needs_extra
 from stepguard.integrations._base import Adapter, Invocation, as_framework_error
 from stepguard.integrations._call import Call, ToolCall
 from stepguard.tracing._step import Step
 
-with _needs_extra("openai-agents"):
+with needs_extra("openai-agents", "the OpenAI Agents adapter"):
     import agents
     from agents.models import get_default_model
     from agents.tool_context import ToolContext

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from stepguard._deadline import cancelled_at_deadline
-from stepguard.integrations import _needs_extra
+from stepguard._extras import needs_extra
 from stepguard.integrations._base import Adapter, Invocation
 from stepguard.integrations._call import Call, ToolCall
 
-with _needs_extra("pydantic-ai"):
+with needs_extra("pydantic-ai", "the pydantic-ai adapter"):
     from pydantic_ai import RunContext
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ApprovalRequired, CallDeferred

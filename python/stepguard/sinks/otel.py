@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stepguard._core import __version__, decode_record
+from stepguard._extras import needs_extra
 from stepguard.sinks._backlog import Backlog
 from stepguard.sinks.base import LineSink, Losses
 
@@ -91,10 +92,8 @@ class OtelTraceSink(LineSink):
     """
 
     def __init__(self, tracer_provider: TracerProvider | None = None) -> None:
-        try:
+        with needs_extra("otel", "OtelTraceSink"):
             from opentelemetry import trace
-        except ImportError as error:
-            raise ImportError("OtelTraceSink needs OpenTelemetry: pip install 'stepguard[otel]'") from error
         self._api = trace
         provider = tracer_provider or trace.get_tracer_provider()
         if not hasattr(provider, "get_tracer"):

@@ -6,6 +6,7 @@ import os
 import weakref
 from typing import NamedTuple
 
+from stepguard._extras import needs_extra
 from stepguard.stores._process import reraise_interrupt
 from stepguard.stores._protocol import Backend
 
@@ -143,10 +144,6 @@ def connect(address: Address) -> Backend:
         from stepguard.stores._sqlite import SqliteBackend
 
         return _backends.setdefault(address, SqliteBackend(address))
-    try:
+    with needs_extra("redis", "a Redis store"):
         from stepguard.stores._redis import RedisBackend
-    except ModuleNotFoundError as missing:
-        raise ImportError(
-            "a Redis store needs the redis package: pip install 'stepguard[redis]'"
-        ) from missing
     return _backends.setdefault(address, RedisBackend(address))

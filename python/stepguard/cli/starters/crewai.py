@@ -1,4 +1,4 @@
-"""Guards a crew. Needs `pip install "stepguard[crewai]"` and OPENAI_API_KEY.
+"""Guards a crew. Needs `pip install crewai` and OPENAI_API_KEY.
 
 Afterwards: stepguard report traces.jsonl
 """

@@ -1,4 +1,4 @@
-"""Guards a LangChain agent. Needs `pip install "stepguard[langchain]" langchain-openai` and OPENAI_API_KEY.
+"""Guards a LangChain agent. Needs `pip install langchain langchain-openai` and OPENAI_API_KEY.
 
 Afterwards: stepguard report traces.jsonl
 """

@@ -1,4 +1,4 @@
-"""Guards a LangGraph graph. Needs `pip install "stepguard[langgraph]" langchain-openai` and OPENAI_API_KEY.
+"""Guards a LangGraph graph. Needs `pip install langgraph langchain-openai` and OPENAI_API_KEY.
 
 Afterwards: stepguard report traces.jsonl
 """

@@ -1,4 +1,4 @@
-"""Guards an OpenAI Agents run. Needs `pip install "stepguard[openai-agents]"` and OPENAI_API_KEY.
+"""Guards an OpenAI Agents run. Needs `pip install openai-agents` and OPENAI_API_KEY.
 
 Afterwards: stepguard report traces.jsonl
 """

@@ -1,4 +1,4 @@
-"""Guards a pydantic-ai agent. Needs `pip install "stepguard[pydantic-ai]" openai` and OPENAI_API_KEY.
+"""Guards a pydantic-ai agent. Needs `pip install pydantic-ai-slim openai` and OPENAI_API_KEY.
 
 Afterwards: stepguard report traces.jsonl
 """

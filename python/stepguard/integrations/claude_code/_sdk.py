@@ -9,14 +9,14 @@ from collections import OrderedDict
 from typing import Any, cast
 
 from stepguard._core import GuardSet, Run, end_span, start_span
+from stepguard._extras import needs_extra
 from stepguard.errors import GuardError
-from stepguard.integrations import _needs_extra
 from stepguard.integrations._base import NO_TRACER, Adapter, Settings
 from stepguard.integrations.claude_code import _protocol as protocol
 from stepguard.integrations.claude_code._session import Agent, Session
 from stepguard.run import entered
 
-with _needs_extra("claude-agent-sdk"):
+with needs_extra("claude-agent-sdk", "ClaudeAgentHooks"):
     import anyio.to_thread
     from claude_agent_sdk import HookMatcher, ResultMessage
 
