@@ -1,6 +1,7 @@
 """Guards a Claude Agent SDK query against loops, and caps it at 50 cents.
 
-Needs `pip install "stepguard[claude-agent-sdk]"` and ANTHROPIC_API_KEY. The agent can only read files.
+Needs ANTHROPIC_API_KEY, and `pip install '.[claude-agent-sdk]'` in a clone of stepguard. The agent can only
+read files.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Runs 10,000 tasks on a local Ray cluster, under one budget of $250 a day that is kept in Redis.
 
-    pip install 'stepguard[redis]' ray
+    pip install '.[redis]' ray  # in a clone of stepguard
     python examples/ray_fleet.py redis://127.0.0.1:6379/0
 
 Once it has begun to spend, watch it, pause it and resume it from other terminals:
