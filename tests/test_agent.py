@@ -150,6 +150,12 @@ def test_the_ceiling_stops_before_the_step_that_would_reach_it(go):
     assert (result.stopped_by, result.steps_taken, result.total_cost_usd) == ("CostCeilingGuard", 3, 0.9)
 
 
+def test_a_ceiling_without_prices_does_not_hide_those_of_another(go):
+    guards = [CostCeilingGuard(max_tokens=10**6), CostCeilingGuard(1.0, 0.1, 0.2)]
+    result = go(GuardedReActAgent(exploring(input_tokens=1000, output_tokens=1000), guards))
+    assert (result.steps_taken, result.total_cost_usd) == (3, 0.9)
+
+
 @pytest.mark.parametrize(
     ("guard", "model", "cost", "warned"),
     [

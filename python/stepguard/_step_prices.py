@@ -32,7 +32,8 @@ class StepPrices:
     """The ceiling guard's rates if it has any, else the step's or that guard's model, else default rates."""
 
     def __init__(self, guards: Iterable[object]) -> None:
-        ceiling = next((guard for guard in guards if isinstance(guard, CostCeilingGuard)), CostCeilingGuard())
+        ceilings = (guard for guard in guards if isinstance(guard, CostCeilingGuard))
+        ceiling = next(filter(_sets_prices, ceilings), CostCeilingGuard())
         self._rates = (ceiling.input_cost_per_1k, ceiling.output_cost_per_1k)
         self._model = ceiling.model
         self._warned = False
@@ -69,6 +70,10 @@ class StepPrices:
                 stacklevel=4,
             )
         return Charge(usage, cost + _at_rates(unrated, _DEFAULT_RATES_PER_1K), model, unknown)
+
+
+def _sets_prices(ceiling: CostCeilingGuard) -> bool:
+    return (ceiling.input_cost_per_1k, ceiling.output_cost_per_1k, ceiling.model) != (None, None, None)
 
 
 def _at_rates(counts: Iterable[int], rates_per_1k: Iterable[float | None]) -> float:
