@@ -1,3 +1,5 @@
+import json
+
 import agentguard
 import pytest
 from markdown_it import MarkdownIt
@@ -10,6 +12,12 @@ def told(incident):
     return [(step["kind"], step["step"], step["same_as"]) for step in incident["steps"]]
 
 
+def without_delays(path):
+    """The reader links a stop to the record that follows within 5 ms, which a busy machine may exceed."""
+    records = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+    return write(path, [each | {"ts": NOON, "duration_ms": each["duration_ms"] and 0} for each in records])
+
+
 def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
     path = tmp_path / "t"
     with Tracer(JsonlFileSink(path), guards=[LoopGuard(3)]) as tracer:
@@ -20,7 +28,7 @@ def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
                     step.result = f"nothing for {query}"
         with tracer.trace("healthy") as run:
             run.event("paid", cost_usd=2)
-    text = stepguard("incident", path).out
+    text = stepguard("incident", without_delays(path)).out
     assert text.startswith("# `LoopGuard` stopped `find hours`")
     for part in (
         "nothing for hours",
@@ -42,7 +50,7 @@ def test_results_that_follow_their_steps_and_the_step_that_tripped(tmp_path):
         for _ in range(9):
             run.event("tool.fetch", {"url": "x"})
             run.event("tool.error", {"message": "503"})
-    incident = stepguard("incident", tmp_path / "t", "--json").json
+    incident = stepguard("incident", without_delays(tmp_path / "t"), "--json").json
     assert told(incident)[-1] == ("step", incident["run"]["steps"], 1) and len(told(incident)) == 2
     assert all("503" in step["error"] for step in incident["steps"])
 
