@@ -89,6 +89,15 @@ def test_a_limit_is_remembered_and_an_error_is_no_outcome(tmp_path):
     assert joined(tmp_path, "a,0\nb,1\nc,error\nd,")[0] == ["exhausted", "success", None, "exhausted"]
 
 
+@pytest.mark.parametrize("command", [["replay"], ["tune", "--dry-run"]])
+def test_the_output_says_that_recorded_outcomes_were_replaced(runs, monkeypatch, command):
+    monkeypatch.chdir(runs)
+    (runs / "o.csv").write_text(f"{A},1\nother,0")
+    said = stepguard(*command, "runs.jsonl", "--outcomes", "o.csv").out.splitlines()[1]
+    assert said == "Outcomes: 1 from o.csv, used in place of any that were recorded"
+    assert "Outcomes:" not in stepguard(*command, "runs.jsonl").out
+
+
 def test_rows_that_match_nothing_are_named(runs):
     (runs / "o.csv").write_text(f"{A},1\nother,0")
     status, _, err = stepguard("replay", runs, "--outcomes", runs / "o.csv")

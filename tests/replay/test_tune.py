@@ -1,4 +1,5 @@
 import json
+import os
 import random
 from xml.etree import ElementTree
 
@@ -173,6 +174,23 @@ def test_all_but_detectors_and_limits_is_kept(tune, tmp_path):
     assert result["tuned_guards"][-2:] == [{**own[0], "max_steps": 7}, {**own[1], "max_cost_usd": 1}]
     assert result["current_guards"][0] == {"type": "LoopGuard", "max_repeats": 3, "window": 6}
     assert path.stat().st_mode == mode and "hunter2" not in json.dumps(result)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_a_password_from_a_private_config_is_not_copied_to_a_public_one(tune, tmp_path):
+    budget = {"type": "BudgetGuard", "max_cost_usd": 5, "store": "redis://:hunter2@localhost/0", "key": "k"}
+    write_config(tmp_path / "private.json", budget).chmod(0o600)
+    assert tune(agent_runs(2, 2), "--config", "private.json")[0] == 0
+    assert budget in written()["guards"]
+    assert (tmp_path / "stepguard.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_requested_rate_is_one_point_of_the_curve(tune):
+    result = tune(agent_runs(100, 10), "--max-false-stops", "5%", "--json")
+    rates = [point["max_false_stops"] for point in result["curve"]]
+    assert rates == [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1]
+    other = tune(agent_runs(100, 10), "--max-false-stops", "2%", "--json", "-o", "other.json")
+    assert result["curve"] == other["curve"]
 
 
 def test_only_a_limit_that_breaks_the_rate_is_raised_and_that_is_said(tune, tmp_path):

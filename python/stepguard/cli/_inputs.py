@@ -4,25 +4,40 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from stepguard.analysis._traces import Json
-from stepguard.analysis._words import not_a_trace
+from stepguard.analysis._words import formats, not_a_trace
 from stepguard.cli._terminal import add_json, count, safe
 
-RECORDINGS = "traces, or runs that other programs have recorded"
 
-
-def add_inputs(parser: argparse.ArgumentParser, what: str = RECORDINGS) -> None:
+def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "files", nargs="+", metavar="FILE", help=f"{what}; folders, gzip and zip too; - is standard input"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="The runs to read: stepguard traces, or logs of other agents. Folders, gzip and zip files "
+        "work too, and - means standard input.",
     )
     add_json(parser)
 
 
 def add_outcomes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--outcomes", metavar="FILE", help="which runs were solved: CSV, JSON or a SWE-bench report"
+        "--outcomes",
+        metavar="FILE",
+        help="A CSV file, JSON file or SWE-bench report that says which runs were solved. "
+        "Its outcomes replace those that the runs recorded.",
     )
+
+
+def describe_inputs(found: Mapping[str, Any], outcomes_file: str | None) -> Iterator[str]:
+    """The first lines of `replay` and `tune`, which say what was read."""
+    yield f"Format: {formats(found['formats'])}"
+    if outcomes_file is not None:
+        matched = found["outcomes"]["matched"]
+        yield f"Outcomes: {matched:,} from {safe(outcomes_file)}, used in place of any that were recorded"
 
 
 def warn(command: str, found: Json) -> None:

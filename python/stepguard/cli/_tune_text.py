@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stepguard.analysis._words import dollars, formats
+from stepguard.analysis._words import dollars
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
 from stepguard.cli._terminal import count, percent, safe, share, table
 
@@ -74,7 +74,6 @@ def _is_above(tally: Result, result: Result) -> bool:
 
 def text(result: Result) -> Iterator[str]:
     current = result["current"]
-    yield f"Format: {formats(result['formats'])}"
     yield from _measures(result) if current["solved"] else _spread(result)
     yield from conclusion(result)
     for warning in result["warnings"]:

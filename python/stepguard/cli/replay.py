@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepguard.analysis._traces import Traces
-from stepguard.analysis._words import dollars, formats
+from stepguard.analysis._words import dollars
 from stepguard.cli._html import add_html, page_file
-from stepguard.cli._inputs import RECORDINGS, add_inputs, add_outcomes, nothing_found, warn
+from stepguard.cli._inputs import add_inputs, add_outcomes, describe_inputs, nothing_found, warn
 from stepguard.cli._replaying import gaps, is_false, not_judged, not_replayed, replayed
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
 from stepguard.cli._terminal import count, percent, print_json, safe, share, table
@@ -20,7 +20,7 @@ STOPS_SHOWN = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_inputs(parser, RECORDINGS)
+    add_inputs(parser)
     add_outcomes(parser)
     parser.add_argument("--config", metavar="FILE", help="a stepguard.json; without one, the default guards")
     parser.add_argument("--all", action="store_true", help=f"list every stop, not just {STOPS_SHOWN}")
@@ -44,13 +44,12 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(result)
     else:
-        print("\n".join(_text(result, args.all)))
+        print(*describe_inputs(result, args.outcomes), *_text(result, args.all), sep="\n")
     return 0
 
 
 def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
     total, stops = result["total"], result["stops"]
-    yield f"Format: {formats(result['formats'])}"
     yield safe(f"Guards: {', '.join(result['guards']) or 'none'}")
     yield from not_replayed(result)
     # False stops are what a reader must look into, and then the stops that matter most.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import stat
 from pathlib import Path
 from typing import Any, TextIO
 
 from stepguard.analysis._files import replacing
 from stepguard.analysis._traces import Traces
 from stepguard.cli._html import add_html, page_file
-from stepguard.cli._inputs import RECORDINGS, add_inputs, add_outcomes, nothing_found, warn
+from stepguard.cli._inputs import add_inputs, add_outcomes, describe_inputs, nothing_found, warn
 from stepguard.cli._terminal import print_json, safe
 from stepguard.cli._tune_text import text, warnings
 from stepguard.config import FILE_NAME, Config, read_config
@@ -20,7 +21,7 @@ from stepguard.tuning.search import tune
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_inputs(parser, RECORDINGS)
+    add_inputs(parser)
     add_outcomes(parser)
     parser.add_argument(
         "--max-false-stops",
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(result)
     else:
-        print("\n".join(text(result)))
+        print(*describe_inputs(result, args.outcomes), *text(result), sep="\n")
     return 0
 
 
@@ -86,7 +87,7 @@ def _written(traces: Traces, args: argparse.Namespace, page: TextIO | None) -> d
     elif args.output.resolve() == picture.resolve():
         raise ValueError("--output and --svg must be different files")
     else:
-        with replacing(args.output, traces, private=False) as config:
+        with replacing(args.output, traces, private=_copies_private_config(args)) as config:
             result = _tuned(traces, args, page)
             config.write(json.dumps(result["config"], indent=2) + "\n")
             written.append(str(args.output))
@@ -95,6 +96,13 @@ def _written(traces: Traces, args: argparse.Namespace, page: TextIO | None) -> d
                     curve.write(svg(result))
                 written.append(str(picture))
     return {**result, "written": written}
+
+
+def _copies_private_config(args: argparse.Namespace) -> bool:
+    """A new output takes over the settings of `--config`, which may include a store's password."""
+    if args.config is None or args.output.exists():
+        return False
+    return not Path(args.config).stat().st_mode & stat.S_IROTH
 
 
 def _tuned(traces: Traces, args: argparse.Namespace, page: TextIO | None) -> dict[str, Any]:

@@ -53,8 +53,12 @@ def tune(traces: Traces, start: Config, target: Config, max_false_stops: float) 
         is_current_chosen=start.document.get("guards") is not None,
         fixed=built(fixed + mildest),
         max_false_stops=max_false_stops,
-        curve=sorted({*CURVE, max_false_stops}),
+        curve=[rate for rate in CURVE if rate != max_false_stops],
     )
+    if "curve" in result:
+        # The core cross-validates the requested rate anyway, so its point needs no second fit.
+        requested = {"max_false_stops": max_false_stops, "held_out": result["held_out"]}
+        result["curve"] = sorted([*result["curve"], requested], key=lambda point: point["max_false_stops"])
     chosen = result.pop("chosen")
     rungs = list(zip(ladders, chosen["rungs"], strict=True))
     found = [ladder.entry(rung) for ladder, rung in rungs if rung is not None and not ladder.measure]
