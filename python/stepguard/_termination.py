@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stepguard._core import Hold, ModelCall
+from stepguard._plurals import count
 from stepguard.sinks._lifecycle import flush_sinks
 from stepguard.transports._patches import charge_unread_jobs, hold_back_calls
 
@@ -92,7 +93,7 @@ def _briefly(stage: Callable[[], object]) -> None:
 
 
 def _tell(charges: list[float]) -> None:
-    text = f"SIGTERM cut off {len(charges):,} model call{'' if len(charges) == 1 else 's'}."
+    text = f"SIGTERM cut off {count(len(charges), 'model call')}."
     if charges:
         text += f" A call in flight may be billed in full, so ${sum(charges):.4f} was charged."
     if _report:

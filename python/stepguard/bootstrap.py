@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepguard import _children, _termination, providers
-from stepguard._settings import check_agentguard_budget, resolve
+from stepguard._agentguard import check_agentguard_budget
+from stepguard._settings import resolve
 from stepguard.guards import BudgetGuard
 from stepguard.sinks.jsonl import JsonlFileSink
 from stepguard.tracing import Tracer

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepguard.cli import main
-from stepguard.cli._watch import PATIENCE_SECONDS, Watch
+from stepguard.cli._stop_monitor import PATIENCE_SECONDS, Watch
 from tests.support.model_server import Reply
 
 ASK = """

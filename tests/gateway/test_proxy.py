@@ -29,7 +29,7 @@ from stepguard import (
     patch_http,
     unpatch_http,
 )
-from stepguard.gateway import _bodies, _errors, _owners, _runs, proxy, subscriptions, upstreams
+from stepguard.gateway import _bodies, _errors, _runs, _socket_owners, proxy, subscriptions, upstreams
 from stepguard.gateway._framing import Framing
 from stepguard.stores._steering import steer
 from tests.support.byte_server import DROP, HANG, Answer, ByteServer, bedrock_frame, refusing_url
@@ -555,8 +555,8 @@ def test_an_abandoned_reply_is_not_read_for_ever(raw, start):
 def test_a_private_gateway_serves_only_its_user(server, start, monkeypatch):
     gateway = start(server.url, is_private=True)
     assert gateway.ask(chat()).status == 200
-    owner = _owners._owner
-    monkeypatch.setattr(_owners, "_owner", lambda *ends: owner(*ends) + 1)
+    owner = _socket_owners._owner
+    monkeypatch.setattr(_socket_owners, "_owner", lambda *ends: owner(*ends) + 1)
     assert (gateway.ask(chat()).code, len(server.requests)) == ("other_user", 1)
 
 
@@ -565,8 +565,8 @@ def test_a_socket_that_was_closed_does_not_pass_for_roots():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         with socket.create_connection(listener.getsockname()) as client:
             ends = client.getsockname(), client.getpeername()
-            assert _owners.is_ours(*ends)
-        assert not _owners.is_ours(*ends)
+            assert _socket_owners.is_ours(*ends)
+        assert not _socket_owners.is_ours(*ends)
 
 
 def test_a_named_run_outlives_a_stopped_budget_and_a_mistyped_model(server, start, tmp_path):

@@ -206,7 +206,7 @@ while line:
 
 
 def test_a_command_that_ignores_refusals_is_interrupted_through_its_shell(run, monkeypatch):
-    impatient = "import stepguard.cli._watch as w; w.PATIENCE_SECONDS = 0; import stepguard.__main__"
+    impatient = "import stepguard.cli._stop_monitor as w; w.PATIENCE_SECONDS = 0; import stepguard.__main__"
     monkeypatch.setattr("tests.support.launching.RUN", [*python(impatient), "run"])
     run.write("app.py", f"{ASK}\nwhile True:\n    try: ask()\n    except Exception: pass")
     done = run("--budget", 0, "--", "sh", "-c", f"{sys.executable} app.py; true")

@@ -14,7 +14,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from stepguard import LoopDetected, LoopGuard, OtelTraceSink, Tracer
 from stepguard._core import Spent, Usage, end_span, start_span
-from stepguard.sinks import otel
+from stepguard.sinks import _otel_attributes, otel
 from stepguard.testing import CapturingSink
 
 
@@ -93,7 +93,7 @@ def test_every_name_is_one_of_the_conventions(rig):
             with root.span("llm.openai", {"model": "m", "api": api}):
                 pass
     spans = rig.spans().values()
-    used = {name for span in spans for name in span.attributes} | set(otel._USAGE_COUNTS)
+    used = {name for span in spans for name in span.attributes} | set(_otel_attributes._USAGE_COUNTS)
     known = {value for name, value in vars(conventions).items() if name.startswith("GEN_AI_")}
     unknown = {name for name in used - known if not name.startswith("stepguard.")}
     assert unknown <= {"gen_ai.usage.cache_write.input_tokens"}

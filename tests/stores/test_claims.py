@@ -13,7 +13,8 @@ import pytest
 
 from stepguard import BudgetExceeded, BudgetGuard
 from stepguard.stores import _liveness, _process, read_budgets
-from stepguard.stores._address import connect, parse
+from stepguard.stores._address import parse
+from stepguard.stores._backends import connect
 from stepguard.stores._protocol import Request
 from stepguard.testing import ManualClock
 

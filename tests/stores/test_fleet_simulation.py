@@ -18,7 +18,8 @@ from dataclasses import dataclass
 import pytest
 
 from stepguard.stores import _liveness
-from stepguard.stores._address import connect, parse
+from stepguard.stores._address import parse
+from stepguard.stores._backends import connect
 from stepguard.stores._protocol import Request
 from stepguard.stores._steering import steer
 from tests.support import fleet_worker

@@ -15,7 +15,7 @@ import pytest
 from stepguard import BudgetGuard, StoreError
 from stepguard.stores import open_ledger, open_window, read_budgets
 from stepguard.stores._address import parse
-from stepguard.stores._protocol import MOST
+from stepguard.stores._amounts import MOST
 from stepguard.stores._steering import steer
 from tests.support.redis_server import RedisServer, free_port
 

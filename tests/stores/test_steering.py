@@ -9,8 +9,10 @@ import pytest
 from stepguard import BudgetExceeded, BudgetGuard, GuardedReActAgent, Run, StepOutput
 from stepguard._core import Limits
 from stepguard.stores import _status, read_budgets
-from stepguard.stores._address import connect, parse
-from stepguard.stores._protocol import MOST, Outage, Request
+from stepguard.stores._address import parse
+from stepguard.stores._amounts import MOST
+from stepguard.stores._backends import connect
+from stepguard.stores._protocol import Outage, Request
 from stepguard.stores._steering import steer
 from stepguard.testing import ManualClock
 

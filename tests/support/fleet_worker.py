@@ -11,8 +11,10 @@ import traceback
 import warnings
 
 from stepguard import BudgetExceeded, BudgetGuard, StoreError
-from stepguard.stores._address import connect, parse
-from stepguard.stores._protocol import SECOND_US, Outage
+from stepguard.stores._address import parse
+from stepguard.stores._backends import connect
+from stepguard.stores._protocol import Outage
+from stepguard.stores._time import SECOND_US
 
 
 def tell(*event):

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from stepguard.analysis._files import replacing
+from stepguard.analysis._formatting import damage, not_a_trace
 from stepguard.analysis._traces import Json, Path, Paths, Traces
-from stepguard.analysis._words import damage, not_a_trace
 
 
 def export_json(input_path: Paths, output_path: Path) -> int:

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 from stepguard import _checks
 from stepguard import guards as built_in
 from stepguard._core import looks_for_loops
+from stepguard.analysis._formatting import damage, dollars, lasting, printable, spent, used
 from stepguard.analysis._traces import Json, Paths, Traces
-from stepguard.analysis._words import damage, dollars, lasting, printable, spent, used
 
 _Verdict = tuple[bool, str]
 _NOTHING = (False, "no records to check")

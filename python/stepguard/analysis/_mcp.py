@@ -15,9 +15,9 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from stepguard import __version__
+from stepguard.analysis._formatting import utc
 from stepguard.analysis._summary import public_run
 from stepguard.analysis._traces import Json, Traces
-from stepguard.analysis._words import utc
 from stepguard.errors import StoreError
 from stepguard.stores import read_budgets
 

@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterator
 
 from stepguard import bootstrap
-from stepguard.cli._terminal import count
-from stepguard.cli._watch import STOPPED, Watch, say, summarize
+from stepguard._plurals import count
+from stepguard.cli._run_summary import say, summarize
+from stepguard.cli._stop_monitor import STOPPED, Watch
 from stepguard.gateway.launch import programs
 from stepguard.gateway.launch.plan import Plan
 from stepguard.gateway.launch.process import Command, end_as

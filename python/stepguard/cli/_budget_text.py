@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from stepguard.cli._terminal import count, safe, table
+from stepguard._plurals import count
+from stepguard.cli._terminal import safe, table
 from stepguard.stores import BudgetStatus
-from stepguard.stores._protocol import dollars
+from stepguard.stores._amounts import dollars
 
 _COLUMNS = ("used", "held", "limit", "left")
 _LABELS = {"cost_usd": "cost", "tokens": "tokens", "calls": "calls"}

@@ -18,7 +18,8 @@ import types
 import warnings
 
 from stepguard import _termination, bootstrap
-from stepguard.cli._watch import STOPPED, Watch, summarize
+from stepguard.cli._run_summary import summarize
+from stepguard.cli._stop_monitor import STOPPED, Watch
 from stepguard.errors import GuardError
 from stepguard.transports._patches import charge_unread_jobs
 

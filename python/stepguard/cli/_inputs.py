@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from stepguard._plurals import count
+from stepguard.analysis._formatting import formats, not_a_trace
 from stepguard.analysis._traces import Json
-from stepguard.analysis._words import formats, not_a_trace
-from stepguard.cli._terminal import add_json, count, safe
+from stepguard.cli._terminal import add_json, safe
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TextIO
 
+from stepguard._plurals import count
+from stepguard.analysis._formatting import dollars, formats
 from stepguard.analysis._page import inert, render
 from stepguard.analysis._traces import Json, Traces
-from stepguard.analysis._words import dollars
 from stepguard.cli import _tune_text
 from stepguard.cli._inputs import damage_lines
 from stepguard.cli._replaying import gaps, is_false, not_judged, not_replayed, replayed
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
-from stepguard.cli._terminal import count, percent, safe, share
+from stepguard.cli._terminal import percent, safe, share
 from stepguard.config import Config
 from stepguard.guards import BudgetGuard
 from stepguard.tuning.curve import svg, why_no_curve
@@ -75,10 +76,10 @@ def _write(
             "that save most. The figures cover all of them.",
         )
     more = f" and {len(names) - 2:,} more" if len(names) > 2 else ""
-    formats = ", ".join(f"{name} ({count(runs, 'run')})" for name, runs in result["formats"].items())
+    files = ", ".join(safe(name, 200) for name in names[:2]) + more
     data = {
         **figures,
-        "source": f"{', '.join(safe(name, 200) for name in names[:2])}{more} · read as {formats}",
+        "source": f"{files} · read as {formats(result['formats'])}",
         "summary": _lines([*figures["summary"], *estimate_notes(result["total"])]),
         "notices": _lines(notices),
         "lengths": detail["lengths"],

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepguard._core import replay_files
+from stepguard._plurals import count
 from stepguard.analysis._traces import Json, Traces
-from stepguard.cli._terminal import count, safe
+from stepguard.cli._terminal import safe
 from stepguard.guards import BudgetGuard, CostCeilingGuard, RateLimitGuard, StreamGuard, TimeoutGuard
 
 # The settings that a recording may give nothing to judge by.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 
+from stepguard.analysis._formatting import dollars, formats, lasting, moment, spent, used
 from stepguard.analysis._summary import public
 from stepguard.analysis._traces import Json
-from stepguard.analysis._words import dollars, formats, lasting, moment, spent, used
 from stepguard.cli._inputs import caveats
 from stepguard.cli._terminal import print_json, safe, table
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stepguard.analysis._words import dollars
-from stepguard.cli._terminal import count
+from stepguard._plurals import count
+from stepguard.analysis._formatting import dollars
 
 
 def saved_tokens(tally: Mapping[str, Any]) -> str:

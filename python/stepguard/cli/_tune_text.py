@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stepguard.analysis._words import dollars
+from stepguard._plurals import count
+from stepguard.analysis._formatting import dollars
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
-from stepguard.cli._terminal import count, percent, safe, share, table
+from stepguard.cli._terminal import percent, safe, share, table
 
 Result = Mapping[str, Any]
 

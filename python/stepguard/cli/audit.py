@@ -6,7 +6,7 @@ import argparse
 import os
 from pathlib import Path
 
-from stepguard.cli._terminal import count
+from stepguard._plurals import count
 from stepguard.governance import verify_audit_log
 
 

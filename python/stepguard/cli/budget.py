@@ -14,8 +14,10 @@ from stepguard.cli._budget_text import describe, describe_reached, one_line, rea
 from stepguard.cli._terminal import add_json, print_json, safe
 from stepguard.stores import BudgetStatus, open_ledger, read_budgets
 from stepguard.stores._address import parse
-from stepguard.stores._protocol import MOST, NANO, PERIODS, Outage, State
+from stepguard.stores._amounts import MOST, NANO
+from stepguard.stores._protocol import Outage, State
 from stepguard.stores._steering import steer
+from stepguard.stores._time import PERIODS
 
 _ACTIONS = {
     "show": "print what is used, held and left, and what the workers are doing",

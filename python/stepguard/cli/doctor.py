@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from stepguard import __version__, _core
 from stepguard._extras import install_hint, requirements_by_extra
-from stepguard.cli._terminal import add_json, count, print_json, safe
+from stepguard._plurals import count
+from stepguard.cli._terminal import add_json, print_json, safe
 from stepguard.errors import LoopDetected
 
 STALE_AFTER_DAYS = 90
@@ -75,7 +76,8 @@ def _core_works() -> Iterator[Finding]:
 
 
 def _config(given: str | None) -> Iterator[Finding]:
-    from stepguard._settings import check_agentguard_budget, environment, resolve
+    from stepguard._agentguard import check_agentguard_budget
+    from stepguard._settings import environment, resolve
     from stepguard.config import FILE_NAME
 
     if variables := environment():

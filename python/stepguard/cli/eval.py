@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 from stepguard.analysis import EvalResult, EvalSuite
 from stepguard.analysis._files import replacing
+from stepguard.analysis._formatting import formats
 from stepguard.analysis._traces import Traces
-from stepguard.analysis._words import formats
 from stepguard.cli._inputs import add_inputs
 from stepguard.cli._terminal import print_json, safe
 from stepguard.config import read_config

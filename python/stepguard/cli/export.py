@@ -8,12 +8,13 @@ import os
 import sys
 from typing import TextIO, cast
 
+from stepguard._plurals import count
 from stepguard.analysis._export import write_records
 from stepguard.analysis._files import refuse_own_output, replacing
+from stepguard.analysis._formatting import formats
 from stepguard.analysis._traces import Traces
-from stepguard.analysis._words import formats
 from stepguard.cli._inputs import add_inputs, warn
-from stepguard.cli._terminal import count, print_json, safe
+from stepguard.cli._terminal import print_json, safe
 
 FORMATS = ("json", "jsonl", "csv")
 

@@ -11,10 +11,10 @@ import socket
 from stepguard import bootstrap
 from stepguard._settings import TOKEN_VARIABLE
 from stepguard.cli._guard_options import add_guard_options, guard_settings
-from stepguard.cli._watch import price_notice, say, spending
+from stepguard.cli._run_summary import price_notice, say, spending
 from stepguard.errors import GuardError
 from stepguard.gateway import require_extra, upstreams
-from stepguard.gateway._peers import MOST_WORKERS
+from stepguard.gateway._workers import MOST_WORKERS
 from stepguard.guards import BudgetGuard
 from stepguard.stores import read_budgets
 from stepguard.transports._providers import PROVIDERS

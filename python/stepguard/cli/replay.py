@@ -6,13 +6,14 @@ import argparse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from stepguard._plurals import count
+from stepguard.analysis._formatting import dollars
 from stepguard.analysis._traces import Traces
-from stepguard.analysis._words import dollars
 from stepguard.cli._html import add_html, page_file
 from stepguard.cli._inputs import add_inputs, add_outcomes, describe_inputs, nothing_found, warn
 from stepguard.cli._replaying import gaps, is_false, not_judged, not_replayed, replayed
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
-from stepguard.cli._terminal import count, percent, print_json, safe, share, table
+from stepguard.cli._terminal import percent, print_json, safe, share, table
 from stepguard.config import FILE_NAME, Config, read_config
 from stepguard.prices import load_prices
 

@@ -7,7 +7,8 @@ import argparse
 from stepguard import bootstrap
 from stepguard.cli import _in_process
 from stepguard.cli._guard_options import add_guard_options, guard_settings
-from stepguard.cli._watch import STOPPED, Watch, say
+from stepguard.cli._run_summary import say
+from stepguard.cli._stop_monitor import STOPPED, Watch
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

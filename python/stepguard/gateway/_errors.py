@@ -13,7 +13,7 @@ from aiohttp import web
 
 from stepguard.errors import GuardError, RateLimitExceeded
 from stepguard.gateway.advice import advised
-from stepguard.gateway.journal import Journal
+from stepguard.gateway.request_log import Journal
 
 # Clients take this status as final, and no router takes the gateway out of use.
 REFUSED = 400

@@ -11,22 +11,14 @@ from stepguard._core import BudgetGuard, CostCeilingGuard, ModelCall, Tally, cur
 from stepguard.errors import GuardError, StoreError
 from stepguard.gateway import subscriptions
 from stepguard.gateway._errors import REFUSED, Refusal
-from stepguard.gateway._peers import Peers
 from stepguard.gateway._runs import RESEND_SECONDS, Stops, is_lasting, refusal_of_run
+from stepguard.gateway._workers import Peers
 from stepguard.transports._gateways import HELD_HEADER, for_program
 from stepguard.transports._patches import HTTP
+from stepguard.transports._requests import is_signed
 
 # These end as paid calls do, and the meter passes over them when they cost nothing.
 _MAY_BE_FREE = re.compile(r"/(files|cancel|threads/[^/]+/messages)/?$")
-_SIGNATURES = "x-amz-content-sha256", "signature", "content-digest", "digest", "content-md5"
-
-
-def is_signed(headers: Mapping[str, str], url: str) -> bool:
-    return (
-        headers.get("authorization", "").startswith("AWS4-")
-        or "X-Amz-Signature=" in url
-        or any(name in headers for name in _SIGNATURES)
-    )
 
 
 class Books:
@@ -56,7 +48,7 @@ class Metering:
                 self._url,
                 self._headers.get,
                 body,
-                not is_signed(self._headers, self._url),
+                not is_signed(self._url, self._headers.get),
                 # That backend rejects an output cap.
                 may_cap=not subscriptions.is_chatgpt(self._headers),
                 is_list_price=self._is_list_price,

@@ -14,7 +14,7 @@ from stepguard.gateway._errors import Refusal
 from stepguard.gateway._forwarding import Forwarding, UpstreamFailed, response_headers
 from stepguard.gateway._framing import Framing
 from stepguard.gateway._metering import Metering
-from stepguard.gateway.journal import Journal
+from stepguard.gateway.request_log import Journal
 from stepguard.transports._driver import asend
 
 # How long the usage of a finished reply is waited for, once its client has left.

@@ -15,18 +15,19 @@ from aiohttp import web
 
 from stepguard._core import Tally, keys_sought, may_be_model_call
 from stepguard._waiting import offload
-from stepguard.gateway import _bodies, _errors, _owners, _runs
+from stepguard.gateway import _bodies, _errors, _runs, _socket_owners
 from stepguard.gateway._access import TOKEN_HEADER, Access, check_path, is_loopback
 from stepguard.gateway._errors import Refusal
 from stepguard.gateway._forwarding import Forwarding, new_session, proxies_by_origin, request_headers
-from stepguard.gateway._metering import Books, Metering, is_signed
-from stepguard.gateway._peers import TARGET_HEADER, Peers
+from stepguard.gateway._metering import Books, Metering
 from stepguard.gateway._relay import Relay
-from stepguard.gateway.journal import Journal
+from stepguard.gateway._workers import TARGET_HEADER, Peers
+from stepguard.gateway.request_log import Journal
 from stepguard.gateway.upstreams import check_none_is, proxies_for, route
 from stepguard.transports._driver import held_header
 from stepguard.transports._gateways import HELD_HEADER
 from stepguard.transports._providers import is_configured
+from stepguard.transports._requests import is_signed
 
 # aiohttp's own log quotes a request that it cannot parse, with its credentials.
 _NO_LOG = logging.Logger("stepguard.gateway", logging.CRITICAL + 1)
@@ -55,7 +56,7 @@ async def serving(
     async with new_session() as session, contextlib.AsyncExitStack() as stack:
         proxy = _Proxy(session, upstreams, peers, tally, journal or Journal(), abandoned_seconds)
         proxy.passed_on = (TOKEN_HEADER, _runs.RUN_HEADER) if is_private else ()
-        proxy.checks_users = is_private and _owners.are_shown(listener)
+        proxy.checks_users = is_private and _socket_owners.are_shown(listener)
         stack.callback(proxy.runs.close)
         doors = [(listener, Access(token), False)]
         if peers:
@@ -153,7 +154,7 @@ class _Proxy:
             raise asyncio.CancelledError
         if connection not in self._own_connections:
             ends = map(connection.get_extra_info, ("peername", "sockname"))
-            if not await asyncio.to_thread(_owners.is_ours, *ends):
+            if not await asyncio.to_thread(_socket_owners.is_ours, *ends):
                 raise Refusal(403, "other_user", "this gateway serves only the user who started it")
             self._own_connections.add(connection)
 
@@ -190,7 +191,7 @@ class _Proxy:
             held = headers.get(HELD_HEADER), held_header(url).get(HELD_HEADER)
             passed.update({HELD_HEADER: ",".join(filter(None, held))} if any(held) else {})
         forwarding = Forwarding(self._session, request.method, url, passed, self._proxies)
-        if is_signed(headers, query):
+        if is_signed(url, headers.get):
             forwarding.verbatim = sent
         elif body is not sent:
             passed.popall("content-encoding")

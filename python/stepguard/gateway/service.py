@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 
 from stepguard._core import Tally
 from stepguard.gateway import proxy
-from stepguard.gateway._peers import Peers
+from stepguard.gateway._workers import Peers
 from stepguard.tracing import Tracer
 from stepguard.transports._patches import charge_unread_jobs
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextvars
-import inspect
 import json
 import threading
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from stepguard import _checks
 from stepguard.governance._arguments import canonical, freeze
 from stepguard.governance._grants import Asked, CommandPrefix, ExactCall, Grant
-from stepguard.governance._tool import Permission, is_async
+from stepguard.governance._tool import Permission
 
 Mode = Literal["read-only", "workspace-write", "prompt", "allow"]
 Approver = Callable[["ApprovalRequest"], bool | Awaitable[bool]]
@@ -135,75 +132,3 @@ def _preauthorization(entry: object) -> str | ExactCall | CommandPrefix:
     raise TypeError(
         f"a preauthorization is a tool's name, a (name, arguments) pair or a CommandPrefix, not {entry!r}"
     )
-
-
-def ask(approver: Approver, request: ApprovalRequest, seconds: float) -> Decision:
-    answer = _in_thread(approver, request, seconds)
-    try:
-        wait([answer], seconds)
-        return answer.result() if answer.done() else _too_late(seconds)
-    finally:
-        request.withdrawn.set()
-
-
-async def ask_async(approver: Approver, request: ApprovalRequest, seconds: float) -> Decision:
-    import asyncio
-
-    answer: asyncio.Future[Decision]
-    if is_async(approver):
-        answer = asyncio.ensure_future(_awaited(lambda: approver(request)))
-    else:
-        answer = asyncio.wrap_future(_in_thread(approver, request, seconds))
-    try:
-        await asyncio.wait([answer], timeout=seconds)
-        return answer.result() if answer.done() and not answer.cancelled() else _too_late(seconds)
-    finally:
-        request.withdrawn.set()
-        answer.cancel()
-
-
-def _in_thread(approver: Approver, request: ApprovalRequest, seconds: float) -> Future[Decision]:
-    """A daemon thread, because an approver that never returns must not keep the process alive."""
-    future: Future[Decision] = Future()
-    future.set_running_or_notify_cancel()
-
-    def consult() -> None:
-        try:
-            answer = approver(request)
-            if inspect.isawaitable(answer):
-                import asyncio
-
-                async def pending(_: ApprovalRequest) -> bool:
-                    return await answer
-
-                future.set_result(asyncio.run(ask_async(pending, request, seconds)))
-            else:
-                future.set_result(_judged(answer))
-        except BaseException as failure:
-            future.set_result(_failed(failure))
-
-    threading.Thread(
-        target=contextvars.copy_context().run, args=[consult], name="stepguard-approver", daemon=True
-    ).start()
-    return future
-
-
-async def _awaited(answer: Callable[[], Any]) -> Decision:
-    try:
-        return _judged(await answer())
-    except Exception as failure:
-        return _failed(failure)
-
-
-def _judged(answer: object) -> Decision:
-    if isinstance(answer, bool):
-        return Decision(answer, "the approver agreed" if answer else "the approver refused")
-    return Decision(False, f"the approver returned {type(answer).__name__}, and only True approves")
-
-
-def _failed(failure: BaseException) -> Decision:
-    return Decision(False, f"the approver failed with {type(failure).__name__}: {failure}")
-
-
-def _too_late(seconds: float) -> Decision:
-    return Decision(False, f"the approver gave no answer within {seconds:g} s")

@@ -16,8 +16,8 @@ from stepguard._waiting import offload
 from stepguard.errors import GuardError, ToolDenied
 from stepguard.governance._approval import ApprovalPolicy, ApprovalRequest, Decision
 from stepguard.governance._arguments import freeze
+from stepguard.governance._audit_writer import Journal
 from stepguard.governance._grants import Grant
-from stepguard.governance._journal import Journal
 from stepguard.governance._tool import Tool, granted
 from stepguard.run import entered
 from stepguard.tracing import Tracer

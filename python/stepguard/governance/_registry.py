@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from stepguard._waiting import offload
-from stepguard.governance._approval import ApprovalPolicy, ask, ask_async
+from stepguard.governance._approval import ApprovalPolicy
+from stepguard.governance._asking import ask, ask_async
 from stepguard.governance._audit import AuditLog
+from stepguard.governance._audit_writer import Journal
 from stepguard.governance._call import Call
 from stepguard.governance._grants import Grant
-from stepguard.governance._journal import Journal
 from stepguard.governance._tool import Declaration, Tool
 from stepguard.run import current_run
 from stepguard.tracing import Tracer

@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
+from stepguard._callables import is_async
 from stepguard.governance import _schema
 from stepguard.governance._arguments import freeze
 
@@ -32,10 +33,6 @@ class Judgement(NamedTuple):
 Declaration = Permission | Callable[[dict[str, Any]], Permission | Judgement]
 #: The permission with which the sync tool that is running was let through.
 granted: ContextVar[Permission] = ContextVar("granted", default="read")
-
-
-def is_async(function: object) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 class Tool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, ParamSpec, TypeVar
 from stepguard._core import Usage, current_run, declare_call, value_hash
 from stepguard._waiting import offload
 from stepguard.errors import GuardError
-from stepguard.transports._driver import aadmit, aclose, admit
+from stepguard.transports._driver import aadmit, aclose, admit_or_close
 from stepguard.transports._failures import cost_nothing
 from stepguard.transports._patches import is_patched
 from stepguard.transports._reading import close_dropped
@@ -88,11 +88,7 @@ class Call:
 
     def reserve(self) -> Call:
         """Waits until the worst case is set aside. Raises the stop if the call may not be sent."""
-        try:
-            admit(self._call, b"")
-        except BaseException as error:
-            self._call.close(error, free=True)
-            raise
+        admit_or_close(self._call)
         return self
 
     async def areserve(self) -> Call:

@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 from stepguard._core import current_run
 from stepguard._extras import needs_extra
 from stepguard.errors import GuardError
-from stepguard.integrations._base import Adapter, Invocation, Settings, as_framework_error
+from stepguard.integrations._base import Adapter, Invocation, Settings
 from stepguard.integrations._call import Call, ToolCall
+from stepguard.integrations._errors import as_framework_error
 from stepguard.tracing._step import Step
 
 with needs_extra("crewai", "the CrewAI adapter"):

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from stepguard._callables import is_async
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._extras import needs_extra
 from stepguard.integrations._base import Invocation, Settings
@@ -87,9 +88,8 @@ def _guard(node: Any, settings: Settings, name: str | None) -> Any:
     async def aguarded(*args: Any, **kwargs: Any) -> Any:
         return await _arun(settings, step_name, _state(args, kwargs), lambda: node(*args, **kwargs))
 
-    is_async = inspect.iscoroutinefunction(node) or inspect.iscoroutinefunction(type(node).__call__)
     # LangGraph reads the signature, through `__wrapped__`, to decide what to pass.
-    wrapper = functools.wraps(node)(aguarded if is_async else guarded)
+    wrapper = functools.wraps(node)(aguarded if is_async(node) else guarded)
     wrapper.__name__ = getattr(node, "__name__", step_name)
     return wrapper
 

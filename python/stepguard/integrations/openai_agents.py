@@ -19,8 +19,9 @@ from stepguard._core import Limits, Run
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._extras import needs_extra
 from stepguard.errors import GuardError
-from stepguard.integrations._base import Adapter, Invocation, as_framework_error
+from stepguard.integrations._base import Adapter, Invocation
 from stepguard.integrations._call import Call, ToolCall
+from stepguard.integrations._errors import as_framework_error
 from stepguard.tracing._step import Step
 
 with needs_extra("openai-agents", "the OpenAI Agents adapter"):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._patches import Patch, SdkCall
+from stepguard.transports._patches import Patch
+from stepguard.transports._sdk_calls import SdkCall
 
 #: Makes the SDK's own reply of its JSON, and of what the method returned or raised.
 AsReply = Callable[[Any, Any], object]

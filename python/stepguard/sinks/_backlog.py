@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from stepguard._core import TraceFile
 from stepguard.sinks import _lifecycle
-from stepguard.sinks.base import Losses
+from stepguard.sinks._losses import Losses
 
 _OVERFLOW_BULK = 256
 # A stop waits this long, so that the stops of many runs and the records after them share a batch.

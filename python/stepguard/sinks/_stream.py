@@ -17,7 +17,7 @@ import time
 import weakref
 
 from stepguard.sinks._backlog import Backlog
-from stepguard.sinks.base import Losses, has_room
+from stepguard.sinks._losses import Losses, has_room
 
 if sys.platform == "linux":
     import fcntl

@@ -13,7 +13,8 @@ from stepguard import _checks
 from stepguard._core import __version__
 from stepguard.sinks._backlog import Backlog
 from stepguard.sinks._endpoint import Endpoint, Refused
-from stepguard.sinks.base import LineSink, Losses
+from stepguard.sinks._losses import Losses
+from stepguard.sinks.base import LineSink
 
 __all__ = ["HttpSink"]
 

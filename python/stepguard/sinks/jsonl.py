@@ -8,8 +8,9 @@ import stat
 
 from stepguard._core import TraceFile
 from stepguard.sinks import _lifecycle
+from stepguard.sinks._losses import Losses
 from stepguard.sinks._stream import Stream
-from stepguard.sinks.base import LineSink, Losses
+from stepguard.sinks.base import LineSink
 
 __all__ = ["JsonlFileSink"]
 

@@ -12,8 +12,9 @@ import sys
 from typing import Any, TextIO
 
 from stepguard.sinks import _lifecycle
+from stepguard.sinks._losses import Losses
 from stepguard.sinks._stream import Descriptor, Stream
-from stepguard.sinks.base import LineSink, Losses
+from stepguard.sinks.base import LineSink
 
 __all__ = ["StdoutSink"]
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import weakref
 from typing import NamedTuple
 
-from stepguard._extras import needs_extra
 from stepguard.stores._process import reraise_interrupt
-from stepguard.stores._protocol import Backend
 
 DEFAULT_TIMEOUT_SECONDS = 5.0
 MAX_TIMEOUT_SECONDS = 3600
@@ -130,20 +127,3 @@ def _redis_address(url: str, scheme: str, place: str, options: dict[str, str], t
     name = f"{scheme}://{','.join(sorted(shown))}{tail}"
     target = f"{transport}://{login}{at}{shown[0]}/{database}" + (f"?{urlencode(options)}" if options else "")
     return Address(name, url, target, timeout, mode, nodes, unquote(service))
-
-
-_backends: weakref.WeakValueDictionary[Address, Backend] = weakref.WeakValueDictionary()
-
-
-def connect(address: Address) -> Backend:
-    """The store's backend, which opens its file or socket when first used."""
-    backend = _backends.get(address)
-    if backend is not None:
-        return backend
-    if address.name.startswith("sqlite:"):
-        from stepguard.stores._sqlite import SqliteBackend
-
-        return _backends.setdefault(address, SqliteBackend(address))
-    with needs_extra("redis", "a Redis store"):
-        from stepguard.stores._redis import RedisBackend
-    return _backends.setdefault(address, RedisBackend(address))

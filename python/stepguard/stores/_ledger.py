@@ -15,9 +15,21 @@ from typing import Literal
 from stepguard._core import LedgerBase, call_within
 from stepguard.errors import StoreError
 from stepguard.stores._address import Address
+from stepguard.stores._amounts import (
+    UNLIMITED,
+    ZERO,
+    Amount,
+    Limits,
+    Totals,
+    bounded,
+    describe,
+    fits,
+    minus,
+    total,
+)
 from stepguard.stores._link import Link
-from stepguard.stores._liveness import ended
-from stepguard.stores._outbox import Outbox, total
+from stepguard.stores._liveness import dead_holders
+from stepguard.stores._outbox import Outbox
 from stepguard.stores._process import (
     STATE_LOCK,
     ForkAware,
@@ -27,26 +39,8 @@ from stepguard.stores._process import (
     store_call,
     with_state_lock,
 )
-from stepguard.stores._protocol import (
-    UNLIMITED,
-    ZERO,
-    Amount,
-    Clock,
-    Limits,
-    Outage,
-    Reply,
-    Request,
-    Standing,
-    Totals,
-    bounded,
-    describe,
-    fits,
-    injected_us,
-    minus,
-    or_now,
-    period_start,
-    process_of,
-)
+from stepguard.stores._protocol import Outage, Reply, Request, Standing
+from stepguard.stores._time import Clock, injected_us, or_now, period_start
 
 FIRST_RESEND_SECONDS = 0.1
 LONGEST_RESEND_SECONDS = 5.0
@@ -174,7 +168,7 @@ class Ledger(LedgerBase, ForkAware):
     def _dead_holders(self) -> list[str]:
         request = Request(self._key, self._period, "peek", injected_us(self._clock))
         holds = self._link.call(lambda: self._link.backend.exchange(request)).activity.holds
-        return ended(list(set(map(process_of, holds))))
+        return dead_holders(holds)
 
     def _hold_locally(self, hold_id: str, amount: Amount, room: Amount) -> bool:
         totals, steering = self._estimate(), self._last.steering

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from stepguard.errors import StoreError
-from stepguard.stores._address import Address, connect
+from stepguard.stores._address import Address
+from stepguard.stores._backends import connect
 from stepguard.stores._protocol import Outage
 
 T = TypeVar("T")

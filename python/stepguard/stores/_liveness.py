@@ -10,12 +10,20 @@ from __future__ import annotations
 import os
 import sys
 from binascii import crc32
+from collections.abc import Iterable
+
+from stepguard.stores._protocol import process_of
 
 
 def own_name() -> str:
     if (place := _place()) and (stat := _stat("self")):
         return f"{place}_{os.getpid()}_{stat[19]}"
     return os.urandom(12).hex()
+
+
+def dead_holders(hold_ids: Iterable[str]) -> list[str]:
+    """The processes that made these holds and have certainly ended."""
+    return ended(list(set(map(process_of, hold_ids))))
 
 
 def ended(names: list[str]) -> list[str]:

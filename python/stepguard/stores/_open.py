@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from stepguard.stores._address import checked_key, parse
+from stepguard.stores._amounts import Limits, bounded
 from stepguard.stores._ledger import Ledger
-from stepguard.stores._protocol import SECOND_US, Clock, Limits, bounded
+from stepguard.stores._time import SECOND_US, Clock
 from stepguard.stores._window import Window
 
 # Keeps a hold's end, in microseconds, within the integers that Lua's floats hold exactly.

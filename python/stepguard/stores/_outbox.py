@@ -6,7 +6,8 @@ import itertools
 import os
 
 from stepguard.stores import _process
-from stepguard.stores._protocol import ZERO, Amount, Entry, plus
+from stepguard.stores._amounts import Amount, plus, total
+from stepguard.stores._protocol import Entry
 
 # Bounds the time for which one exchange keeps a store busy.
 MAX_BATCH = 256
@@ -92,8 +93,3 @@ class Outbox:
     def released(self) -> Amount:
         """What the store still holds for calls that are settled."""
         return total([entry.held for entry in self.entries if entry.due_us])
-
-
-def total(amounts: list[Amount]) -> Amount:
-    tokens, calls, cost = map(sum, zip(ZERO, *amounts, strict=True))
-    return plus(ZERO, (tokens, calls, cost))

@@ -17,24 +17,28 @@ Since entries are numbered per writer, a store needs no record of a hold once it
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
-from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol
 
 from stepguard.errors import StoreError
+from stepguard.stores._amounts import (
+    MOST,
+    UNLIMITED,
+    ZERO,
+    Amount,
+    Limits,
+    unpack,
+)
+from stepguard.stores._time import (
+    DAY_US,
+    MINUTE_US,
+    SECOND_US,
+)
 
 FORMAT = 1
 # The format for as long as a budget is steered. It differs only in its number, which makes a release that
 # knows nothing of steering refuse the store rather than spend on.
 STEERED_FORMAT = 2
-PERIODS = ("hour", "day", "month")
-
-SECOND_US = 1_000_000
-MINUTE_US = 60 * SECOND_US
-HOUR_US = 60 * MINUTE_US
-DAY_US = 24 * HOUR_US
 # How long a store remembers an idle writer. An entry that is resent later than this may count twice.
 WRITER_LIFE_US = DAY_US
 # A claim lapses after this time. It is renewed only once half of it is over, so most looks write nothing.
@@ -45,21 +49,6 @@ ACTIVE_US = MINUTE_US
 SAMPLE_US = 15 * SECOND_US
 # After this long without spending, the rate is measured afresh.
 IDLE_US = 10 * MINUTE_US
-
-# Tokens, calls and nano-dollars. Sums saturate at MOST, as they do in the core, so as a limit it is none.
-Amount = tuple[int, int, int]
-Limits = tuple[int | None, int | None, int | None]
-# Used, then held.
-Totals = tuple[int, int, int, int, int, int]
-MOST = 2**64 - 1
-NANO = 10**9
-ZERO: Amount = (0, 0, 0)
-UNLIMITED: Amount = (MOST, MOST, MOST)
-
-
-class Clock(Protocol):
-    @property
-    def seconds(self) -> float: ...
 
 
 class Outage(StoreError):
@@ -204,49 +193,9 @@ class Backend(Protocol):
         """Uncounts one call, or forgets everything about the rate limit."""
 
 
-def plus(a: Amount, b: Amount) -> Amount:
-    total = a[0] + b[0], a[1] + b[1], a[2] + b[2]
-    if total[0] | total[1] | total[2] <= MOST:
-        return total
-    return min(total[0], MOST), min(total[1], MOST), min(total[2], MOST)
-
-
-def minus(a: Amount, b: Amount) -> Amount:
-    return max(a[0] - b[0], 0), max(a[1] - b[1], 0), max(a[2] - b[2], 0)
-
-
-def fits(used: Amount, held: Amount, amount: Amount, limits: Amount) -> bool:
-    total = plus(plus(used, held), amount)
-    return total[0] <= limits[0] and total[1] <= limits[1] and total[2] <= limits[2]
-
-
 def process_of(name: str) -> str:
     """A writer is named `process-suffix`, and a hold `writer.number`."""
     return name.partition(".")[0].partition("-")[0]
-
-
-def corrected(used: Amount, held: Amount, spent: Amount, *, charged_here: bool) -> Amount:
-    """The total after a hold that expired is settled after all. A closed period gives no refund."""
-    return plus(minus(used, held), spent) if charged_here else plus(used, minus(spent, held))
-
-
-def bounded(limits: Limits) -> Amount:
-    tokens, calls, cost = (MOST if limit is None else limit for limit in limits)
-    return tokens, calls, cost
-
-
-def pack(amount: Amount) -> str:
-    """Amounts are stored as text, since neither SQLite's integers nor Lua's reach 2**64."""
-    return f"{amount[0]} {amount[1]} {amount[2]}"
-
-
-# Limits and holds mostly repeat from one exchange to the next.
-@lru_cache(maxsize=64)
-def unpack(text: str) -> Amount:
-    tokens, calls, cost = map(int, text.split(" "))
-    if not 0 <= tokens | calls | cost <= MOST:
-        raise ValueError("an amount is out of range")
-    return tokens, calls, cost
 
 
 def unpack_steering(state: str, limits: str) -> Steering:
@@ -257,41 +206,6 @@ def unpack_samples(text: str, since_us: int) -> list[tuple[int, Amount]]:
     """From "time amount;time amount", or from nothing. A reset or a new period replaces those before it."""
     pairs = (sample.split(" ", 1) for sample in text.split(";") if sample)
     return [(int(at), unpack(used)) if int(at) >= since_us else (since_us, ZERO) for at, used in pairs]
-
-
-def dollars(usd: float) -> str:
-    whole, fraction = f"{usd:,.9f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
-
-
-def describe(amount: Amount) -> str:
-    return f"{dollars(amount[2] / NANO)} (tokens: {amount[0]:,}, calls: {amount[1]:,})"
-
-
-def injected_us(clock: Clock | None) -> int | None:
-    return None if clock is None else round(clock.seconds * SECOND_US)
-
-
-def or_now(time_us: int | None) -> int:
-    return time.time_ns() // 1000 if time_us is None else time_us
-
-
-def period_start(period: str | None, now_us: int) -> int:
-    if period is None:
-        return 0
-    if period == "hour":
-        return now_us - now_us % HOUR_US
-    midnight_us = now_us - now_us % DAY_US
-    return midnight_us if period == "day" else midnight_us - (utc(now_us).day - 1) * DAY_US
-
-
-def period_end(period: str, now_us: int) -> int:
-    longest_us = {"hour": HOUR_US, "day": DAY_US, "month": 31 * DAY_US}[period]
-    return period_start(period, period_start(period, now_us) + longest_us)
-
-
-def utc(time_us: int) -> datetime:
-    return datetime.fromtimestamp(time_us // SECOND_US, timezone.utc)
 
 
 def unreadable(store: str, why: str) -> StoreError:

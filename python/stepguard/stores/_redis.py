@@ -5,19 +5,10 @@ from __future__ import annotations
 import re
 
 from stepguard.stores._address import Address
-from stepguard.stores._protocol import (
-    PERIODS,
-    Activity,
-    Call,
-    Delay,
-    Reply,
-    Request,
-    pack,
-    unpack,
-    unpack_samples,
-    unpack_steering,
-)
+from stepguard.stores._amounts import pack, unpack
+from stepguard.stores._protocol import Activity, Call, Delay, Reply, Request, unpack_samples, unpack_steering
 from stepguard.stores._redis_client import Client, Script, as_text
+from stepguard.stores._time import PERIODS
 
 _BUDGET_KEY = re.compile(rf"stepguard:budget:(total|{'|'.join(PERIODS)}):(.+)")
 _BUDGET, _WINDOW = Script("budget.lua"), Script("window.lua")

@@ -5,36 +5,26 @@ from __future__ import annotations
 from sqlite3 import Connection, OperationalError
 from typing import Any
 
+from stepguard.stores._amounts import UNLIMITED, ZERO, Amount, corrected, fits, minus, pack, plus, unpack
 from stepguard.stores._protocol import (
     ACTIVE_US,
     FORMAT,
     IDLE_US,
     LEASE_US,
-    PERIODS,
     SAMPLE_US,
     STEERED_FORMAT,
-    UNLIMITED,
     UNSTEERED,
     WRITER_LIFE_US,
-    ZERO,
     Activity,
-    Amount,
     Entry,
     Reply,
     Request,
     Steering,
-    corrected,
-    fits,
-    minus,
-    or_now,
-    pack,
-    period_start,
-    plus,
     process_of,
-    unpack,
     unpack_samples,
     unpack_steering,
 )
+from stepguard.stores._time import PERIODS, or_now, period_start
 
 _NEVER_US = 2**62
 _NO_ACTIVITY = Activity()

@@ -5,7 +5,8 @@ from __future__ import annotations
 from contextlib import closing
 from sqlite3 import Connection
 
-from stepguard.stores._protocol import MINUTE_US, SECOND_US, Call, Delay, or_now
+from stepguard.stores._protocol import Call, Delay
+from stepguard.stores._time import MINUTE_US, SECOND_US, or_now
 
 CLAIM_US = SECOND_US
 PACE_US, FIRST_PACE, SLOWEST_PACE = 4 * SECOND_US, 40, 8

@@ -6,27 +6,13 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from stepguard.stores._address import checked_key, connect, parse
-from stepguard.stores._liveness import ended
+from stepguard.stores._address import checked_key, parse
+from stepguard.stores._amounts import MOST, NANO, ZERO, Amount, minus, plus
+from stepguard.stores._backends import connect
+from stepguard.stores._liveness import dead_holders
 from stepguard.stores._process import store_call
-from stepguard.stores._protocol import (
-    MINUTE_US,
-    MOST,
-    NANO,
-    SAMPLE_US,
-    SECOND_US,
-    ZERO,
-    Amount,
-    Backend,
-    Reply,
-    Request,
-    State,
-    minus,
-    period_end,
-    plus,
-    process_of,
-    utc,
-)
+from stepguard.stores._protocol import SAMPLE_US, Backend, Reply, Request, State, process_of
+from stepguard.stores._time import MINUTE_US, SECOND_US, period_end, utc
 
 Figures = dict[str, float | None]
 
@@ -89,7 +75,7 @@ def read_budgets(store: str, key: str | None = None) -> list[BudgetStatus]:
 def _peek(backend: Backend, request: Request) -> Reply:
     """The budget as it will be once the holders that have died are charged."""
     reply = backend.exchange(request)
-    if not (dead := ended(list(set(map(process_of, reply.activity.holds))))):
+    if not (dead := dead_holders(reply.activity.holds)):
         return reply
     reply = backend.exchange(request._replace(ended=dead))
     holds = [hold for hold in reply.activity.holds if process_of(hold) not in dead]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from stepguard.stores._address import checked_key, connect, parse
+from stepguard.stores._address import checked_key, parse
+from stepguard.stores._amounts import Limits
+from stepguard.stores._backends import connect
 from stepguard.stores._process import store_call
-from stepguard.stores._protocol import Limits, Request, State
+from stepguard.stores._protocol import Request, State
 
 
 def steer(

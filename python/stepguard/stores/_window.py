@@ -9,7 +9,8 @@ from stepguard.errors import StoreError
 from stepguard.stores._address import Address
 from stepguard.stores._link import Link
 from stepguard.stores._process import store_call
-from stepguard.stores._protocol import Call, Clock, Delay, Outage, injected_us
+from stepguard.stores._protocol import Call, Delay, Outage
+from stepguard.stores._time import Clock, injected_us
 
 
 class Window:

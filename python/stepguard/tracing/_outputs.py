@@ -8,7 +8,8 @@ import threading
 from typing import Any, Protocol
 
 from stepguard._core import TraceFile, decode_record, redact
-from stepguard.sinks.base import LineSink, Losses, TraceSink
+from stepguard.sinks._losses import Losses
+from stepguard.sinks.base import LineSink, TraceSink
 from stepguard.sinks.jsonl import JsonlFileSink
 
 _log = logging.getLogger("stepguard")

@@ -12,7 +12,8 @@ from stepguard._waiting import admitted_async, offload
 from stepguard.errors import BudgetExceeded, GuardError
 from stepguard.transports import _gateways
 from stepguard.transports._failures import StatusError
-from stepguard.transports._patches import HTTP, Refused, current_sdk_call
+from stepguard.transports._patches import HTTP
+from stepguard.transports._sdk_calls import Refused, current_sdk_call
 
 #: A response's status, and a function that gives its headers by their names in lower case.
 Head = tuple[int, Callable[[str], str | None]]
@@ -128,6 +129,15 @@ def admit(call: ModelCall, body: bytes) -> None:
         # A stream that was dropped unread is in a reference cycle, and keeps its hold until collected.
         gc.collect()
         call.begin(body)
+
+
+def admit_or_close(call: ModelCall) -> None:
+    """Admits a call whose body the meter is not shown. A call that is refused is closed free of charge."""
+    try:
+        admit(call, b"")
+    except BaseException as error:
+        call.close(error, free=True)
+        raise
 
 
 async def aadmit(call: ModelCall, body: bytes) -> None:

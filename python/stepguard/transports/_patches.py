@@ -6,8 +6,7 @@ import atexit
 import importlib
 import os
 import threading
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from stepguard import _threads
@@ -16,7 +15,6 @@ from stepguard.transports import _gateways
 from stepguard.transports._hooks import CLIENTS, Hooks, is_installed, warn
 
 if TYPE_CHECKING:
-    from stepguard.errors import BudgetExceeded
     from stepguard.tracing import Tracer
 
 # Frameworks' names for providers whose clients we hook. Others may use gRPC, or run a model in this process.
@@ -204,54 +202,3 @@ def is_patched(provider: str) -> bool:
     if HTTP.meter and any(name in provider for name in _PROVIDERS_OVER_HTTP):
         return True
     return any(patch.meter and patch.name in provider.replace("google", "gemini") for patch in _patches)
-
-
-class Refused(BaseException):
-    """Carries our error up through an SDK, which would retry an `Exception` and wrap it in one of its own."""
-
-    def __init__(self, error: Exception) -> None:
-        # Without our text, in which a library may find a reason to retry.
-        super().__init__()
-        self.error = error
-
-
-class SdkCall:
-    """A call of a patched SDK's method. Inside `with`, requests answer to that SDK's patch."""
-
-    #: Set if our output cap has cut the reply short. The SDK's wrapper raises it, with the SDK's own reply.
-    cut_short: BudgetExceeded | None = None
-    #: Signs an edited request again, and may be async. Without it, none is edited once signed.
-    sign: Callable[[Any], object] | None = None
-    #: For botocore: makes and signs the request anew around an edited body. It is async if the SDK is.
-    rebuild: Callable[[bytes], Any] | None = None
-    #: Whether a library such as LiteLLM makes the call. It must not see our error, nor cache a cut reply.
-    is_in_stack = False
-
-    def __init__(self, patch: Patch) -> None:
-        self.patch: Patch | None = patch
-
-    def __enter__(self) -> SdkCall:
-        self.is_in_stack = self.is_in_stack or _is_in_stack()
-        self._token = _sdk_call.set(self)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # A task that began inside keeps a copy of the context.
-        self.patch = self.sign = self.rebuild = None
-        if _sdk_call.get() is self:
-            _sdk_call.reset(self._token)
-        if isinstance(error, Refused) and not _is_in_stack():
-            raise error.error from error.error.__cause__
-
-
-_sdk_call: ContextVar[SdkCall | None] = ContextVar("stepguard.sdk_call", default=None)
-
-
-def current_sdk_call() -> SdkCall | None:
-    call = _sdk_call.get()
-    return call if call is not None and call.patch is not None else None
-
-
-def _is_in_stack() -> bool:
-    call = current_sdk_call()
-    return call is not None and call.is_in_stack

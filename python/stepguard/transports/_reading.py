@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from stepguard._core import ModelCall
 from stepguard.errors import BudgetExceeded
 from stepguard.transports._driver import aclose, raise_failure
-from stepguard.transports._patches import current_sdk_call
+from stepguard.transports._sdk_calls import current_sdk_call
 
 # After the model has finished, only the usage and an end mark remain of a stream.
 _MOST_TRAILING_CHUNKS = 64

@@ -14,9 +14,9 @@ from stepguard._core import Meter, ModelCall
 from stepguard.transports._compression import Recoding, is_readable, readable_among
 from stepguard.transports._driver import Head, aclose, asend, held_header, meter_for, raise_failure
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._patches import Refused
 from stepguard.transports._reading import AsyncReading, close_dropped
 from stepguard.transports._requests import lowered, signing, text
+from stepguard.transports._sdk_calls import Refused
 from stepguard.transports._uploads import Upload, is_model_form
 
 _T = TypeVar("_T")

@@ -12,7 +12,8 @@ from typing import Any
 from stepguard.errors import GuardError
 from stepguard.transports._driver import meter_for
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._patches import HTTP, Refused, SdkCall, current_sdk_call
+from stepguard.transports._patches import HTTP
+from stepguard.transports._sdk_calls import Refused, SdkCall, current_sdk_call
 
 
 @contextlib.contextmanager

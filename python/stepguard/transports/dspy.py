@@ -11,7 +11,8 @@ from stepguard._core import ModelCall
 from stepguard.transports._driver import Head, asend, held_header, meter_for, send
 from stepguard.transports._hooks import Hook, Method
 from stepguard.transports._reading import AsyncReading, Reading
-from stepguard.transports._stacks import awaited_unretried, unretried
+from stepguard.transports._requests import is_signed
+from stepguard.transports._retrying_libraries import awaited_unretried, unretried
 
 # DSPy takes a timeout of zero to mean its default.
 _SHORTEST_TIMEOUT = 0.001
@@ -40,8 +41,8 @@ class _Exchange:
         if (meter := meter_for(request.method, urlsplit(request.url).path)) is None:
             return None
         headers = {name.lower(): value for name, value in request.headers}
-        is_signed = headers.get("authorization", "").startswith("AWS4-")
-        return meter.request(request.method, request.url, headers.get, request.body, not is_signed)
+        may_edit = not is_signed(request.url, headers.get)
+        return meter.request(request.method, request.url, headers.get, request.body, may_edit)
 
     def _prepared(self, body: bytes, seconds_left: float | None) -> Any:
         request, timeouts = self._request, {}

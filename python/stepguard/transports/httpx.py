@@ -10,9 +10,9 @@ from stepguard._core import Meter, ModelCall
 from stepguard.transports._driver import Head, asend, held_header, meter_for, send
 from stepguard.transports._failures import never_connected
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._patches import current_sdk_call
 from stepguard.transports._reading import AsyncReading, Reading, aread_whole, read_whole
-from stepguard.transports._requests import lowered, signing
+from stepguard.transports._requests import has_aws_signature, is_signed, lowered
+from stepguard.transports._sdk_calls import current_sdk_call
 from stepguard.transports._uploads import Upload, is_model_form
 
 _PHASES = "connect", "read", "write", "pool"
@@ -107,9 +107,8 @@ class _Exchange:
     def _open(self, meter: Meter, body: bytes) -> ModelCall | None:
         request, self._sdk_call, self._shown = self._request, current_sdk_call(), body
         url, header = str(request.url), _header_reader(request.headers)
-        is_signed = (header("authorization") or "").startswith("AWS4-")
-        self._sign = self._sdk_call.sign if is_signed and self._sdk_call else None
-        may_edit = self._is_whole and (self._sign is not None or signing(url, header) == (True, None))
+        self._sign = self._sdk_call.sign if self._sdk_call and has_aws_signature(header) else None
+        may_edit = self._is_whole and (self._sign is not None or not is_signed(url, header))
         self._held = held_header(url) if may_edit else {}
         return meter.request(request.method, url, header, body, may_edit)
 

@@ -11,8 +11,9 @@ from stepguard._core import ModelCall
 from stepguard.transports._driver import Head, aclose, asend, meter_for, send
 from stepguard.transports._failures import cost_nothing
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._patches import HTTP, current_sdk_call
-from stepguard.transports._stacks import awaited_unretried, unretried
+from stepguard.transports._patches import HTTP
+from stepguard.transports._retrying_libraries import awaited_unretried, unretried
+from stepguard.transports._sdk_calls import current_sdk_call
 
 #: The routes that LiteLLM can serve from Python too.
 _PYTHON_ROUTES = frozenset({"chat_completions", "embeddings", "messages", "responses"})

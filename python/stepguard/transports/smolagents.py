@@ -6,7 +6,7 @@ from typing import Any
 
 from stepguard.errors import GuardError
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._stacks import unretried
+from stepguard.transports._retrying_libraries import unretried
 
 
 def _unwrapping(original: Method) -> Method:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepguard.transports._driver import admit, meter_for
+from stepguard.transports._driver import admit_or_close, meter_for
 from stepguard.transports._hooks import Hook, Method
 
 
@@ -18,11 +18,7 @@ def _wrap(original: Method) -> Method:
         # To the meter, only a POST starts anything that is paid for.
         meter, header = meter_for("POST", request.path), {"upgrade": "websocket"}.get
         if meter is not None and (call := meter.request("POST", request.path, header, b"", False)):
-            try:
-                admit(call, b"")
-            except BaseException as error:
-                call.close(error, free=True)
-                raise
+            admit_or_close(call)
             call.close()
         return request
 

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Mapping
 
 from stepguard.gateway import require_extra
-from stepguard.gateway.journal import Journal
 from stepguard.gateway.launch.process import signals_blocked
+from stepguard.gateway.request_log import Journal
 
 # How long a reply is read on after a person has interrupted it.
 ABANDONED_SECONDS = 120.0

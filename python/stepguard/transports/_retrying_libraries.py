@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from stepguard.transports._hooks import Method
-from stepguard.transports._patches import HTTP, SdkCall
+from stepguard.transports._patches import HTTP
+from stepguard.transports._sdk_calls import SdkCall
 
 
 class StackCall(SdkCall):

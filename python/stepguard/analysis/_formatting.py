@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
 
+from stepguard._plurals import count
 from stepguard.analysis._traces import Json
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -59,7 +60,7 @@ def not_a_trace(damaged: Json) -> ValueError:
 
 def formats(runs: Json) -> str:
     """The formats that were recognised, each with its number of runs."""
-    named = (f"{name} ({number:,} run{'' if number == 1 else 's'})" for name, number in runs.items())
+    named = (f"{name} ({count(number, 'run')})" for name, number in runs.items())
     return ", ".join(named) or "none"
 
 

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from stepguard._core import Tally
 from stepguard._termination import Terminated
-from stepguard.cli._terminal import count, safe
-from stepguard.errors import GuardError
-from stepguard.gateway import subscriptions
-from stepguard.gateway.advice import without_python
-from stepguard.guards import BudgetGuard
-from stepguard.sinks.base import has_room
 
 STOPPED = 3
 # How long a program may go on catching stops, with no call getting through, before it is interrupted.
@@ -75,35 +67,3 @@ class Watch:
         elif now - self._refused_since >= PATIENCE_SECONDS:
             self._refused_since = now
             self.interrupt()
-
-
-def summarize(
-    watch: Watch, guards: tuple[object, ...], if_idle: str, ended_calls: int = 0, ending: str = ""
-) -> None:
-    """`if_idle` is said if no call was seen. `ended_calls` were cut off, and `ending` says why."""
-    calls = watch.calls + ended_calls
-    idle = "" if calls or watch.stop else f" {if_idle}."
-    say(spending(calls, guards) + idle, watch.stop and without_python(watch.stop), ending, price_notice())
-
-
-def price_notice() -> str | None:
-    return subscriptions.NOTICE if subscriptions.is_subscription_seen() else None
-
-
-def spending(calls: int, guards: Iterable[object]) -> str:
-    spending = count(calls, "model call")
-    for budget in guards:
-        if isinstance(budget, BudgetGuard) and budget.max_cost_usd is not None:
-            # The budget's store may be out of reach, which may be the very stop to report.
-            with contextlib.suppress(GuardError):
-                spending += f"; ${budget.state.cost_used:.4f} of ${budget.max_cost_usd:g} spent"
-    return f"{spending}."
-
-
-def say(*lines: str | None) -> None:
-    # The trace may have filled a pipe that nobody reads, and the terminal may have hung up.
-    with contextlib.suppress(OSError):
-        if any(lines) and has_room(sys.stderr, wait_seconds=1):
-            print(
-                "\n".join(f"stepguard: {safe(line)}" for line in lines if line), file=sys.stderr, flush=True
-            )
