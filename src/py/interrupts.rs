@@ -10,6 +10,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use pyo3::{ffi, intern};
 
+use super::shutdown::BlockingCall;
+
 /// More failures in a row than this are not interrupts.
 const MOST_ATTEMPTS: usize = 16;
 
@@ -23,12 +25,12 @@ fn call_within<'py>(
     args: &Bound<'py, PyTuple>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, exit) = (manager.py(), intern!(manager.py(), "__exit__"));
-    manager.call_method0(intern!(py, "__enter__"))?;
-    let outcome = function.call1(args);
+    manager.call_method_blocking(intern!(py, "__enter__"), ())?;
+    let outcome = function.call_blocking(args);
     match &outcome {
-        Ok(_) => manager.call_method1(exit, (py.None(), py.None(), py.None()))?,
+        Ok(_) => manager.call_method_blocking(exit, (py.None(), py.None(), py.None()))?,
         Err(error) => {
-            manager.call_method1(exit, (error.get_type(py), error.value(py), error.traceback(py)))?
+            manager.call_method_blocking(exit, (error.get_type(py), error.value(py), error.traceback(py)))?
         }
     };
     outcome
@@ -104,7 +106,7 @@ pub fn raise_later(py: Python<'_>, interrupt: PyErr, fork: Option<ForkSite>) -> 
 /// interrupt is raised later, and any other error is dropped.
 pub fn call_in_passing(function: &Bound<'_, PyAny>) {
     let (py, under_way) = (function.py(), PyErr::take(function.py()));
-    if let Err(error) = function.call0()
+    if let Err(error) = function.call_blocking(())
         && !error.is_instance_of::<pyo3::exceptions::PyException>(py)
     {
         let _ = raise_later(py, error, None);
@@ -127,7 +129,7 @@ thread_local! {
 #[pyfunction]
 #[pyo3(signature = (lock, /))]
 fn hold_across_fork(lock: Bound<'_, PyAny>) -> PyResult<()> {
-    lock.call_method0("acquire")?;
+    lock.call_method_blocking("acquire", ())?;
     FORK.with_borrow_mut(|fork| fork.locks.push(lock.unbind()));
     Ok(())
 }
@@ -136,7 +138,7 @@ fn hold_across_fork(lock: Bound<'_, PyAny>) -> PyResult<()> {
 #[pyfunction]
 #[pyo3(signature = (hook, /))]
 fn before_fork(hook: &Bound<'_, PyAny>) {
-    let interrupt = finish(|| hook.call0());
+    let interrupt = finish(|| hook.call_blocking(()));
     FORK.with_borrow_mut(|fork| fork.interrupt = interrupt);
 }
 
@@ -145,7 +147,7 @@ fn before_fork(hook: &Bound<'_, PyAny>) {
 #[pyo3(signature = (child_hook=None, /))]
 fn after_fork(py: Python<'_>, child_hook: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
     let Fork { locks, interrupt } = FORK.take();
-    let interrupt = child_hook.map_or(interrupt, |hook| finish(|| hook.call0()));
+    let interrupt = child_hook.map_or(interrupt, |hook| finish(|| hook.call_blocking(())));
     locks.iter().rev().try_for_each(|lock| lock.call_method0(py, "release").map(drop))?;
     interrupt.map_or(Ok(()), |interrupt| raise_later(py, interrupt, ForkSite::here(py).ok()))
 }

@@ -19,6 +19,7 @@ mod ready;
 mod replay;
 mod run;
 mod sharing;
+mod shutdown;
 mod stores;
 mod stream;
 mod tracing;

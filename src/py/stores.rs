@@ -8,6 +8,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
 use super::errors::class;
 use super::interrupts::{finish, raise_later};
 use super::provided::provided;
+use super::shutdown::BlockingCall;
 use crate::base::money::Money;
 use crate::ledger::rate::{Delay, Demand, Reason};
 use crate::ledger::{
@@ -35,7 +36,7 @@ impl LedgerBase {
 
     fn charge<'py>(this: &Bound<'py, Self>, amount: Triple) -> PyResult<Bound<'py, PyAny>> {
         this.get().report(this.py(), "", amount)?;
-        this.call_method0(intern!(this.py(), "_deliver_charge"))
+        this.call_method_blocking(intern!(this.py(), "_deliver_charge"), ())
             .map_err(|failure| resend_later(this, failure))
     }
 
@@ -46,18 +47,17 @@ impl LedgerBase {
         limits: &Bound<'py, PyAny>,
         standing: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let hold_id: String = this.call_method0(intern!(this.py(), "_new_hold_id"))?.extract()?;
-        this.call_method1(intern!(this.py(), "_request_hold"), (&hold_id, amount, limits, standing)).or_else(
-            |failure| {
+        let hold_id: String = this.call_method_blocking(intern!(this.py(), "_new_hold_id"), ())?.extract()?;
+        this.call_method_blocking(intern!(this.py(), "_request_hold"), (&hold_id, amount, limits, standing))
+            .or_else(|failure| {
                 this.get().report(this.py(), &hold_id, (0, 0, 0))?;
                 Err(resend_later(this, failure))
-            },
-        )
+            })
     }
 
     fn settle<'py>(this: &Bound<'py, Self>, hold_id: &str, amount: Triple) -> PyResult<Bound<'py, PyAny>> {
         this.get().report(this.py(), hold_id, amount)?;
-        this.call_method0(intern!(this.py(), "_deliver_settlement"))
+        this.call_method_blocking(intern!(this.py(), "_deliver_settlement"), ())
             .map_err(|failure| resend_later(this, failure))
     }
 }
@@ -70,7 +70,7 @@ impl LedgerBase {
 
 /// Has the backlog delivered in the background, and gives the error to raise.
 fn resend_later(ledger: &Bound<'_, LedgerBase>, failure: PyErr) -> PyErr {
-    finish(|| ledger.call_method0("_resend_later")).unwrap_or(failure)
+    finish(|| ledger.call_method_blocking("_resend_later", ())).unwrap_or(failure)
 }
 
 struct PyStore(Py<PyAny>);
@@ -113,7 +113,9 @@ fn totals(answer: Bound<'_, PyAny>) -> PyResult<Totals> {
 
 impl LedgerStore for PyStore {
     fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
-        self.ask(|store| totals(store.call_method1(intern!(store.py(), "charge"), (triple(amount),))?))
+        self.ask(|store| {
+            totals(store.call_method_blocking(intern!(store.py(), "charge"), (triple(amount),))?)
+        })
     }
 
     fn hold(
@@ -126,7 +128,10 @@ impl LedgerStore for PyStore {
         let standing = (standing.waiting, standing.is_first, standing.may_pass, triple(claim));
         self.ask(|store| {
             let (id, seen) = store
-                .call_method1(intern!(store.py(), "hold"), (triple(amount), bounds(limits), standing))?
+                .call_method_blocking(
+                    intern!(store.py(), "hold"),
+                    (triple(amount), bounds(limits), standing),
+                )?
                 .extract()?;
             Ok((id, totals(seen)?))
         })
@@ -134,12 +139,12 @@ impl LedgerStore for PyStore {
 
     fn settle(&self, hold_id: &str, actual: Amount) -> Result<Option<Totals>, HostError> {
         self.tell(|store| {
-            totals(store.call_method1(intern!(store.py(), "settle"), (hold_id, triple(actual)))?)
+            totals(store.call_method_blocking(intern!(store.py(), "settle"), (hold_id, triple(actual)))?)
         })
     }
 
     fn totals(&self) -> Result<Totals, HostError> {
-        self.ask(|store| totals(store.call_method0("totals")?))
+        self.ask(|store| totals(store.call_method_blocking("totals", ())?))
     }
 
     fn steering(&self) -> Result<Steering, HostError> {
@@ -158,7 +163,7 @@ impl LedgerStore for PyStore {
     }
 
     fn reset(&self) -> Result<(), HostError> {
-        self.ask(|store| store.call_method0("reset").map(drop))
+        self.ask(|store| store.call_method_blocking("reset", ()).map(drop))
     }
 }
 
@@ -178,7 +183,7 @@ impl WindowStore for PyStore {
             model.map(model_name).unwrap_or_default(),
             arrived_us.unwrap_or(0),
         );
-        self.ask(|store| match store.call_method1(intern!(store.py(), "take"), arguments)? {
+        self.ask(|store| match store.call_method_blocking(intern!(store.py(), "take"), arguments)? {
             nothing if nothing.is_none() => Ok(None),
             id if id.is_instance_of::<PyString>() => Ok(Some(Ok(id.extract()?))),
             delay => {
@@ -194,24 +199,24 @@ impl WindowStore for PyStore {
     }
 
     fn add(&self, tokens: u64) -> Result<(), HostError> {
-        self.tell(|store| store.call_method1("add", (tokens,)).map(drop)).map(drop)
+        self.tell(|store| store.call_method_blocking("add", (tokens,)).map(drop)).map(drop)
     }
 
     fn lower(&self, call_id: &str, tokens: u64) -> Result<(), HostError> {
-        self.tell(|store| store.call_method1("lower", (call_id, tokens)).map(drop)).map(drop)
+        self.tell(|store| store.call_method_blocking("lower", (call_id, tokens)).map(drop)).map(drop)
     }
 
     fn pause(&self, model: u64, delay_ns: u64) -> Result<(), HostError> {
         let arguments = (model_name(model), delay_ns.div_ceil(1000));
-        self.tell(|store| store.call_method1("pause", arguments).map(drop)).map(drop)
+        self.tell(|store| store.call_method_blocking("pause", arguments).map(drop)).map(drop)
     }
 
     fn give_back(&self, call_id: &str) -> Result<(), HostError> {
-        self.tell(|store| store.call_method1("give_back", (call_id,)).map(drop)).map(drop)
+        self.tell(|store| store.call_method_blocking("give_back", (call_id,)).map(drop)).map(drop)
     }
 
     fn reset(&self) -> Result<(), HostError> {
-        self.ask(|store| store.call_method0("reset").map(drop))
+        self.ask(|store| store.call_method_blocking("reset", ()).map(drop))
     }
 }
 

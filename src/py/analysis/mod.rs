@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::guard_set::GuardSet;
 use super::replay::reading;
+use super::shutdown::BlockingCall;
 use crate::analysis;
 use crate::recordings::ReadError;
 
@@ -66,7 +67,7 @@ fn trace_export(
     let (format, mut failure) = (parsed(format)?, None);
     let exported = reading(py, paths, progress, |inputs, watch| {
         analysis::export(inputs, watch, &format, |text| {
-            failure = Python::attach(|py| write.call1(py, (text,)).err());
+            failure = Python::attach(|py| write.bind(py).call_blocking((text,)).err());
             if failure.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
         })
     });

@@ -10,6 +10,7 @@ use crate::base::sync::lock;
 use crate::meter::{Conversation, Exchange, Outcome, Permissions, Scope};
 use crate::py::guard_set::GuardSet;
 use crate::py::run::{Latest, Live, PyRun, Shared, context, open_turn};
+use crate::py::shutdown::BlockingCall;
 use crate::py::tracing::{self, Recorder};
 use crate::py::value::name;
 use crate::wire::{self, Kind, Request};
@@ -30,7 +31,7 @@ pub struct Meter {
 
 /// Reads headers through a Python function that takes a name in lower case.
 pub fn header_reader<'a>(get: &'a Bound<'_, PyAny>) -> impl Fn(&str) -> Option<String> + 'a {
-    |header| Some(name(get.call1((header,)).ok()?.cast().ok()?).into_owned())
+    |header| Some(name(get.call_blocking((header,)).ok()?.cast().ok()?).into_owned())
 }
 
 #[pymethods]

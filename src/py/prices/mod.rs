@@ -12,6 +12,7 @@ pub use self::usage::PyUsage;
 use self::usage::{Given, from_counts, lenient_tier};
 use super::errors::{class, logger, warn};
 use super::provided::provided;
+use super::shutdown::BlockingCall;
 use super::value::PyValue;
 use crate::meter::UNSEEN_UPLOAD;
 use crate::prices::{self, Model, Record, Request, Usage};
@@ -51,7 +52,8 @@ fn no_measure(model: &Model) -> String {
 /// The core's fallback. Its caller may or may not be attached, and has no way to raise.
 fn installed_price(name: &str, provider: Option<&str>) -> Option<Record> {
     Python::try_attach(|py| {
-        let found = provided(py, "installed_price").and_then(|find| find.call1((name, provider))?.extract());
+        let found =
+            provided(py, "installed_price").and_then(|find| find.call_blocking((name, provider))?.extract());
         found.unwrap_or_else(|error| {
             prices::look_again();
             if error.is_instance_of::<PyKeyboardInterrupt>(py) {

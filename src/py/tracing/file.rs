@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::base::sync::lock;
+use crate::py::shutdown::BlockingCall;
 use crate::trace::file::{self, Loss, TraceFile};
 use crate::trace::record::OPENING;
 
@@ -28,7 +29,9 @@ impl PyTraceFile {
 
     fn attempt(&self, py: Python<'_>, work: impl FnOnce(&mut TraceFile) -> Result<(), Loss>) -> PyResult<()> {
         let outcome = work(&mut lock(&self.file));
-        outcome.or_else(|loss| self.on_loss.call1(py, (loss.records, loss.cause.to_string())).map(drop))
+        outcome.or_else(|loss| {
+            self.on_loss.bind(py).call_blocking((loss.records, loss.cause.to_string())).map(drop)
+        })
     }
 }
 

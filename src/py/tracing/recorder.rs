@@ -5,6 +5,7 @@ use pyo3::types::PyString;
 
 use super::file::PyTraceFile;
 use crate::py::run::{Core, PyRun};
+use crate::py::shutdown::BlockingCall;
 use crate::trace::ids::chance;
 use crate::trace::record::Style;
 
@@ -48,7 +49,7 @@ impl Recorder {
                 Some(text) => text,
                 none => none.insert(PyString::from_bytes(py, line)?),
             };
-            output.call1(py, (&*text,))?;
+            output.bind(py).call_blocking((&*text,))?;
         }
         Ok(())
     }
