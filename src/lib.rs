@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod base;
+pub mod collections;
 pub mod digest;
 pub mod governance;
 pub mod guards;

@@ -9,21 +9,22 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src"
 MAY_IMPORT = {
     "base": "",
+    "collections": "",
     "text": "base",
     "digest": "base text",
     "json": "base",
     "prices": "base",
     "prompt": "base",
     "guards": "base text digest",
-    "ledger": "base",
-    "run": "base text digest guards ledger",
-    "wire": "base json prices prompt",
-    "meter": "base prices ledger run wire",
-    "trace": "base digest prices",
-    "governance": "base trace",
-    "recordings": "base json text digest guards ledger prices wire trace",
-    "replay": "base guards ledger run recordings",
-    "analysis": "base run trace recordings replay",
+    "ledger": "base collections",
+    "run": "base collections text digest guards ledger",
+    "wire": "base collections json prices prompt",
+    "meter": "base collections prices ledger run wire",
+    "trace": "base collections digest prices",
+    "governance": "base collections trace",
+    "recordings": "base collections json text digest guards ledger prices prompt wire trace",
+    "replay": "base collections guards ledger run recordings",
+    "analysis": "base collections run trace recordings replay",
 }
 
 

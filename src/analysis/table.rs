@@ -9,6 +9,7 @@ use super::latency::Latency;
 use super::{as_usd, label};
 use crate::base::hash;
 use crate::base::money::Money;
+use crate::collections::sort;
 
 /// When a table is full, its cheaper and rarer half is folded into one row. Totals stay exact; the row of
 /// a name that comes back afterwards is a lower bound.
@@ -82,7 +83,7 @@ impl<R: Row> Table<R> {
 impl<R: Row + Serialize> Serialize for Table<R> {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut rows: Vec<_> = self.rows.values().map(Box::as_ref).collect();
-        rows.sort_by_key(|named| (Reverse(named.row.weight()), &named.name));
+        sort::by_key(&mut rows, |&named| (Reverse(named.row.weight()), &named.name));
         out.collect_seq(rows.into_iter().chain(&self.other))
     }
 }

@@ -162,12 +162,18 @@ impl<'a> Raw<'a> {
     #[inline]
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Raw<'a>; N] {
         let mut found = [Raw::NULL; N];
+        self.pick_into(&keys, &mut found);
+        found
+    }
+
+    /// Not inlined, since each copy would hold the whole parser of an object.
+    #[inline(never)]
+    fn pick_into(self, keys: &[&str], found: &mut [Raw<'a>]) {
         self.for_each(|key, value| {
-            if let Some(place) = keys.iter().position(|wanted| *wanted == key) {
+            if let Some(place) = keys.iter().position(|wanted| is_same_key(wanted, key)) {
                 found[place] = value;
             }
         });
-        found
     }
 
     /// A member, or null.
@@ -197,6 +203,12 @@ impl<'a> Raw<'a> {
     pub fn tree(self) -> JsonValue<'a> {
         parser(self.0).next_value().unwrap_or(JsonValue::Null)
     }
+}
+
+/// The length and the first byte tell most keys apart, without a call of `memcmp`.
+#[inline(always)]
+fn is_same_key(one: &str, other: &str) -> bool {
+    one.len() == other.len() && one.as_bytes().first() == other.as_bytes().first() && one == other
 }
 
 fn parser(text: &str) -> Jiter<'_> {

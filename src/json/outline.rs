@@ -6,7 +6,7 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::ops::Range;
 
-use super::{MAX_DEPTH, STAND_INS, end_of, skim};
+use super::{MAX_DEPTH, STAND_INS, end_of, is_same_key, skim};
 use crate::base::value::{Value, View};
 
 #[derive(Clone, Copy)]
@@ -260,7 +260,7 @@ impl<'a> Node<'a> {
     }
 
     /// A string's content, nothing for a null, and the JSON text of anything else.
-    #[inline]
+    #[inline(never)]
     pub fn words(self) -> &'a str {
         self.as_str().unwrap_or_else(|| if self.is_null() { "" } else { self.text() })
     }
@@ -312,21 +312,30 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn pick<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut found = [Node::NULL; N];
-        for (key, value) in self.members() {
-            if let Some(place) = keys.iter().position(|wanted| *wanted == key) {
-                found[place] = value;
-            }
-        }
+        self.pick_into(&keys, &mut found);
         found
     }
 
-    #[inline]
-    pub fn get(self, key: &str) -> Self {
-        self.pick([key])[0]
+    /// This and the lookups below are not inlined, since codecs and readers call them in hundreds of places.
+    #[inline(never)]
+    fn pick_into(self, keys: &[&str], found: &mut [Self]) {
+        for (key, value) in self.members() {
+            if let Some(place) = keys.iter().position(|wanted| is_same_key(wanted, key)) {
+                found[place] = value;
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub fn get(self, wanted: &str) -> Self {
+        self.members()
+            .filter(|(key, _)| is_same_key(wanted, key))
+            .last()
+            .map_or(Node::NULL, |(_, value)| value)
     }
 
     /// The member that goes by any of these names.
-    #[inline]
+    #[inline(never)]
     pub fn any<const N: usize>(self, keys: [&str; N]) -> Self {
         self.pick(keys).into_iter().fold(Node::NULL, Self::or)
     }

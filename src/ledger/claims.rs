@@ -3,14 +3,11 @@
 //! A process whose first waiter is denied leaves a claim on what that call needs. A younger request is held
 //! only if it fits beside the older claims. Stores keep claims by the same rules as [`Claims`].
 
-use super::{Amount, Denial, Denied, Dimension};
+use super::{Amount, Denial, Denied, Dimension, StallTimer};
 use crate::base::clock::SECOND_NS;
 
 /// A claim lapses unless it is renewed within this time.
 const LEASE_NS: u64 = 2 * SECOND_NS;
-/// If nothing settles for this long, the holds in the way may be waiting for a call that the claim keeps back.
-/// The claim then gives way, and this time doubles, so that those who pass cannot starve it.
-const STANDSTILL_NS: u64 = 5 * SECOND_NS;
 /// Once something moves, a claim gives way until every other process has had time to look.
 const GIVE_WAY_NS: u64 = SECOND_NS / 2;
 
@@ -73,10 +70,9 @@ pub(super) struct Standstill {
     /// What the call is short of, and how much of that was held at the last look.
     held: Option<(Dimension, u64)>,
     looked_ns: u64,
-    since_ns: u64,
+    timer: StallTimer,
     /// When it stops giving way. It has no end while nothing moves, so that all claims come to give way at once.
     gives_way_until_ns: u64,
-    times_given_way: u32,
 }
 
 impl Standstill {
@@ -93,12 +89,11 @@ impl Standstill {
         let before = std::mem::replace(&mut self.held, held);
         self.looked_ns = now_ns;
         if held.is_none() || held != before {
-            self.since_ns = now_ns;
+            self.timer.restart(now_ns);
             self.gives_way_until_ns = self.gives_way_until_ns.min(now_ns.saturating_add(GIVE_WAY_NS));
-        } else if !self.gives_way(now_ns)
-            && now_ns.saturating_sub(self.since_ns) >= STANDSTILL_NS << self.times_given_way.min(20)
-        {
-            (self.gives_way_until_ns, self.times_given_way) = (u64::MAX, self.times_given_way + 1);
+        } else if !self.gives_way(now_ns) && self.timer.has_expired(now_ns) {
+            self.gives_way_until_ns = u64::MAX;
+            self.timer.note_yield();
         }
     }
 }

@@ -9,6 +9,7 @@ mod queue;
 pub mod rate;
 mod saved;
 mod shared_budget;
+mod stall;
 mod steering;
 
 use std::any::Any;
@@ -22,6 +23,7 @@ pub use period::{Period, Schedule};
 pub use queue::{Position, Queue, Turn, Waiter, Waker};
 pub use rate::{Limiter, WindowStore};
 pub use saved::SavedBudget;
+pub use stall::StallTimer;
 pub use steering::Steering;
 
 /// An error from the host language, carried through unopened.

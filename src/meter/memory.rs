@@ -3,9 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::pace::Pace;
-use super::recent::Recent;
 use super::waiting::Waiting;
 use crate::base::hash;
+use crate::collections::RecentMap;
 use crate::run::Host;
 use crate::wire::{Billing, Kind, Reply, Request, WorstCase};
 
@@ -33,15 +33,15 @@ pub struct Memory<H: Host, Job> {
     pub conversations: Waiting<H>,
     pub pace: Pace,
     /// The tokens of each history that a provider keeps.
-    history_sizes: Recent<u64, 16_384>,
-    uploads: Recent<WorstCase, 4_096>,
+    history_sizes: RecentMap<u64, 16_384>,
+    uploads: RecentMap<WorstCase, 4_096>,
     /// The servers and models that have answered only without `stream_options`.
-    strict_servers: Recent<(), 256>,
+    strict_servers: RecentMap<(), 256>,
     jobs: HashMap<u64, Job>,
     /// The keys of the jobs, the oldest first. Some may be over.
     job_order: VecDeque<u64>,
     /// The job whose results each file has.
-    result_files: Recent<u64, MOST_JOBS>,
+    result_files: RecentMap<u64, MOST_JOBS>,
 }
 
 impl<H: Host, Job> Default for Memory<H, Job> {
@@ -49,12 +49,12 @@ impl<H: Host, Job> Default for Memory<H, Job> {
         Self {
             conversations: Waiting::default(),
             pace: Pace::default(),
-            history_sizes: Recent::default(),
-            uploads: Recent::default(),
-            strict_servers: Recent::default(),
+            history_sizes: RecentMap::default(),
+            uploads: RecentMap::default(),
+            strict_servers: RecentMap::default(),
             jobs: HashMap::new(),
             job_order: VecDeque::new(),
-            result_files: Recent::default(),
+            result_files: RecentMap::default(),
         }
     }
 }

@@ -11,7 +11,6 @@ mod memory;
 mod notes;
 mod pace;
 mod prompts;
-mod recent;
 mod waiting;
 
 pub use affinity::{keys_left, keys_sought};

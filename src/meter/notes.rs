@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use crate::collections::sort;
+
 #[derive(Clone)]
 struct Note {
     /// The hash of the message that it follows, and how many messages came before and after that one.
@@ -42,7 +44,7 @@ impl Notes {
             Some((index, note.text.to_string()))
         };
         let mut placed: Vec<_> = self.0.iter().filter_map(place).collect();
-        placed.sort_by_key(|(index, _)| *index);
+        sort::by_key(&mut placed, |(index, _)| *index);
         placed
     }
 

@@ -3,7 +3,7 @@
 //! A *trial* is an attempt with a smaller output cap. If its reply is cut there, it is wasted, and the request
 //! is sent again with its whole hold.
 
-use super::recent::Recent;
+use crate::collections::RecentMap;
 use crate::wire::WorstCase;
 
 /// The caps to choose from are this, twice this, and so on.
@@ -38,7 +38,7 @@ pub struct Attempt {
 
 #[derive(Default)]
 pub struct Pace {
-    lengths: Recent<Lengths, 256>,
+    lengths: RecentMap<Lengths, 256>,
     spent: f64,
     wasted: f64,
 }

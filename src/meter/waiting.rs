@@ -10,7 +10,7 @@ use super::conversation::Conversation;
 use super::links::{Link, Scope, hash_of, request_hash};
 use super::notes::Notes;
 use super::prompts::RecentPrompts;
-use super::recent::Recent;
+use crate::collections::RecentMap;
 use crate::run::Host;
 use crate::wire::History;
 
@@ -32,7 +32,7 @@ pub struct Waiting<H: Host> {
     index: BTreeSet<(u64, u64)>,
     clock: u64,
     /// The notes of each request that had any, for requests that branch from it or are in another scope.
-    notes: Recent<Notes, HISTORIES_WITH_NOTES>,
+    notes: RecentMap<Notes, HISTORIES_WITH_NOTES>,
 }
 
 impl<H: Host> Default for Waiting<H> {

@@ -12,6 +12,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::input::{Input, drop_repeats_in_trials};
 use super::source::{MAX_TEXT_BYTES, damaged};
+use crate::collections::sort;
 
 /// The most that the members which are read may unpack to.
 const MAX_ARCHIVE_BYTES: u64 = 4 << 30;
@@ -74,7 +75,7 @@ fn members(path: &Path) -> ZipResult<Vec<Member>> {
             });
         }
     }
-    members.sort_by(|one, other| one.name.cmp(&other.name));
+    sort::by(&mut members, |one, other| one.name.cmp(&other.name));
     Ok(members)
 }
 

@@ -14,6 +14,7 @@ use crate::base::hash;
 use crate::base::money::Money;
 use crate::base::value::Json;
 use crate::digest::fingerprint;
+use crate::trace::record::Phase;
 use crate::trace::{self, encode};
 
 const RUN: &str = "agent.run";
@@ -21,8 +22,11 @@ const RUN: &str = "agent.run";
 const MESSAGE_BYTES: usize = 300;
 const WHOLE: usize = usize::MAX / 2;
 
-pub struct AsTrace<V> {
-    pub visit: V,
+/// Takes each record. It is `dyn`, so that the readers and their threads are compiled once for all commands.
+pub type RecordVisitor<'v> = &'v mut (dyn FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send);
+
+pub struct AsTrace<'v> {
+    pub visit: RecordVisitor<'v>,
     pub outcomes: Outcomes,
     open: HashMap<u64, OpenRun>,
     /// For each file, the hash of its full path and the number of runs that have begun in it.
@@ -38,13 +42,6 @@ struct OpenRun {
     calls: u64,
     tokens: Option<u64>,
     cost: Option<Money>,
-}
-
-#[derive(Clone, Copy)]
-enum Phase {
-    Start,
-    End,
-    Event,
 }
 
 /// A record without the fields that all of its run's share.
@@ -82,8 +79,8 @@ impl Fields {
     }
 }
 
-impl<V: FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>> AsTrace<V> {
-    pub fn new(visit: V) -> Self {
+impl<'v> AsTrace<'v> {
+    pub fn new(visit: RecordVisitor<'v>) -> Self {
         Self { visit, outcomes: Outcomes::default(), open: HashMap::new(), files: HashMap::new() }
     }
 
@@ -177,7 +174,7 @@ impl<V: FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>> AsTrace<V> {
     }
 }
 
-impl<V: FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>> Sink for AsTrace<V> {
+impl Sink for AsTrace<'_> {
     fn entry(&mut self, head: RunHead<'_>, entry: Entry) -> Result<(), ReadError> {
         let mut run = self.take(&head, Some(&entry))?;
         match entry {
@@ -283,7 +280,7 @@ mod tests {
     fn a_call_is_a_span_only_if_it_is_known_how_long_it_took() {
         const NOON: f64 = 1_790_000_000.0;
         let mut seen = Vec::new();
-        let mut sink = AsTrace::new(|record: &Record<'_>, _: Place<'_>| {
+        let mut visit = |record: &Record<'_>, _: Place<'_>| {
             seen.push((
                 record.kind,
                 record.name.to_string(),
@@ -291,7 +288,8 @@ mod tests {
                 record.duration_ms,
             ));
             Ok(())
-        });
+        };
+        let mut sink = AsTrace::new(&mut visit);
         let label = Label::default();
         let head = || RunHead { serial: 1, label: &label, began: Some(NOON) };
         let at = |seconds: f64| Some(NOON + seconds);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::archive::{self, Packed};
+use crate::collections::sort;
 
 /// The endings of the names of recordings, beside `.gz`.
 const ENDINGS: [&str; 4] = ["json", "jsonl", "ndjson", "traj"];
@@ -123,7 +124,7 @@ fn walk(root: PathBuf, seen: &mut HashSet<Identity>) -> Vec<Input> {
                         |entry: &&fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
                     let first = pending.len();
                     pending.extend(entries.iter().filter(is_shown).map(fs::DirEntry::path));
-                    pending[first..].sort_by(|one, other| other.cmp(one));
+                    sort::by(&mut pending[first..], |one, other| other.cmp(one));
                 }
                 Err(error) => inputs.push(Input::Unreadable {
                     name: path.display().to_string(),

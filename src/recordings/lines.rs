@@ -210,7 +210,7 @@ impl<'w> Lines<'w> {
     }
 
     /// Reads the next line that is not empty, and leaves it out if it is too long. False at the end.
-    #[inline]
+    #[inline(never)]
     fn advance(&mut self, damages: &mut Damages) -> Result<bool, ReadError> {
         self.line.clear();
         self.number += 1;

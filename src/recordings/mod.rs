@@ -24,9 +24,11 @@ mod survey;
 mod time;
 mod traces;
 mod transcript;
+mod utf16;
 
 use std::{fmt, io};
 
+use crate::collections::sort;
 pub use crate::json::{Raw, mended};
 use content::Content;
 pub use content::start_of;
@@ -158,7 +160,7 @@ impl Damages {
     /// Adds the damage of a later stretch of one file.
     fn append(&mut self, mut later: Damages) {
         self.count += later.count;
-        later.named.sort_by_key(|damage| damage.line);
+        sort::by_key(&mut later.named, |damage| damage.line);
         self.named.extend(later.named.into_iter().take(Self::MOST_NAMED - self.named.len()));
     }
 }

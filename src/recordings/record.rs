@@ -161,7 +161,7 @@ impl<'a> Record<'a> {
     }
 
     /// Also says what was wrong with a record that is usable all the same.
-    #[inline]
+    #[inline(never)]
     pub(super) fn parse(text: &'a str, sound: &'a str) -> Result<(Self, Option<&'static str>), Flaw> {
         let mut record = Record { text, ..Record::default() };
         let [mut version, mut kind, mut phase, mut cost, mut ts, mut duration] = [Raw::NULL; 6];

@@ -5,9 +5,9 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
+use super::utf16::{ReadUnit, Utf16Reader};
 use super::{Input, ReadError, Watch, archive};
 
 /// The longest line, the largest JSON document, and the largest member of an archive.
@@ -53,10 +53,27 @@ pub fn open(input: &Input, count: Arc<AtomicU64>, watch: &mut dyn Watch) -> Resu
         }
         _ => source,
     };
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    let text = as_utf8(source, watch)?;
     // A pipe may be slow to give more.
     let head = if input.size().is_some() { HEAD_BYTES } else { 8 };
-    ahead(Box::new(text), head, watch).map(|(_, source)| source)
+    ahead(text, head, watch).map(|(_, source)| source)
+}
+
+/// Drops a byte order mark, and decodes the rest if the mark is that of UTF-16.
+fn as_utf8(source: Source, watch: &mut dyn Watch) -> Result<Source, ReadError> {
+    let (start, mut source) = ahead(source, 3, watch)?;
+    let (mark_length, read_unit): (_, Option<ReadUnit>) = match start[..] {
+        [0xef, 0xbb, 0xbf] => (3, None),
+        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
+        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
+        _ => return Ok(source),
+    };
+    // These bytes have been read ahead, so this cannot fail.
+    let _ = source.read_exact(&mut [0; 3][..mark_length]);
+    Ok(match read_unit {
+        Some(read_unit) => Box::new(Utf16Reader::new(source, read_unit)),
+        None => source,
+    })
 }
 
 /// The first `length` bytes, and a source whose first read gives them again.

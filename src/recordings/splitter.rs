@@ -9,6 +9,7 @@ use super::{
 use crate::base::clock::to_ns;
 use crate::base::hash;
 use crate::base::money::Money;
+use crate::collections::sort;
 use crate::json::Raw;
 use crate::ledger::Amount;
 
@@ -151,7 +152,7 @@ impl<A: RunVisitor> RunSplitter<A> {
 
     fn end_oldest(&mut self, count: usize) {
         let mut ages: Vec<_> = self.open.iter().map(|(key, open_run)| (open_run.heard, *key)).collect();
-        ages.sort_unstable();
+        sort::by(&mut ages, Ord::cmp);
         ages.into_iter().take(count).for_each(|(_, key)| self.end(key));
     }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::dispatch::TRACE;
 use super::{Damages, Input, Lines, ReadError, formats, read_traces};
+use crate::collections::sort;
 
 /// A file is given up once it has had this much damage and no known value.
 const PATIENCE: u64 = 10_000;
@@ -47,7 +48,7 @@ impl Survey {
         let mut names: Vec<_> =
             formats::ALL.iter().map(|format| format.name).chain([TRACE, "openinference"]).collect();
         names.extend(super::dialects::NAMES.split(' '));
-        names.sort_unstable();
+        sort::by(&mut names, Ord::cmp);
         names.dedup();
         let reason = format!("the file is in no known format: {cause}. The formats are {}", names.join(", "));
         damages.note(&lines.name, line, reason);

@@ -6,7 +6,7 @@
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
-use super::as_trace::AsTrace;
+use super::as_trace::{AsTrace, RecordVisitor};
 use super::dispatch::Dispatch;
 use super::opening::{self, Opening};
 use super::{Damages, Input, Lines, Outcomes, Place, ReadError, Record, Watch, mended, record};
@@ -23,8 +23,12 @@ const MOST_THREADS: usize = 3;
 pub fn read_traces(
     inputs: &[Input],
     watch: &mut dyn Watch,
-    visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send,
+    mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send,
 ) -> Result<Damages, ReadError> {
+    read_all(inputs, watch, &mut visit)
+}
+
+fn read_all(inputs: &[Input], watch: &mut dyn Watch, visit: RecordVisitor<'_>) -> Result<Damages, ReadError> {
     let mut visitor =
         Visitor { sink: AsTrace::new(visit), dispatch: Dispatch::new(), damages: Damages::default() };
     visitor.sink.outcomes = Outcomes::load(None, inputs)?;
@@ -56,8 +60,8 @@ pub fn read_traces(
 }
 
 /// What only one thread at a time may use.
-struct Visitor<V> {
-    sink: AsTrace<V>,
+struct Visitor<'v> {
+    sink: AsTrace<'v>,
     /// It gets the lines of a trace that are no records, since they may be in another format.
     dispatch: Dispatch,
     damages: Damages,
@@ -75,10 +79,7 @@ fn ring<T>(token: T, size: usize) -> impl Iterator<Item = Link<T>> {
 }
 
 /// A thread that ends breaks the circle, so the others end quietly and the first error is the only one.
-fn work<V>((reader, visitor): (Link<Lines<'_>>, Link<&mut Visitor<V>>), file: &str) -> Result<(), ReadError>
-where
-    V: FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError>,
-{
+fn work((reader, visitor): (Link<Lines<'_>>, Link<&mut Visitor<'_>>), file: &str) -> Result<(), ReadError> {
     let (mut text, mut spans) = (String::new(), Vec::new());
     while let Ok(mut lines) = reader.0.recv() {
         text.clear();

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::climb::{Climb, allowance};
 use super::ladders::{Choice, Measure, Space};
 use super::trials::Trial;
+use crate::collections::sort;
 use crate::recordings::Outcome;
 
 /// One more guard must save at least one in this many steps of unsolved runs to be worth having.
@@ -28,7 +29,7 @@ impl<'a> Evidence<'a> {
         let (mut solved, unsolved): (Vec<_>, Vec<_>) =
             trials.partition(|trial| trial.label.outcome == Some(Outcome::Success));
         // Ties are then broken alike, whatever the order of the inputs.
-        solved.sort_by_cached_key(|trial| trial.label.key());
+        sort::by_key(&mut solved, |trial| trial.label.key());
         let harms = |ladder| {
             let stopped =
                 solved.iter().enumerate().filter_map(|(run, trial)| Some((trial.first_rung(ladder)?, run)));
@@ -91,7 +92,7 @@ impl<'a> Evidence<'a> {
     fn trim(&self, mut rungs: Vec<Option<usize>>, floors: &[Option<usize>]) -> Vec<Option<usize>> {
         // The guards that are trusted least are the first to go.
         let mut order: Vec<_> = (0..rungs.len()).rev().collect();
-        order.sort_by(|a, b| self.space.ladders[*a].weight.total_cmp(&self.space.ladders[*b].weight));
+        sort::by(&mut order, |a, b| self.space.ladders[*a].weight.total_cmp(&self.space.ladders[*b].weight));
         for ladder in order {
             let Some(rung) = rungs[ladder].filter(|rung| Some(*rung) > floors[ladder]) else { continue };
             rungs[ladder] = floors[ladder];

@@ -9,6 +9,7 @@ use super::excerpts::{Excerpts, excerpt};
 use super::lengths::Lengths;
 use super::report::{Report, Stopped};
 use super::work::Extent;
+use crate::collections::sort;
 use crate::guards::pipeline::Plan;
 use crate::recordings::{
     Input, Label, Outcome, Outcomes, ReadError, Reading, RecordedEvent, RunVisitor, Watch, read_runs,
@@ -103,7 +104,7 @@ impl Report {
         let stops = &self.stops;
         let is_false = |stop: &Stopped| stop.counts && stop.outcome == Some(Outcome::Success);
         let mut ranked: Vec<_> = stops.iter().enumerate().collect();
-        ranked.sort_by(|(_, a), (_, b)| {
+        sort::by(&mut ranked, |(_, a), (_, b)| {
             let by_cost = b.saved_cost_usd.total_cmp(&a.saved_cost_usd);
             is_false(b).cmp(&is_false(a)).then(by_cost).then(b.saved_steps.cmp(&a.saved_steps))
         });

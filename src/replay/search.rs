@@ -12,6 +12,7 @@ use super::spread;
 use super::tally::Tally;
 use super::trials::{Trial, try_all};
 use crate::base::cores;
+use crate::collections::sort;
 use crate::recordings::{Input, Outcome, Outcomes, ReadError, Reading, Watch};
 
 /// So many that each fit has nearly all the solved runs, on whose number its strictness depends.
@@ -175,7 +176,7 @@ fn unseen_source(
     progress: &Progress,
 ) -> Option<Tally> {
     let mut largest: Vec<_> = sources.iter().collect();
-    largest.sort_by_key(|(_, source)| std::cmp::Reverse(source.current.runs));
+    sort::by_key(&mut largest, |(_, source)| std::cmp::Reverse(source.current.runs));
     let scores = cores::map(largest.len().min(MOST_SOURCES), |place| {
         progress.go_on()?;
         let (unseen, taught): (Vec<&Trial>, Vec<_>) =

@@ -14,12 +14,13 @@ use super::tally::Score;
 use super::work::{Extent, Work};
 use crate::base::cores;
 use crate::base::sync::lock;
+use crate::collections::sort;
 use crate::guards::pipeline::Plan;
 use crate::guards::step::Step;
 use crate::recordings::{
     Input, Label, Outcomes, ReadError, Reading, RecordedEvent, RunVisitor, Watch, read_runs,
 };
-use crate::run::RunConfig;
+use crate::run::{DEEPEST_NESTING, RunConfig};
 
 /// How many of a run's events happen before it is stopped.
 type Place = u32;
@@ -98,9 +99,6 @@ struct Recorder<'a> {
     sent: usize,
 }
 
-/// A run's spending counts against the ceilings of this many of the runs around it.
-const MOST_ANCESTORS: usize = 256;
-
 impl RunVisitor for Recorder<'_> {
     type Run = Tape;
 
@@ -109,8 +107,10 @@ impl RunVisitor for Recorder<'_> {
     }
 
     fn open(&mut self, parent: Option<&mut Tape>) -> Tape {
+        // As in a replay, a run that is nested deeper than a live one can be counts by itself.
+        let parent = parent.filter(|parent| parent.above.len() + 1 < DEEPEST_NESTING);
         let above = parent.iter().flat_map(|parent| [&parent.below].into_iter().chain(&parent.above));
-        Tape { above: above.take(MOST_ANCESTORS).cloned().collect(), ..Tape::default() }
+        Tape { above: above.cloned().collect(), ..Tape::default() }
     }
 
     fn event(&mut self, tape: &mut Tape, event: RecordedEvent) {
@@ -150,7 +150,7 @@ pub fn try_all(
         let (Recorder { jobs, .. }, reading) = read_runs(inputs, outcomes, watch, recorder)?;
         drop(jobs);
         let mut trials: Vec<_> = workers.into_iter().flat_map(cores::joined).collect();
-        trials.sort_unstable_by_key(|(order, _)| *order);
+        sort::by_key(&mut trials, |(order, _)| *order);
         let marked = |(_, mut trial): (usize, Trial)| {
             trial.label.outcome = trial.label.outcome.or(reading.marked(trial.label.key()));
             trial

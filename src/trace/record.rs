@@ -142,6 +142,12 @@ impl Fields {
         self.braced(members);
     }
 
+    fn end_line(mut self, style: &Style) -> Vec<u8> {
+        self.0.extend_from_slice(&style.tail);
+        self.0.extend_from_slice(b"}\n");
+        self.0
+    }
+
     fn braced(&mut self, members: impl FnOnce(&mut Fields)) {
         let first_comma = self.0.len();
         members(self);
@@ -167,6 +173,14 @@ impl<'a> Record<'a> {
 
     /// The line, with its line break. `more` adds fields.
     pub fn line<V: Value>(&self, style: &Style, data: Option<&V>, more: impl FnOnce(&mut Fields)) -> Vec<u8> {
+        let mut fields = self.common_fields(style, data);
+        more(&mut fields);
+        fields.end_line(style)
+    }
+
+    /// Apart from [`Self::line`], so that it is not compiled again for each caller's closure.
+    #[inline(never)]
+    fn common_fields<V: Value>(&self, style: &Style, data: Option<&V>) -> Fields {
         let mut fields = Fields(Vec::with_capacity(768));
         fields.0.extend_from_slice(&style.head);
         fields.0.extend_from_slice(match self.phase {
@@ -196,10 +210,7 @@ impl<'a> Record<'a> {
         if let Some(spending) = self.spending {
             spending.write(&mut fields);
         }
-        more(&mut fields);
-        fields.0.extend_from_slice(&style.tail);
-        fields.0.extend_from_slice(b"}\n");
-        fields.0
+        fields
     }
 }
 

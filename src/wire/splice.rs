@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::collections::sort;
 use crate::json::Node;
 
 #[derive(Default)]
@@ -62,7 +63,7 @@ impl Splices {
     }
 
     pub fn apply(mut self, body: &[u8]) -> Vec<u8> {
-        self.0.sort_by_key(|(range, _)| range.start);
+        sort::by_key(&mut self.0, |(range, _)| range.start);
         let added: usize = self.0.iter().map(|(_, json)| json.len()).sum();
         let (mut edited, mut copied) = (Vec::with_capacity(body.len() + added), 0);
         for (range, json) in &self.0 {

@@ -71,11 +71,6 @@ pub fn inspection(words: &[String]) -> Option<Inspection> {
     }
 }
 
-/// The words of a line, if it is one simple command that a shell would only split and unquote.
-pub fn simple_command(line: &str) -> Option<Vec<String>> {
-    syntax::plain_words(line)
-}
-
 #[derive(Default)]
 struct Parsed<'a> {
     /// With their values, as they were written.

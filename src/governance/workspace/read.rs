@@ -11,6 +11,7 @@ use regex::bytes::Regex;
 
 use super::ignored::Ignored;
 use super::{Failure, Workspace, open_regular};
+use crate::collections::sort;
 
 const MAX_DEPTH: usize = 64;
 /// A longer line is searched in pieces of this size.
@@ -190,6 +191,6 @@ fn entries(directory: &Dir) -> io::Result<Vec<(OsString, FileType)>> {
         let entry = entry?;
         found.push((entry.file_name(), entry.file_type()?));
     }
-    found.sort_by(|left, right| left.0.cmp(&right.0));
+    sort::by(&mut found, |left, right| left.0.cmp(&right.0));
     Ok(found)
 }

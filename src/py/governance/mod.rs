@@ -38,7 +38,7 @@ fn plan_inspection(words: &Bound<'_, PyAny>) -> Option<(Vec<String>, Vec<String>
 /// The words of a line, if it is one simple command.
 #[pyfunction]
 fn simple_command(line: &Bound<'_, PyString>) -> Option<Vec<String>> {
-    command::simple_command(line.to_str().ok()?)
+    command::syntax::plain_words(line.to_str().ok()?)
 }
 
 /// The error as Python's own file functions would raise it, with the file's name.

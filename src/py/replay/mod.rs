@@ -1,6 +1,7 @@
 //! Bindings for replay and tuning. Results cross as JSON, which is also what `--json` prints.
 
 mod inputs;
+mod progress_bar;
 mod reading;
 
 use std::path::PathBuf;

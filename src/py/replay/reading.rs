@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::Serialize;
 
+use super::progress_bar::ProgressBar;
 use crate::recordings::{Input, ReadError, Watch};
 
 /// A read that is over sooner shows no bar.
@@ -17,9 +17,10 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 struct Watcher {
     began: Instant,
+    /// When the inputs were last begun, since some commands read them twice.
+    pass_began: Instant,
     looked: Instant,
     read_bytes: u64,
-    /// It draws on standard error, and only if that is a terminal.
     bar: Option<ProgressBar>,
     signal: Option<PyErr>,
 }
@@ -31,43 +32,28 @@ impl Watch for Watcher {
             return Ok(());
         }
         self.looked = Instant::now();
-        if let Some(bar) = self.bar.as_ref().filter(|_| self.began.elapsed() > QUIET) {
-            bar.set_position(self.read_bytes);
+        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > QUIET) {
+            bar.show_reading(self.read_bytes, self.pass_began.elapsed());
         }
         self.signalled()
     }
 
     fn rewound(&mut self) {
-        self.read_bytes = 0;
+        (self.read_bytes, self.pass_began) = (0, Instant::now());
     }
 
     fn fitted(&mut self, done: u64, total: u64) -> Result<(), ReadError> {
-        if let Some(bar) = self.bar.as_ref().filter(|_| self.began.elapsed() > QUIET) {
-            bar.set_style(style("fitting {wide_bar} {percent}%"));
-            bar.update(|state| {
-                state.set_len(total);
-                state.set_pos(done);
-            });
+        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > QUIET) {
+            bar.show_fitting(done, total);
         }
         self.signalled()
     }
 
     fn signalled(&mut self) -> Result<(), ReadError> {
-        self.signal = Python::attach(|py| py.check_signals()).err();
+        // A daemon thread cannot attach once the interpreter is exiting, and then ends its read.
+        self.signal = Python::try_attach(|py| py.check_signals().err()).ok_or(ReadError::Interrupted)?;
         if self.signal.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
     }
-}
-
-fn progress_bar(inputs: &[Input]) -> ProgressBar {
-    let (bar, template) = match inputs.iter().map(Input::size).sum() {
-        Some(total) => (ProgressBar::new(total), "reading {wide_bar} {bytes}/{total_bytes}, {eta} left"),
-        None => (ProgressBar::no_length(), "reading {spinner} {bytes}"),
-    };
-    bar.with_style(style(template)).with_finish(ProgressFinish::AndClear)
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
 }
 
 /// Calls `read` with the inputs that `paths` name, and gives its answer as JSON. A file that cannot be
@@ -78,10 +64,28 @@ pub fn reading<T: Serialize>(
     progress: bool,
     read: impl FnOnce(&[Input], &mut dyn Watch) -> Result<T, ReadError> + Send,
 ) -> PyResult<String> {
+    read_to_json(
+        py,
+        paths,
+        progress,
+        Box::new(|inputs, watch| read(inputs, watch).map(|answer| serde_json::to_string(&answer))),
+    )
+}
+
+type Read<'a> =
+    dyn FnOnce(&[Input], &mut dyn Watch) -> Result<serde_json::Result<String>, ReadError> + Send + 'a;
+
+fn read_to_json(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    progress: bool,
+    read: Box<Read<'_>>,
+) -> PyResult<String> {
     let inputs = py.detach(|| Input::gather(paths));
-    let (began, bar) = (Instant::now(), progress.then(|| progress_bar(&inputs)));
-    let mut watcher = Watcher { began, looked: began, read_bytes: 0, bar, signal: None };
-    let answer = py.detach(|| read(&inputs, &mut watcher).map(|answer| serde_json::to_string(&answer)));
+    let (began, bar) =
+        (Instant::now(), progress.then(|| ProgressBar::new(inputs.iter().map(Input::size).sum())).flatten());
+    let mut watcher = Watcher { began, pass_began: began, looked: began, read_bytes: 0, bar, signal: None };
+    let answer = py.detach(|| read(&inputs, &mut watcher));
     let json = answer.map_err(|problem| match (watcher.signal.take(), &problem) {
         (Some(signal), _) => signal,
         (None, ReadError::Io { error, .. }) => std::io::Error::new(error.kind(), problem.to_string()).into(),

@@ -156,9 +156,17 @@ impl RunTrace {
         meant_for: impl Fn(&Writer) -> bool,
         line: impl Fn(&Style, bool) -> Vec<u8>,
     ) -> PyResult<()> {
-        if !self.has_sink() {
-            return Ok(());
-        }
+        if self.has_sink() { self.write_to_sinks(py, author, &meant_for, &line) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn write_to_sinks(
+        &self,
+        py: Python<'_>,
+        author: Author<'_>,
+        meant_for: &dyn Fn(&Writer) -> bool,
+        line: &dyn Fn(&Style, bool) -> Vec<u8>,
+    ) -> PyResult<()> {
         let is_author = |writer: &Writer| author.is_some_and(|(recorder, _)| writer.recorder.0.is(recorder));
         let others = lock(&self.writers)
             .iter()

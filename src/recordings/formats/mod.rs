@@ -90,7 +90,32 @@ impl Reader for Stateless {
     }
 }
 
+/// The whole input of a call, from a count that may leave the cached tokens out.
+///
+/// Anthropic's count leaves out both kinds, and that of some versions of LiteLLM leaves out the writes. A kind is
+/// taken to be left out only if it cannot fit in the count.
+pub fn input_with_cache(input: u64, cache_read: u64, cache_write: u64) -> u64 {
+    let cached = cache_read.saturating_add(cache_write);
+    match () {
+        () if cache_read > input => input.saturating_add(cached),
+        () if cached > input => input.saturating_add(cache_write),
+        () => input,
+    }
+}
+
 /// A count that was recorded, or zero.
 pub fn count(value: Node<'_>) -> u64 {
     value.words().parse::<f64>().map_or(0, |number| number as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::input_with_cache;
+
+    #[test]
+    fn cached_tokens_are_added_only_if_they_cannot_be_in_the_input() {
+        assert_eq!(input_with_cache(1000, 700, 200), 1000);
+        assert_eq!(input_with_cache(800, 700, 200), 1000);
+        assert_eq!(input_with_cache(100, 700, 200), 1000);
+    }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{Edge, Format, Reader};
 use crate::json::Node;
+use crate::prompt::base64;
 use crate::recordings::Output;
 use crate::recordings::spans::conventions::{self, OPENINFERENCE_KIND};
 use crate::recordings::spans::{Attributes, Table, opened};
@@ -114,17 +115,11 @@ impl Spans {
 
 /// An id as tracing tools show it. Protobuf's own JSON encoder writes base64.
 fn hexadecimal(id: &str) -> Cow<'_, str> {
-    const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    let (width, spare_bits) = match id.len() {
-        12 if id.ends_with('=') => (16, 2),
-        24 if id.ends_with("==") => (32, 4),
+    let bytes = match id.len() {
+        12 if id.ends_with('=') => 8,
+        24 if id.ends_with("==") => 16,
         _ => return id.strip_prefix("0x").unwrap_or(id).into(),
     };
-    let digits = id.trim_end_matches('=').as_bytes();
-    let number = digits.iter().enumerate().try_fold(0_u128, |number, (at, digit)| {
-        let value = DIGITS.iter().position(|known| known == digit)? as u128;
-        let spare = if at + 1 == digits.len() { spare_bits } else { 0 };
-        Some(number << (6 - spare) | value >> spare)
-    });
-    number.map_or(id.into(), |number| format!("{number:0width$x}").into())
+    let decoded: Vec<_> = base64::decode(id.as_bytes(), 0).collect();
+    if decoded.len() == bytes { hex::encode(decoded).into() } else { id.into() }
 }

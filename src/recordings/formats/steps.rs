@@ -91,15 +91,11 @@ fn add_spending(run: &mut Transcript, input: u64, output: u64, cached: Node<'_>,
 /// and is still played, without one.
 pub fn read_labels(value: Node<'_>, run: &mut Transcript, out: &mut Output<'_>) {
     let [id, source, task, outcome, model] = value.pick(["id", "source", "task", "outcome", "model"]);
-    let text = |value: Node<'_>| match value.is_null() {
-        true => String::new(),
-        false => value.as_str().unwrap_or(value.text()).to_owned(),
-    };
-    run.set_id(&text(id));
-    run.set_task(&text(task));
+    run.set_id(id.words());
+    run.set_task(task.words());
     run.set_model(model.str());
     if !source.is_null() {
-        run.label.source = text(source);
+        run.label.source = source.words().into();
     }
     run.set_outcome(Outcome::named(outcome.str()));
     if run.label.outcome.is_none() && !outcome.is_null() {

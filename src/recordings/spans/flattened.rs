@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use super::Attributes;
 use super::messages::{Message, Said, Visit, in_order};
+use crate::collections::sort;
 use crate::json::Node;
 use crate::recordings::Content;
 use crate::recordings::transcript::key;
@@ -28,7 +29,7 @@ impl<'a> Flattened<'a> {
                 Some((number, rest.strip_prefix("message.").unwrap_or(rest), value))
             };
             let mut fields: Vec<_> = attributes.under(start).filter_map(field).collect();
-            fields.sort_by_key(|field| field.0);
+            sort::by_key(&mut fields, |field| field.0);
             (!fields.is_empty()).then_some(Self { fields, role })
         })
     }

@@ -6,10 +6,10 @@ use super::attributes::opened;
 use super::genai;
 use super::span::{is_left_out, recorded, size};
 use crate::json::{Node, Outline};
-use crate::recordings::Content;
 use crate::recordings::dialects::unread::{self, Sign, Unread};
 use crate::recordings::dialects::{self, Item};
 use crate::recordings::transcript::key;
+use crate::recordings::{Content, start_of};
 
 const DEEPEST: u8 = 8;
 /// How far into a history the user's first message is looked for, and how much of it is kept.
@@ -187,8 +187,7 @@ impl Heard {
 
 fn opening(said: &Said) -> Option<Content> {
     let Said::User(content) = said else { return None };
-    let start = (0..=OPENING_BYTES).rev().find_map(|end| content.as_str().get(..end))?;
-    recorded(Content::text(start))
+    recorded(Content::text(start_of(content.as_str(), OPENING_BYTES)))
 }
 
 pub(super) type Visit<'v> = &'v mut dyn FnMut(Message) -> ControlFlow<()>;

@@ -3,6 +3,7 @@
 use super::messages::{Heard, Reply};
 use crate::prices::Totals;
 use crate::recordings::Content;
+use crate::recordings::formats::input_with_cache;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Work {
@@ -73,11 +74,7 @@ impl Span {
 
     /// Zeros mean that nothing was recorded.
     pub fn set_usage(&mut self, mut tokens: Totals, cost_usd: Option<f64>) {
-        // Some producers follow Anthropic, whose input leaves out the cache.
-        let cached = tokens.cache_read.saturating_add(tokens.cache_write);
-        if cached > tokens.input {
-            tokens.input = tokens.input.saturating_add(cached);
-        }
+        tokens.input = input_with_cache(tokens.input, tokens.cache_read, tokens.cache_write);
         self.tokens = (tokens.input > 0 || tokens.output > 0).then_some(tokens);
         self.cost_usd = cost_usd.filter(|usd| *usd > 0.0);
     }

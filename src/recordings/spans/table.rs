@@ -3,9 +3,10 @@
 //! Nothing in an export says that a trace is complete: its root may come first or last, and its spans may lie in
 //! several files. So a trace stays open until the input ends or its memory is needed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{Span, Work, turns};
+use crate::collections::{RecentMap, sort};
 use crate::json::Node;
 use crate::recordings::transcript::key;
 use crate::recordings::{Output, Transcript};
@@ -41,10 +42,8 @@ pub struct Table {
     open: HashMap<u64, Box<Trace>>,
     bytes: usize,
     clock: u64,
-    /// The newer and the older of the runs that were closed early.
-    closed: [HashSet<u64>; 2],
-    /// Those of them that have been reported as split.
-    split: HashSet<u64>,
+    /// The traces that were closed early, each with whether it has been reported as split.
+    closed: RecentMap<bool, REMEMBERED>,
     has_runs: bool,
     first_passed_over: Option<Transcript>,
 }
@@ -56,8 +55,9 @@ impl Table {
             self.make_room(out);
         }
         let trace = key(id);
-        if self.closed.iter().any(|closed| closed.contains(&trace)) {
-            if self.split.insert(trace) {
+        if let Some(&is_reported) = self.closed.get(trace) {
+            if !is_reported {
+                self.closed.insert(trace, true);
                 out.damage(at, SPLIT);
             }
             return None;
@@ -107,7 +107,7 @@ impl Table {
     /// Ends every trace, in the order in which they began.
     pub fn finish(&mut self, out: &mut Output<'_>) {
         let mut traces: Vec<_> = self.open.drain().map(|(_, trace)| trace).collect();
-        traces.sort_by_key(|trace| trace.opened);
+        sort::by_key(&mut traces, |trace| trace.opened);
         traces.into_iter().for_each(|trace| self.close(*trace, out));
         if let Some(run) = self.first_passed_over.take().filter(|_| !self.has_runs) {
             out.damage_in(&run, NO_AGENT);
@@ -119,18 +119,14 @@ impl Table {
         let may_go_on = |trace: &Trace| !trace.has_ended || self.clock - trace.touched < QUIET_SPANS;
         let mut order: Vec<_> =
             self.open.iter().map(|(id, trace)| (may_go_on(trace), trace.touched, *id)).collect();
-        order.sort_unstable();
+        sort::by(&mut order, Ord::cmp);
         for (.., id) in order {
             if self.bytes <= MOST_BYTES / 4 * 3 {
                 break;
             }
             let Some(trace) = self.open.remove(&id) else { continue };
-            if self.closed[0].len() == REMEMBERED {
-                self.closed = [HashSet::new(), std::mem::take(&mut self.closed[0])];
-                self.split.retain(|id| self.closed[1].contains(id));
-            }
             if trace.is_run {
-                self.closed[0].insert(id);
+                self.closed.insert(id, false);
             }
             self.close(*trace, out);
         }

@@ -9,6 +9,7 @@ use super::duplicates::{Placed, distinct_calls};
 use super::messages::Call;
 use super::{Span, Work};
 use crate::base::hash;
+use crate::collections::sort;
 use crate::guards::step::RESPOND;
 use crate::recordings::entries::ToolStep;
 use crate::recordings::{Content, Transcript};
@@ -35,7 +36,7 @@ type Place = (usize, usize);
 /// False if the model made calls and none can be read, or if one has no name.
 pub fn play(mut spans: Vec<Span>, run: &mut Transcript) -> bool {
     let times = |span: &Span| [span.started, span.ended].map(|time| time.map_or(u64::MAX, f64::to_bits));
-    spans.sort_by_cached_key(times);
+    sort::by_key(&mut spans, times);
     run.at(spans.first().and_then(|span| span.started));
     let tokens = spans.iter().filter_map(|span| span.tokens).max_by_key(|tokens| tokens.input);
     let cost_usd = spans.iter().filter_map(|span| span.cost_usd).reduce(f64::max);
@@ -85,7 +86,7 @@ impl Turns {
         pairs().for_each(|(before, turn)| all.answer(before, turn));
         all.find_structured_answers();
         let start = |turn: &Turn| turn.model.started.map_or(u64::MAX, f64::to_bits);
-        all.turns.sort_by_cached_key(start);
+        sort::by_key(&mut all.turns, start);
         all.turns
     }
 

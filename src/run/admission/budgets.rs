@@ -6,6 +6,7 @@ use super::place::Blocked;
 use super::{Admission, Obstacle, Request, distinct};
 use crate::base::clock::to_seconds;
 use crate::base::verdict::Stop;
+use crate::collections::sort;
 use crate::ledger::{Amount, Budget, Denial, Denied, Dimension, Standing, Totals, Turn};
 use crate::run::chain::Placed;
 use crate::run::findings::{Event, Findings};
@@ -46,7 +47,7 @@ impl Admission<'_> {
     ) -> Result<Gates<'a>, Obstacle> {
         let mut routes = distinct(chain.budgets(), |budget| budget.backing.identity());
         // Whatever lowers the output or refuses is best found before a store has been asked.
-        routes.sort_by_key(|route| route.guard.backing.store.is_some());
+        sort::by_key(&mut routes, |route| route.guard.backing.store.is_some());
         let mut gates = Gates::new();
         for route in routes {
             let gate = self.gate(chain, route);

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::base::clock::{Clock, SECOND_NS, to_seconds};
 use crate::base::sync::lock;
-use crate::ledger::{Amount, Position, Queue, Turn, Waiter};
+use crate::ledger::{Amount, Position, Queue, StallTimer, Turn, Waiter};
 use crate::run::{Chain, Host};
 
 /// Nothing wakes the first in line when another process settles or a period ends, so it also looks for itself:
@@ -14,9 +14,6 @@ pub const LONGEST_POLL_NS: u64 = SECOND_NS / 4;
 /// The others look only in case the first is gone: one after a second, and the rest this much later for each
 /// waiter. So 10,000 of them look some 50 times a second in all.
 const LOOK_NS: u64 = SECOND_NS / 5;
-/// If nothing settles for this long, the holds in the way may be waiting for calls behind the first. It then lets
-/// those go by that fit, and doubles this time, so that they cannot starve it.
-const STANDSTILL_NS: u64 = 5 * SECOND_NS;
 const LONG_WAIT_NS: u64 = 10 * SECOND_NS;
 
 /// A limit that is in a call's way.
@@ -47,9 +44,9 @@ struct Times {
     /// The latest pause of any limit that it has waited for. Its patience counts from there.
     paused_at_ns: Option<u64>,
     first_since_ns: Option<u64>,
-    /// The queue's count of changes, and when the call first saw that.
-    still: Option<(u64, u64)>,
-    times_passed: u32,
+    /// The queue's count of changes when the call last looked. A new count restarts `stall`.
+    changes: Option<u64>,
+    stall: StallTimer,
     is_known_to_runs: bool,
     arrived_us: Option<u64>,
 }
@@ -85,7 +82,7 @@ impl Place {
         times.paused_at_ns = times.paused_at_ns.max(paused_at_ns);
         let patient_since_ns = times.paused_at_ns.unwrap_or(0);
         if std::mem::replace(&mut times.queue, address) != address {
-            (times.first_since_ns, times.still) = (None, None);
+            (times.first_since_ns, times.changes) = (None, None);
         }
         let joined_ns =
             *if blocked.patience_ns.is_some() { &mut times.for_budgets } else { &mut times.for_rates }
@@ -112,7 +109,7 @@ impl Place {
         }
         let left_ns = if may_be_paused { u64::MAX } else { left_ns };
         if free.is_some_and(|free| queue.let_pass(free)) {
-            lock(&self.times).times_passed += 1;
+            lock(&self.times).stall.note_yield();
         }
         let pause_ns = queue.join(&self.waiter, blocked.needs, (turn, changes), |position| {
             let poll_ns = |since_ns: u64| (since_ns / 10).clamp(SHORTEST_POLL_NS, LONGEST_POLL_NS);
@@ -168,9 +165,11 @@ impl Place {
 
 impl Times {
     fn stands_still(&mut self, changes: u64, now_ns: u64) -> bool {
-        let since_ns = self.still.filter(|still| still.0 == changes).map_or(now_ns, |still| still.1);
-        let is_over = now_ns.saturating_sub(since_ns) >= STANDSTILL_NS << self.times_passed.min(20);
-        self.still = Some((changes, if is_over { now_ns } else { since_ns }));
-        is_over
+        let has_moved = self.changes.replace(changes) != Some(changes);
+        let is_stalled = !has_moved && self.stall.has_expired(now_ns);
+        if has_moved || is_stalled {
+            self.stall.restart(now_ns);
+        }
+        is_stalled
     }
 }

@@ -26,6 +26,7 @@ use std::ops::Range;
 
 use regex::bytes::{Match, Regex};
 
+use crate::collections::sort;
 use assignments::Assignments;
 pub use commands::Arguments;
 pub use names::{holds_label, holds_value, is_name, secrecy, secrecy_of_next};
@@ -80,7 +81,7 @@ fn locate(text: &[u8], first: Match<'_>) -> Vec<Range<usize>> {
         }
     }
     found.append(&mut assignments.found);
-    found.sort_unstable_by_key(|secret| secret.start);
+    sort::by_key(&mut found, |secret| secret.start);
     found.dedup_by(|next, secret| {
         let touches = next.start <= secret.end;
         if touches {

@@ -1,10 +1,9 @@
 //! Claude Code's transcripts, and what it prints with `--output-format stream-json`. A reply is split over
 //! lines that share its id, and each sub-agent is a run of its own.
 
-use std::collections::HashSet;
-
 use super::harbor;
 use crate::base::hash;
+use crate::collections::{RecentMap, sort};
 use crate::json::Node;
 use crate::recordings::content::words;
 use crate::recordings::formats::{Edge, Format, Reader};
@@ -55,23 +54,15 @@ fn recognises(line: Node<'_>) -> bool {
     }
 }
 
-/// The latest ids, in bounded memory.
-#[derive(Default)]
-struct Recent([HashSet<u64>; 2]);
+type Seen = RecentMap<(), MOST_REMEMBERED>;
 
-impl Recent {
-    fn contains(&self, id: u64) -> bool {
-        self.0.iter().any(|ids| ids.contains(&id))
+/// False if the id has been seen before.
+fn note_seen(seen: &mut Seen, id: u64) -> bool {
+    let is_new = !seen.contains(id);
+    if is_new {
+        seen.insert(id, ());
     }
-
-    /// False if it was there.
-    fn insert(&mut self, id: u64) -> bool {
-        if self.0[0].len() == MOST_REMEMBERED {
-            self.0.swap(0, 1);
-            self.0[0].clear();
-        }
-        !self.0[1].contains(&id) && self.0[0].insert(id)
-    }
+    is_new
 }
 
 fn key(id: &str) -> u64 {
@@ -83,7 +74,7 @@ struct Agent {
     name: String,
     run: Transcript,
     /// Its lines and calls, which a transcript may repeat.
-    seen: Recent,
+    seen: Seen,
 }
 
 #[derive(Default)]
@@ -124,7 +115,7 @@ impl Reader for Session {
                 if message.get("content").is_null() {
                     agent.run.reject();
                     out.damage(line, OTHER_STYLE);
-                } else if uuid.is_null() || agent.seen.insert(key(uuid.str())) {
+                } else if uuid.is_null() || note_seen(&mut agent.seen, key(uuid.str())) {
                     agent.add(line, message, kind == "assistant");
                 }
                 // Only a stream has a cost at its end.
@@ -149,7 +140,7 @@ impl Reader for Session {
         let Self { mut agents, cost_usd, has_closed_an_agent, .. } = std::mem::take(self);
         let can_share = !has_closed_an_agent && agents.iter().all(|agent| agent.run.is_whole());
         let all: f64 = agents.iter_mut().map(|agent| agent.run.size()).sum();
-        agents.sort_by_key(|agent| agent.run.label.line);
+        sort::by_key(&mut agents, |agent| agent.run.label.line);
         for Agent { name, mut run, .. } in agents {
             let part = run.size() / all;
             run.share_cost(cost_usd.filter(|_| can_share).map(|usd| usd * part));
@@ -191,7 +182,7 @@ impl Session {
             if !self.id.is_empty() {
                 run.set_id(&if name.is_empty() { self.id.clone() } else { format!("{}/{name}", self.id) });
             }
-            self.agents.push(Agent { name: name.into(), run, seen: Recent::default() });
+            self.agents.push(Agent { name: name.into(), run, seen: Seen::default() });
         }
         let last = self.agents.len() - 1;
         &mut self.agents[last]
@@ -230,7 +221,7 @@ impl Agent {
         }
         let (reply, mut has_results) = (id.str(), false);
         let mut is_new =
-            |id: &str| id.is_empty() || reply.is_empty() || seen.insert(hash::pair(key(reply), key(id)));
+            |id: &str| id.is_empty() || reply.is_empty() || note_seen(seen, hash::pair(key(reply), key(id)));
         read_recorded(message, &mut |part| match part {
             Part::Call { id, tool, arguments, .. } if is_new(id) => {
                 run.call(id, tool, Content::arguments(arguments))

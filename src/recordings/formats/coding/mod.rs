@@ -14,14 +14,14 @@ pub mod swe_agent;
 use crate::guards::step::RESPOND;
 use crate::json::Node;
 use crate::prices::Totals;
-use crate::recordings::formats::count;
+use crate::recordings::formats::{count, input_with_cache};
 use crate::recordings::{Content, Transcript};
 
-/// Tokens as LiteLLM counts them. Some of its versions leave what was written to the cache out of the prompt.
+/// Tokens as LiteLLM counts them.
 fn tokens(prompt: Node<'_>, cache_read: Node<'_>, cache_write: Node<'_>, output: Node<'_>) -> Totals {
     let [input, cache_read, cache_write, output] =
         [prompt, cache_read, cache_write, output].map(|tokens| count(tokens).min(Totals::LIMIT));
-    let input = if cache_read + cache_write > input { input.max(cache_read) + cache_write } else { input };
+    let input = input_with_cache(input, cache_read, cache_write);
     Totals { input, cache_read, cache_write, output, ..Totals::default() }
 }
 

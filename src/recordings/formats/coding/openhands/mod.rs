@@ -7,6 +7,7 @@ mod sdk;
 use std::path::PathBuf;
 
 use super::{files, harbor};
+use crate::collections::sort;
 use crate::json::{Node, Outline};
 use crate::recordings::formats::{Edge, Format, Reader};
 use crate::recordings::{Outcome, Output};
@@ -109,7 +110,7 @@ impl Events {
         let state = path.parent().and_then(|parent| files::text(&files::find(parent, "base_state.json")?));
         let state = state.as_deref().and_then(Outline::parse);
         let metrics = Metrics::of_stats(state.as_ref().map_or(Node::NULL, |state| state.root().get("stats")));
-        events.sort_by_key(|(number, _)| *number);
+        sort::by_key(&mut events, |(number, _)| *number);
         for event in events.iter().filter_map(|(_, text)| Outline::parse(text)) {
             conversation.add(event.root(), &metrics, out);
         }
