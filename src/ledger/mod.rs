@@ -7,8 +7,6 @@ pub mod host;
 mod period;
 mod queue;
 pub mod rate;
-mod saved;
-mod shared_budget;
 mod stall;
 mod steering;
 
@@ -17,12 +15,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use amount::{Amount, Dimension, Totals};
-pub use budget::{Budget, BudgetSettings, Denial, Denied, Kind, Ticket};
+pub use budget::{Budget, BudgetSettings, Denial, Denied, Kind, SavedBudget, Ticket};
 pub use claims::Standing;
 pub use period::{Period, Schedule};
 pub use queue::{Position, Queue, Turn, Waiter, Waker};
 pub use rate::{Limiter, WindowStore};
-pub use saved::SavedBudget;
 pub use stall::StallTimer;
 pub use steering::Steering;
 

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::budget::State;
-use super::{Amount, Budget};
+use super::{Budget, State};
 use crate::base::clock::{Clock, SECOND_NS};
 use crate::base::money::Money;
+use crate::ledger::Amount;
 
 /// The totals of a budget in memory. The field names are part of a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,14 +6,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::budget::State;
-use super::claims::{Claim, Claims};
-use super::host::{Cause, Locked, Record, Shareable};
-use super::period::Expiry;
-use super::{Amount, Budget};
+use super::{Budget, State};
 use crate::base::clock::Clock;
 use crate::base::money::Money;
 use crate::base::sync::lock;
+use crate::ledger::Amount;
+use crate::ledger::claims::{Claim, Claims};
+use crate::ledger::host::{Cause, Locked, Record, Shareable};
+use crate::ledger::period::Expiry;
 
 /// One hold that expires, or all the lasting holds of one process.
 struct Held {

@@ -1,0 +1,323 @@
+//! One set of limits and the totals under them: a `BudgetGuard`, or one run's `CostCeilingGuard`.
+
+mod holds;
+mod saved;
+mod shared;
+mod stops;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::thread::ThreadId;
+
+pub use holds::{Denial, Denied, Ticket};
+pub use saved::SavedBudget;
+
+use super::claims::{Claims, Standstill};
+use super::host::{self, Record};
+use super::period::Schedule;
+use super::{Amount, Backing, HostError, LedgerStore, Steering, Totals};
+use crate::base::fork::Home;
+use crate::base::money::Money;
+use crate::base::sync::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Trips above its limits.
+    Budget,
+    /// Trips when the next step would reach its limit.
+    Ceiling,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BudgetSettings {
+    pub kind: Kind,
+    pub limits: Amount,
+    /// Shares of the limits.
+    pub warn_at: Option<f64>,
+    pub wrap_up_at: Option<f64>,
+    /// How long a call waits for others' holds to settle.
+    pub max_wait_ns: u64,
+}
+
+impl BudgetSettings {
+    /// Long enough for a queue of slow model calls to drain.
+    pub const DEFAULT_WAIT_SECONDS: f64 = 600.0;
+
+    pub fn ceiling(limits: Amount, wrap_up_at: Option<f64>) -> Self {
+        let max_wait_ns = crate::base::clock::to_ns(Self::DEFAULT_WAIT_SECONDS);
+        Self { kind: Kind::Ceiling, limits, warn_at: None, wrap_up_at, max_wait_ns }
+    }
+}
+
+/// The totals above which a budget has something to say.
+#[derive(Clone, Copy)]
+struct Marks {
+    /// The most that may be used and held.
+    room: Amount,
+    warn: Amount,
+    wrap_up: Amount,
+}
+
+impl Marks {
+    fn new(settings: &BudgetSettings, limits: Amount) -> Self {
+        let is_ceiling = settings.kind == Kind::Ceiling && limits.cost != Amount::UNLIMITED.cost;
+        let reach = Amount { cost: Money(is_ceiling.into()), ..Amount::ZERO };
+        let (warn, wrap_up) = (limits.mark(settings.warn_at), limits.mark(settings.wrap_up_at));
+        Self { room: limits.minus(reach), warn, wrap_up }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// With a store, the totals as last seen.
+    totals: Totals,
+    /// The largest cost that came without a hold, which is a ceiling's guess at the next.
+    dearest: Money,
+    /// What calls of this process cost beyond their holds.
+    overrun: Amount,
+    warned: bool,
+    held_by_thread: HashMap<ThreadId, Amount>,
+    /// For a budget that has a period and no store.
+    schedule: Option<Box<Schedule>>,
+    /// Whether it has no store, period or record, so that one test selects the fast way to charge.
+    is_plain: bool,
+    /// Random, and names this budget in snapshots.
+    id: Option<u64>,
+    /// Set in a process that cannot reach the totals that other processes have.
+    cut_off: Option<host::Cause>,
+    /// As last seen in the store.
+    steering: Steering,
+    /// For a budget that has a record.
+    claims: Claims,
+    standstill: Option<Box<Standstill>>,
+}
+
+impl State {
+    #[inline(always)]
+    pub fn catch_up(&mut self) {
+        if let Some(schedule) = &mut self.schedule
+            && schedule.catch_up(&mut self.totals)
+        {
+            self.warned = false;
+        }
+    }
+
+    #[inline(always)]
+    fn charge(&mut self, amount: Amount) -> Totals {
+        self.totals.used = self.totals.used.plus(amount);
+        self.dearest = self.dearest.max(amount.cost);
+        self.totals
+    }
+}
+
+pub struct Budget {
+    pub settings: BudgetSettings,
+    pub backing: Backing<dyn LedgerStore>,
+    /// By the guard's own limits.
+    own: Marks,
+    /// Up to here there is nothing to say: the least of those marks.
+    lowest_threshold: Amount,
+    state: Mutex<State>,
+    /// Where the state is kept once the budget has left its process. It is set while `state` is locked.
+    record: OnceLock<Record>,
+    /// False while there is nothing to say, so that a step that spends nothing takes no lock.
+    notable: AtomicBool,
+    home: Home,
+}
+
+impl Budget {
+    pub fn new(settings: BudgetSettings, backing: Backing<dyn LedgerStore>) -> Self {
+        let own = Marks::new(&settings, settings.limits);
+        Self {
+            settings,
+            state: Mutex::new(State { is_plain: backing.store.is_none(), ..State::default() }),
+            backing,
+            own,
+            lowest_threshold: own.room.zip(own.warn, u64::min).zip(own.wrap_up, u64::min),
+            record: OnceLock::new(),
+            notable: AtomicBool::new(false),
+            home: Home::default(),
+        }
+    }
+
+    pub fn in_memory(settings: BudgetSettings) -> Self {
+        Self::new(settings, Backing::private())
+    }
+
+    /// A budget in memory that starts afresh in each period.
+    pub fn periodic(settings: BudgetSettings, schedule: Schedule) -> Self {
+        let state = Mutex::new(State { schedule: Some(Box::new(schedule)), ..State::default() });
+        Self { state, ..Self::in_memory(settings) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.settings.kind {
+            Kind::Budget => "BudgetGuard",
+            Kind::Ceiling => "CostCeilingGuard",
+        }
+    }
+
+    /// Whether other processes may count in it too.
+    pub fn spans_processes(&self) -> bool {
+        self.backing.is_shared() || self.record.get().is_some()
+    }
+
+    /// The steering as last seen.
+    #[inline]
+    pub fn steering(&self) -> Steering {
+        if self.backing.is_shared() { lock(&self.state).steering } else { Steering::default() }
+    }
+
+    /// The limits in force, as last seen.
+    pub fn limits(&self) -> Amount {
+        self.steering().over(self.settings.limits)
+    }
+
+    /// The most that may be used and held under the limits in force.
+    pub fn room(&self) -> Amount {
+        self.steering().over(self.own.room)
+    }
+
+    /// The same under the guard's own limits.
+    pub fn own_room(&self) -> Amount {
+        self.own.room
+    }
+
+    fn marks(&self, steering: Steering) -> Marks {
+        steering.limits.map_or(self.own, |_| Marks::new(&self.settings, steering.over(self.settings.limits)))
+    }
+
+    /// Changes the state, once it has caught up with the time.
+    #[inline(always)]
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = lock(&self.state);
+        let change = |state: &mut State| {
+            state.catch_up();
+            change(state)
+        };
+        match self.record.get() {
+            Some(&record) => self.update_shared(record, &mut state, change),
+            None => self.update_private(&mut state, change),
+        }
+    }
+
+    #[inline(always)]
+    fn update_private<T>(&self, state: &mut State, change: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = change(state);
+        if self.forecast(state).above(self.lowest_threshold).is_some()
+            || self.notable.load(Ordering::Relaxed)
+            || state.warned
+        {
+            self.take_note(state);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn take_note(&self, state: &mut State) {
+        let (used, marks) = (state.totals.used, self.marks(state.steering));
+        let warning_due = used.above(marks.warn).is_some();
+        // A new period or a reset elsewhere arms the warning again.
+        state.warned &= warning_due;
+        let notable = self.forecast(state).above(marks.room).is_some()
+            || used.above(marks.wrap_up).is_some()
+            || state.steering.halt == Some(Denial::Stopped)
+            || (warning_due && !state.warned)
+            || state.cut_off.is_some();
+        self.notable.store(notable, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn forecast(&self, state: &State) -> Amount {
+        match self.settings.kind {
+            Kind::Budget => state.totals.used,
+            Kind::Ceiling => state.totals.used.plus(Amount { cost: state.dearest, ..Amount::ZERO }),
+        }
+    }
+
+    /// Takes note of what a store reported.
+    pub fn saw(&self, totals: Totals, steering: Steering) {
+        self.update(|state| {
+            (state.totals, state.steering) = (totals, steering);
+            self.take_note(state);
+        });
+    }
+
+    fn heard(&self, store: &dyn LedgerStore, totals: Totals) -> Result<Totals, HostError> {
+        self.saw(totals, store.steering()?);
+        Ok(totals)
+    }
+
+    /// Counts spending that had no hold.
+    #[inline(always)]
+    pub fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
+        let mut state = lock(&self.state);
+        if state.is_plain {
+            return Ok(self.update_private(&mut state, |state| state.charge(amount)));
+        }
+        drop(state);
+        self.charge_slowly(amount)
+    }
+
+    #[cold]
+    fn charge_slowly(&self, amount: Amount) -> Result<Totals, HostError> {
+        match &self.backing.store {
+            Some(store) => self.heard(&**store, store.charge(amount)?),
+            None => Ok(self.update(|state| state.charge(amount))),
+        }
+    }
+
+    fn check_reach(&self) -> Result<(), HostError> {
+        lock(&self.state).cut_off.map_or(Ok(()), |cause| Err(cause.error(self.name())))
+    }
+
+    /// The totals without asking a store.
+    pub fn last_totals(&self) -> Totals {
+        let plain = Some(lock(&self.state)).filter(|state| state.is_plain).map(|state| state.totals);
+        plain.unwrap_or_else(|| self.update(|state| state.totals))
+    }
+
+    pub fn totals(&self) -> Result<Totals, HostError> {
+        match &self.backing.store {
+            Some(store) => self.heard(&**store, store.totals()?),
+            None => {
+                self.charge_abandoned_holds();
+                let totals = self.last_totals();
+                self.check_reach().map(|()| totals)
+            }
+        }
+    }
+
+    pub fn overrun(&self) -> Amount {
+        lock(&self.state).overrun
+    }
+
+    /// Zeroes what was used. Calls in flight keep their holds.
+    pub fn reset(&self) -> Result<(), HostError> {
+        if let Some(store) = &self.backing.store {
+            store.reset()?;
+        }
+        self.update(|state| {
+            (state.totals.used, state.overrun) = (Amount::ZERO, Amount::ZERO);
+            state.schedule.iter_mut().for_each(|schedule| schedule.note_reset());
+        });
+        self.backing.queue.note_change();
+        self.check_reach()
+    }
+
+    /// Whether nothing that it limits has been counted, here or in a run that has `spent` so much.
+    pub fn is_idle(&self, spent: Amount) -> bool {
+        let Totals { used, held } = self.last_totals();
+        let counted = used.plus(held).plus(spent);
+        let is_free_model = counted.calls > 0 && counted.tokens > 0;
+        let limited = counted.zip(self.limits(), |count, limit| if limit == u64::MAX { 0 } else { count });
+        limited == Amount::ZERO && !is_free_model
+    }
+
+    /// Whether [`Self::stop`], [`Self::warning`] or [`Self::wrap_up`] may have something.
+    #[inline]
+    pub fn is_notable(&self) -> bool {
+        self.notable.load(Ordering::Relaxed) || self.record.get().is_some_and(Record::flag)
+    }
+}
