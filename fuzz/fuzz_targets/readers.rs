@@ -18,7 +18,7 @@ use stepguard::guards::stuck::Sensitivity;
 use stepguard::guards::timeout::Deadline;
 use stepguard::json::Outline;
 use stepguard::ledger::{Amount, Budget, BudgetSettings, Period};
-use stepguard::recordings::{Input, Outcomes, Raw, mended, read_traces};
+use stepguard::recordings::{Input, Outcomes, Raw, without_lone_surrogates, read_traces};
 use stepguard::replay::replay;
 use stepguard::run::RunConfig;
 
@@ -95,7 +95,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     });
     analyse(&inputs);
     play(bytes);
-    for text in std::str::from_utf8(bytes).into_iter().flat_map(str::lines).map(mended) {
+    for text in std::str::from_utf8(bytes).into_iter().flat_map(str::lines).map(without_lone_surrogates) {
         let ours = Raw::parse(&text);
         assert_eq!(ours.is_ok(), jiter::JsonValue::parse(text.as_bytes(), true).is_ok());
         if Outline::parse_first(&text).is_some_and(|(_, rest)| rest.is_empty()) {

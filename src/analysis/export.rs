@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use super::runs::{Formats, Runs};
-use crate::recordings::{Damages, Input, Kind, Raw, ReadError, Record, Watch, read_traces};
+use crate::recordings::{Damages, Input, Kind, ProgressListener, Raw, ReadError, Record, read_traces};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Holds the fields that have no column, as one JSON object.
@@ -38,19 +38,19 @@ pub struct Exported {
 /// Hands `write` whole records, many at a time.
 pub fn export(
     inputs: &[Input],
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     format: &Format,
     mut write: impl FnMut(&str) -> Result<(), ReadError> + Send,
 ) -> Result<Exported, ReadError> {
     let mut out = String::new();
-    let mut sheet = match format {
-        Format::Csv(columns) => Some(Sheet::new(columns.as_deref(), &mut out)),
+    let mut csv = match format {
+        Format::Csv(columns) => Some(CsvWriter::new(columns.as_deref(), &mut out)),
         _ => None,
     };
     let (mut records, mut runs, mut formats) = (0, Runs::default(), Formats::default());
-    let damaged = read_traces(inputs, watch, |record, _| {
-        match (&mut sheet, format) {
-            (Some(sheet), _) => sheet.add(record, &mut out),
+    let damaged = read_traces(inputs, listener, |record, _| {
+        match (&mut csv, format) {
+            (Some(csv), _) => csv.add(record, &mut out),
             (None, Format::Json) => {
                 out.extend([if records == 0 { "[\n" } else { ",\n" }, &strict(record.text)])
             }
@@ -70,9 +70,9 @@ pub fn export(
         out.push_str(if records == 0 { "[]\n" } else { "\n]\n" });
     }
     write(&out)?;
-    runs.finish(watch, |run| formats.add(&run))?;
+    runs.finish(listener, |run| formats.add(&run))?;
     let unknown = |(column, known): (String, bool)| (!known).then_some(column);
-    let unknown_columns = sheet.into_iter().flat_map(|sheet| sheet.columns).filter_map(unknown).collect();
+    let unknown_columns = csv.into_iter().flat_map(|csv| csv.columns).filter_map(unknown).collect();
     Ok(Exported { records, formats, unknown_columns, damaged })
 }
 
@@ -89,12 +89,12 @@ fn strict(json: &str) -> Cow<'_, str> {
     })
 }
 
-struct Sheet {
+struct CsvWriter {
     /// Each with whether it is known to be a field.
     columns: Vec<(String, bool)>,
 }
 
-impl Sheet {
+impl CsvWriter {
     fn new(columns: Option<&[String]>, out: &mut String) -> Self {
         let usual = || COLUMNS.split(' ').map(str::to_owned).collect();
         let known = |column: String| {

@@ -15,7 +15,7 @@ const MOST_EVIDENCE: usize = 64;
 
 /// Why a run was stopped.
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct StopDetails {
     #[serde(rename = "type")]
     pub class: String,
     pub guard: String,
@@ -31,7 +31,7 @@ pub struct Verdict {
     pub enforced: bool,
 }
 
-impl Verdict {
+impl StopDetails {
     pub fn new(said: Raw<'_>, class: &str, guard: &str, enforced: bool) -> Self {
         let [code, limit, limit_usd, observed, cost_used, message, error, evidence] = said.pick([
             "code",
@@ -51,10 +51,10 @@ impl Verdict {
         Self {
             class: label(class),
             guard: label(guard),
-            code: label(&code.words()),
+            code: label(&code.plain_text()),
             limit: limit.or(limit_usd).as_f64(),
             observed: observed.or(cost_used).as_f64(),
-            message: clipped(&message.or(error).words(), LONGEST_MESSAGE),
+            message: clipped(&message.or(error).plain_text(), LONGEST_MESSAGE),
             evidence: evidence.items().skip(skipped).filter_map(pair).collect(),
             cost_after_usd: Money::ZERO,
             enforced,
@@ -62,7 +62,7 @@ impl Verdict {
     }
 }
 
-/// Texts are places in [`Texts`].
+/// One row of a timeline. Its texts are indexes into a [`TextTable`].
 #[derive(Clone, Copy, Default)]
 pub struct Item {
     pub mark: Mark,
@@ -97,13 +97,13 @@ impl Serialize for Item {
 }
 
 /// Each text once, however often a loop repeats it. The first is empty.
-pub struct Texts {
+pub struct TextTable {
     pub texts: Vec<String>,
     places: HashMap<u64, u32>,
     pub longest: usize,
 }
 
-impl Texts {
+impl TextTable {
     pub fn new(longest: usize) -> Self {
         Self { texts: vec![String::new()], places: HashMap::new(), longest }
     }
@@ -120,11 +120,11 @@ impl Texts {
     }
 
     pub fn value(&mut self, value: Raw<'_>) -> u32 {
-        if value.text() == "{}" { 0 } else { self.place(&value.words(), self.longest) }
+        if value.text() == "{}" { 0 } else { self.place(&value.plain_text(), self.longest) }
     }
 
     pub fn error(&mut self, class: Raw<'_>, message: Raw<'_>) -> u32 {
-        let text = format!("{}: {}", class.words(), message.words());
+        let text = format!("{}: {}", class.plain_text(), message.plain_text());
         let text = text.trim_matches([':', ' ']);
         self.place(if text.is_empty() { "failed" } else { text }, self.longest)
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{ReplayedStop, label};
-use crate::recordings::{Input, ReadError, RunSplitter, Watch, read_traces};
+use crate::recordings::{Input, ProgressListener, ReadError, RunSplitter, read_traces};
 use crate::replay::{Player, Replayed};
 use crate::run::RunConfig;
 
@@ -24,7 +24,7 @@ pub struct Loops {
 /// `config` should hold only guards against loops, since any stop counts.
 pub fn find_loops(
     inputs: &[Input],
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     config: &RunConfig,
     with_stops: bool,
 ) -> Result<Loops, ReadError> {
@@ -42,7 +42,7 @@ pub fn find_loops(
         }
         loops.runs += 1;
     }));
-    read_traces(inputs, watch, |record, place| {
+    read_traces(inputs, listener, |record, place| {
         splitter.feed(record, place);
         Ok(())
     })?;

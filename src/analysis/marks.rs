@@ -1,4 +1,4 @@
-//! What a record means for the story of its run, in either dialect.
+//! Classifies trace records, ours or agentguard47's, as the items of a run's timeline.
 
 use std::borrow::Cow;
 
@@ -44,7 +44,7 @@ impl Mark {
         (record.model.is_some() || record.cost.is_some_and(|cost| cost.0 > 0)).then_some(Mark::Model)
     }
 
-    pub fn is_guard_speaking(self) -> bool {
+    pub fn is_guard_event(self) -> bool {
         matches!(self, Mark::Stop | Mark::WouldStop | Mark::Refusal | Mark::Nudge | Mark::Warning)
     }
 }
@@ -100,8 +100,8 @@ pub fn is_loop(class: &str) -> bool {
 #[inline]
 pub fn period(record: &Record<'_>) -> Option<(f64, f64)> {
     let ts = record.ts?;
-    let lasted = if record.kind == Kind::End { record.duration_ms.unwrap_or(0.0) } else { 0.0 };
-    Some(((ts - lasted / 1e3).max(0.0), ts))
+    let duration_ms = if record.kind == Kind::End { record.duration_ms.unwrap_or(0.0) } else { 0.0 };
+    Some(((ts - duration_ms / 1e3).max(0.0), ts))
 }
 
 #[inline]

@@ -7,15 +7,15 @@ mod items;
 mod latency;
 mod loops;
 mod marks;
+mod occurrences;
 mod replayed;
+mod run_summary;
 mod runs;
 mod search;
 mod select;
 mod series;
-mod sightings;
 mod summary;
 mod table;
-mod tally;
 mod timeline;
 
 pub use export::{Format, export};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::by_hash::ByHash;
-use crate::recordings::{Damages, Input, Kind, Place, Raw, ReadError, Record, Watch, read_traces};
+use crate::recordings::{Damages, Input, Kind, Place, ProgressListener, Raw, ReadError, Record, read_traces};
 use crate::replay::Replayed;
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -34,12 +34,12 @@ impl ReplayedStop {
 /// As [`read_traces`], with an event for each of `stops` where the trace's own writer would have put it.
 pub fn read_with_stops(
     inputs: &[Input],
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     stops: &[ReplayedStop],
     mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send,
 ) -> Result<Damages, ReadError> {
     let mut awaited: ByHash<_> = stops.iter().map(|stop| (stop.run_key, (stop, 0))).collect();
-    read_traces(inputs, watch, |record, place| {
+    read_traces(inputs, listener, |record, place| {
         if awaited.is_empty() || record.tool().is_none() {
             return visit(record, place);
         }

@@ -1,7 +1,7 @@
 //! Exact totals for any number of runs, however their records interleave.
 //!
 //! No record says that a run is over for good: a stream may settle, or an outcome be marked, after its end.
-//! So when memory is full the tallies go to a temporary file as one sorted batch, and the batches are merged
+//! So when memory is full the summaries go to a temporary file as one sorted batch, and the batches are merged
 //! at the end.
 
 use std::cmp::Reverse;
@@ -10,10 +10,10 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 
 use super::by_hash::ByHash;
-use super::tally::Tally;
-use crate::recordings::{ReadError, Record, Watch};
+use super::run_summary::RunSummary;
+use crate::recordings::{ProgressListener, ReadError, Record};
 
-/// About 8 MB of usual tallies, and 38 MB with every name at its longest.
+/// About 8 MB of usual summaries, and 38 MB with every name at its longest.
 const MOST_IN_MEMORY: usize = 16_384;
 const BATCH_BUFFER_BYTES: usize = 8 << 10;
 
@@ -22,48 +22,52 @@ const BATCH_BUFFER_BYTES: usize = 8 << 10;
 pub struct Formats(BTreeMap<String, u64>);
 
 impl Formats {
-    pub fn add(&mut self, run: &Tally) {
+    pub fn add(&mut self, run: &RunSummary) {
         *self.0.entry(run.format().into()).or_default() += 1;
     }
 }
 
 #[derive(Default)]
 pub struct Runs {
-    tallies: Vec<Tally>,
+    summaries: Vec<RunSummary>,
     places: ByHash<usize>,
     latest: usize,
-    /// Each [`Tally::last_tool`] of the latest batch, since a step and its `tool.error` may fall either side.
+    /// Each [`RunSummary::last_tool`] of the latest batch, since a step and its `tool.error` may fall either side.
     last_tools: ByHash<u64>,
     file: Option<File>,
-    /// Where each batch starts in the file, and how many tallies it has.
+    /// Where each batch starts in the file, and how many summaries it has.
     batches: Vec<(u64, usize)>,
 }
 
 impl Runs {
     #[inline]
-    pub fn of(&mut self, record: &Record<'_>) -> Result<&mut Tally, ReadError> {
+    pub fn of(&mut self, record: &Record<'_>) -> Result<&mut RunSummary, ReadError> {
         let key = record.run_key();
-        if self.tallies.get(self.latest).is_none_or(|latest| latest.key != key) {
-            if self.tallies.len() == MOST_IN_MEMORY && !self.places.contains_key(&key) {
+        if self.summaries.get(self.latest).is_none_or(|latest| latest.key != key) {
+            if self.summaries.len() == MOST_IN_MEMORY && !self.places.contains_key(&key) {
                 self.spill().map_err(failed)?;
             }
             self.latest = *self.places.entry(key).or_insert_with(|| {
-                let mut tally = Tally::new(key, record);
-                tally.last_tool = self.last_tools.remove(&key).unwrap_or(0);
-                self.tallies.push(tally);
-                self.tallies.len() - 1
+                let mut summary = RunSummary::new(key, record);
+                summary.last_tool = self.last_tools.remove(&key).unwrap_or(0);
+                self.summaries.push(summary);
+                self.summaries.len() - 1
             });
         }
-        Ok(&mut self.tallies[self.latest])
+        Ok(&mut self.summaries[self.latest])
     }
 
     /// Hands over each run, whole.
-    pub fn finish(mut self, watch: &mut dyn Watch, mut visit: impl FnMut(Tally)) -> Result<(), ReadError> {
+    pub fn finish(
+        mut self,
+        listener: &mut dyn ProgressListener,
+        mut visit: impl FnMut(RunSummary),
+    ) -> Result<(), ReadError> {
         if self.file.is_some() {
             self.spill().map_err(failed)?;
         }
         let Some(file) = &self.file else {
-            self.tallies.into_iter().for_each(visit);
+            self.summaries.into_iter().for_each(visit);
             return Ok(());
         };
         let mut merge = Merge::new(file, &self.batches).map_err(failed)?;
@@ -72,7 +76,7 @@ impl Runs {
             visit(run);
             visited += 1;
             if visited % MOST_IN_MEMORY == 0 {
-                watch.advanced(0)?;
+                listener.advanced(0)?;
             }
         }
         Ok(())
@@ -90,10 +94,10 @@ impl Runs {
         let mut bytes = Vec::new();
         for some in order.chunks(1024) {
             bytes.clear();
-            some.iter().for_each(|(_, place)| self.tallies[*place].write(&mut bytes));
+            some.iter().for_each(|(_, place)| self.summaries[*place].write(&mut bytes));
             file.write_all(&bytes)?;
         }
-        self.last_tools = self.tallies.drain(..).map(|tally| (tally.key, tally.last_tool)).collect();
+        self.last_tools = self.summaries.drain(..).map(|summary| (summary.key, summary.last_tool)).collect();
         Ok(())
     }
 }
@@ -121,7 +125,7 @@ impl Read for Cursor<'_> {
 struct Batch<'f> {
     source: BufReader<Cursor<'f>>,
     left: usize,
-    head: Tally,
+    head: RunSummary,
 }
 
 struct Merge<'f> {
@@ -135,7 +139,7 @@ impl<'f> Merge<'f> {
     fn new(file: &'f File, batches: &[(u64, usize)]) -> io::Result<Self> {
         let batch = |&(position, left): &(u64, usize)| {
             let source = BufReader::with_capacity(BATCH_BUFFER_BYTES, Cursor { file, position });
-            Batch { source, left, head: Tally::default() }
+            Batch { source, left, head: RunSummary::default() }
         };
         let batches = batches.iter().map(batch).collect();
         let mut merge = Self { batches, heads: BinaryHeap::new(), scratch: Vec::new() };
@@ -146,18 +150,18 @@ impl<'f> Merge<'f> {
     }
 
     /// Returns the head that the batch had.
-    fn advance(&mut self, number: usize) -> io::Result<Tally> {
+    fn advance(&mut self, number: usize) -> io::Result<RunSummary> {
         let batch = &mut self.batches[number];
         if batch.left == 0 {
             return Ok(std::mem::take(&mut batch.head));
         }
         batch.left -= 1;
-        let next = Tally::read(&mut batch.source, &mut self.scratch)?;
+        let next = RunSummary::read(&mut batch.source, &mut self.scratch)?;
         self.heads.push(Reverse((next.key, number)));
         Ok(std::mem::replace(&mut batch.head, next))
     }
 
-    fn next_run(&mut self) -> io::Result<Option<Tally>> {
+    fn next_run(&mut self) -> io::Result<Option<RunSummary>> {
         let Some(Reverse((key, number))) = self.heads.pop() else { return Ok(None) };
         let mut run = self.advance(number)?;
         while let Some(&Reverse((next, number))) = self.heads.peek()

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::clipped;
 use super::marks::{self, Mark};
 use super::select::Scope;
-use crate::recordings::{Damages, Input, Kind, ReadError, Record, Watch, read_traces};
+use crate::recordings::{Damages, Input, Kind, ProgressListener, ReadError, Record, read_traces};
 
 const LONGEST_FIELD: usize = 1000;
 const LONGEST_KEY: usize = 64;
@@ -21,7 +21,7 @@ pub struct Search {
     scope: Scope,
     /// A run's id or a trace's.
     id: Option<String>,
-    /// Only what guards said, and stops that only the end of a span tells of.
+    /// Only guards' events, and stops that are recorded only at the end of a span.
     alerts: bool,
     newest_first: bool,
     /// The number of the last record of the page before.
@@ -41,7 +41,7 @@ pub struct Page {
 impl Search {
     fn matches(&self, record: &Record<'_>) -> bool {
         let is_alert = || {
-            Mark::of(record).is_some_and(Mark::is_guard_speaking)
+            Mark::of(record).is_some_and(Mark::is_guard_event)
                 || (record.version == 0 && record.ends_run() && marks::stopped_by(record).is_some())
         };
         record.kind != Kind::Meta
@@ -51,9 +51,13 @@ impl Search {
     }
 }
 
-pub fn search(inputs: &[Input], watch: &mut dyn Watch, search: &Search) -> Result<Page, ReadError> {
+pub fn search(
+    inputs: &[Input],
+    listener: &mut dyn ProgressListener,
+    search: &Search,
+) -> Result<Page, ReadError> {
     let mut page = Page::default();
-    let damaged = read_traces(inputs, watch, |record, _| {
+    let damaged = read_traces(inputs, listener, |record, _| {
         if !search.matches(record) {
             return Ok(());
         }

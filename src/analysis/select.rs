@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::label;
-use super::tally::{Status, Tally};
+use super::run_summary::{RunSummary, Status};
 use crate::recordings::Record;
 
 /// Which records count at all.
@@ -46,7 +46,7 @@ type Rank = (u64, u64, u64);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Choice {
+pub struct RunFilter {
     limit: usize,
     order: Order,
     /// The `next` of an earlier listing. Unlike an offset, it takes no memory and survives appends.
@@ -66,8 +66,8 @@ pub struct Choice {
     scope: Scope,
 }
 
-impl Choice {
-    fn admits(&self, run: &Tally) -> bool {
+impl RunFilter {
+    fn admits(&self, run: &RunSummary) -> bool {
         let (ids, names) =
             ([&run.id, run.trace_id(), &run.source_id], [&run.name, &run.task, &run.source_id]);
         let has_part =
@@ -86,7 +86,7 @@ impl Choice {
             && self.scope.covers(run.period.map(|(first, _)| first))
     }
 
-    fn rank(&self, run: &Tally) -> Rank {
+    fn rank(&self, run: &RunSummary) -> Rank {
         // The bits of floats that are not negative sort as the floats do.
         let started = run.period.map_or(0, |(first, _)| first.to_bits());
         let (major, minor) = match self.order {
@@ -102,8 +102,8 @@ impl Choice {
 }
 
 pub struct Selection<'q> {
-    choice: &'q Choice,
-    best: BTreeMap<Rank, Tally>,
+    filter: &'q RunFilter,
+    best: BTreeMap<Rank, RunSummary>,
     matching: u64,
     more: bool,
 }
@@ -111,28 +111,28 @@ pub struct Selection<'q> {
 #[derive(Default, Serialize)]
 pub struct Listing {
     matching: u64,
-    runs: Vec<Tally>,
+    runs: Vec<RunSummary>,
     /// The rank of each run, any of which will do as `after`.
     ranks: Vec<Rank>,
     more: bool,
 }
 
 impl<'q> Selection<'q> {
-    pub fn new(choice: &'q Choice) -> Self {
-        Self { choice, best: BTreeMap::new(), matching: 0, more: false }
+    pub fn new(filter: &'q RunFilter) -> Self {
+        Self { filter, best: BTreeMap::new(), matching: 0, more: false }
     }
 
     #[inline]
-    pub fn offer(&mut self, run: &Tally) {
-        if !self.choice.admits(run) {
+    pub fn offer(&mut self, run: &RunSummary) {
+        if !self.filter.admits(run) {
             return;
         }
         self.matching += 1;
-        let rank = self.choice.rank(run);
-        if self.choice.after.is_some_and(|after| rank >= after) {
+        let rank = self.filter.rank(run);
+        if self.filter.after.is_some_and(|after| rank >= after) {
             return;
         }
-        if self.best.len() == self.choice.limit {
+        if self.best.len() == self.filter.limit {
             self.more = true;
             if self.best.first_key_value().is_none_or(|(least, _)| rank < *least) {
                 return;

@@ -8,26 +8,27 @@ use serde::{Deserialize, Serialize};
 use super::by_hash::ByHash;
 use super::latency::Latency;
 use super::marks::{self, Mark};
+use super::occurrences::{GateCounts, Subject, is_unpriced};
 use super::replayed::{ReplayedStop, read_with_stops};
+use super::run_summary::{RunSummary, Status};
 use super::runs::{Formats, Runs};
-use super::select::{Choice, Listing, Scope, Selection};
+use super::select::{Listing, RunFilter, Scope, Selection};
 use super::series::{OverTime, Series};
-use super::sightings::{Sightings, Subject, is_unpriced};
 use super::table::{Calls, Count, Stops, Table};
-use super::tally::{Status, Tally};
 use super::{LONGEST_NAME, as_usd};
 use crate::base::hash;
 use crate::base::money::Money;
-use crate::recordings::{Damages, Input, Kind, Place, Raw, ReadError, Record, Watch};
+use crate::recordings::{Damages, Input, Kind, Place, ProgressListener, Raw, ReadError, Record};
 
-/// Past this many, open spans are forgotten. What is spent inside one still counts, but for no tool.
+/// Past this many, open spans are forgotten. What is spent inside one still counts, but is attributed to no
+/// tool.
 const MOST_OPEN_SPANS: usize = 50_000;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Query {
     scope: Scope,
-    listings: Vec<Choice>,
+    listings: Vec<RunFilter>,
     watch: Vec<(Subject, String)>,
     replayed: Vec<ReplayedStop>,
 }
@@ -121,11 +122,11 @@ pub struct Summary {
     damaged: Damages,
     empty_files: Vec<String>,
     listings: Vec<Listing>,
-    sightings: Sightings,
+    sightings: GateCounts,
 }
 
 #[derive(Default)]
-struct Pass {
+struct Summarizer {
     summary: Summary,
     runs: Runs,
     series: Series,
@@ -138,12 +139,16 @@ struct Pass {
     retried: ByHash<()>,
 }
 
-pub fn summarize(inputs: &[Input], watch: &mut dyn Watch, query: &Query) -> Result<Summary, ReadError> {
-    let mut pass = Pass::default();
-    pass.summary.sightings = Sightings::new(query.watch.len());
+pub fn summarize(
+    inputs: &[Input],
+    listener: &mut dyn ProgressListener,
+    query: &Query,
+) -> Result<Summary, ReadError> {
+    let mut pass = Summarizer::default();
+    pass.summary.sightings = GateCounts::new(query.watch.len());
     let mut with_records = BTreeSet::new();
     let mut latest_file = String::new();
-    let damaged = read_with_stops(inputs, watch, &query.replayed, |record, place| {
+    let damaged = read_with_stops(inputs, listener, &query.replayed, |record, place| {
         if record.kind == Kind::Meta {
             return Ok(());
         }
@@ -153,9 +158,9 @@ pub fn summarize(inputs: &[Input], watch: &mut dyn Watch, query: &Query) -> Resu
         }
         if query.scope.holds(record) { pass.add(record, place, query) } else { Ok(()) }
     })?;
-    let Pass { mut summary, runs, mut series, period, .. } = pass;
+    let Summarizer { mut summary, runs, mut series, period, .. } = pass;
     let mut selections: Vec<_> = query.listings.iter().map(Selection::new).collect();
-    runs.finish(watch, |run| {
+    runs.finish(listener, |run| {
         summary.add_run(&run);
         if run.status() == Status::Stopped && run.stop_ts > 0.0 {
             series.add(run.stop_ts, Money::ZERO, 1);
@@ -198,7 +203,7 @@ pub fn summarize(inputs: &[Input], watch: &mut dyn Watch, query: &Query) -> Resu
 }
 
 impl Summary {
-    fn add_run(&mut self, run: &Tally) {
+    fn add_run(&mut self, run: &RunSummary) {
         let status = run.status();
         self.runs += 1;
         *match status {
@@ -210,12 +215,12 @@ impl Summary {
         } += 1;
         self.loop_detections += run.loop_detections();
         self.formats.add(run);
-        let lasted = run.duration_ms();
-        self.runs_without_time += u64::from(lasted.is_none());
-        self.sightings.lasted(lasted.unwrap_or(0.0), &run.name);
+        let duration_ms = run.duration_ms();
+        self.runs_without_time += u64::from(duration_ms.is_none());
+        self.sightings.note_duration(duration_ms.unwrap_or(0.0), &run.name);
         if run.is_unfinished() {
             self.runs_without_end += 1;
-        } else if let Some(ms) = lasted {
+        } else if let Some(ms) = duration_ms {
             self.latency_ms.runs.add(ms);
         }
         if run.is_halted() {
@@ -231,7 +236,7 @@ impl Summary {
     }
 }
 
-impl Pass {
+impl Summarizer {
     #[inline]
     fn add(&mut self, record: &Record<'_>, place: Place<'_>, query: &Query) -> Result<(), ReadError> {
         let (mark, error) = (Mark::of(record), marks::error_type(record));

@@ -7,20 +7,20 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::LONGEST_NAME;
-use super::items::{Item, Texts, Verdict};
+use super::items::{Item, StopDetails, TextTable};
 use super::marks::{self, Mark};
 use super::replayed::{ReplayedStop, read_with_stops};
 use crate::base::hash;
-use crate::recordings::{Input, Kind, Raw, ReadError, Record, Watch};
+use crate::recordings::{Input, Kind, ProgressListener, Raw, ReadError, Record};
 
-/// Of the marks that follow a stop, this many are in focus with it: the step that brought it on is one.
+/// This many marks after a stop are shown with it, since the step that caused it is recorded after it.
 const AFTER_STOP: u64 = 3;
 /// A guard's event is written just before the record of what brought it on.
 const SAME_MOMENT_MS: f64 = 5.0;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wanted {
+pub struct TimelineRequest {
     /// From the run's summary: its key, its number of marks, and the mark that matters most.
     locator: (u64, u64, u64),
     started: Option<f64>,
@@ -40,7 +40,7 @@ struct Reply {
 #[derive(Default, Serialize)]
 struct Timeline {
     items: Vec<Item>,
-    stop: Option<Box<Verdict>>,
+    stop: Option<Box<StopDetails>>,
     #[serde(skip)]
     cursor: Cursor,
 }
@@ -63,7 +63,7 @@ struct Cursor {
 }
 
 impl Timeline {
-    fn new(wanted: &Wanted) -> Self {
+    fn new(wanted: &TimelineRequest) -> Self {
         let (_, marks, focus) = wanted.locator;
         let head = wanted.keep / 5;
         let focus = focus.saturating_add(AFTER_STOP).min(marks);
@@ -74,7 +74,7 @@ impl Timeline {
         Self { items: Vec::with_capacity(marks.min(wanted.keep) as usize + 2), stop: None, cursor }
     }
 
-    fn add(&mut self, record: &Record<'_>, texts: &mut Texts) {
+    fn add(&mut self, record: &Record<'_>, texts: &mut TextTable) {
         let mark = Mark::of(record);
         self.note_verdict(record, mark);
         if record.is_reply() {
@@ -117,15 +117,15 @@ impl Timeline {
         if mark == Some(Mark::Stop) || (mark == Some(Mark::WouldStop) && self.stop.is_none()) {
             let class = marks::verdict_type(record).unwrap_or_default();
             self.stop = Some(
-                Verdict::new(record.data, &class, &marks::guard(record), mark == Some(Mark::Stop)).into(),
+                StopDetails::new(record.data, &class, &marks::guard(record), mark == Some(Mark::Stop)).into(),
             );
         } else if let Some(guard) = marks::stopped_by(record) {
             let class = marks::error_type(record).unwrap_or_default();
-            self.stop = Some(Verdict::new(record.error, &class, &guard, true).into());
+            self.stop = Some(StopDetails::new(record.error, &class, &guard, true).into());
         }
     }
 
-    fn item(&mut self, record: &Record<'_>, mark: Mark, detailed: bool, texts: &mut Texts) -> Item {
+    fn item(&mut self, record: &Record<'_>, mark: Mark, detailed: bool, texts: &mut TextTable) -> Item {
         let mut item = Item::new(mark, if mark == Mark::Step { self.cursor.steps } else { 0 });
         let by_date = marks::period(record).zip(self.cursor.started).map(|((began, _), run)| began - run);
         let by_age = || record.elapsed_ms.map(|ms| (ms - record.duration_ms.unwrap_or(0.0)) / 1e3);
@@ -135,11 +135,11 @@ impl Timeline {
         let name = match mark {
             Mark::Step => record.tool().unwrap_or_default().into(),
             Mark::Model => record.model.as_deref().unwrap_or(&record.name).into(),
-            Mark::Blocked => record.json.get("tool").words(),
+            Mark::Blocked => record.json.get("tool").plain_text(),
             _ => marks::guard(record),
         };
         item.name = texts.place(&name, LONGEST_NAME);
-        if mark.is_guard_speaking() {
+        if mark.is_guard_event() {
             item.output = texts.value(record.data.get("message"));
             return item;
         }
@@ -163,12 +163,13 @@ impl Timeline {
         item
     }
 
-    /// Puts what a guard said after what made it speak.
+    /// Adds an item. A guard's event is written before the step that caused it, so the two are put in causal
+    /// order.
     fn push(&mut self, item: Item, record: &Record<'_>) {
         let mut place = self.items.len();
-        if record.version > 0 && !item.mark.is_guard_speaking() {
+        if record.version > 0 && !item.mark.is_guard_event() {
             let is_effect = |said: &&Item| {
-                said.mark.is_guard_speaking() && item.at_ms <= said.at_ms.map(|ms| ms + SAME_MOMENT_MS)
+                said.mark.is_guard_event() && item.at_ms <= said.at_ms.map(|ms| ms + SAME_MOMENT_MS)
             };
             place -= self.items[self.cursor.explained..].iter().rev().take_while(is_effect).count();
             self.cursor.explained = self.items.len() + 1;
@@ -179,7 +180,7 @@ impl Timeline {
         }
     }
 
-    fn answer(&mut self, record: &Record<'_>, texts: &mut Texts) {
+    fn answer(&mut self, record: &Record<'_>, texts: &mut TextTable) {
         let [result, output, class, message] =
             record.data.pick(["result", "output", "error_type", "message"]);
         let [own_class, own_message] = record.error.pick(["type", "message"]);
@@ -206,7 +207,7 @@ impl Timeline {
         }
     }
 
-    fn finish(&mut self, texts: &mut Texts) {
+    fn finish(&mut self, texts: &mut TextTable) {
         let mut first_seen = HashMap::new();
         for item in self.items.iter_mut().filter(|item| item.mark == Mark::Step) {
             let first = *first_seen.entry(item.identity).or_insert(item.step);
@@ -242,16 +243,16 @@ pub struct Timelines {
 /// Arguments, results and errors are cut to `longest` bytes.
 pub fn timelines(
     inputs: &[Input],
-    watch: &mut dyn Watch,
-    wanted: &[Wanted],
+    listener: &mut dyn ProgressListener,
+    wanted: &[TimelineRequest],
     longest: usize,
     replayed: &[ReplayedStop],
 ) -> Result<Timelines, ReadError> {
     let places: HashMap<_, _> =
         wanted.iter().enumerate().map(|(place, run)| (run.locator.0, place)).collect();
     let mut runs: Vec<_> = wanted.iter().map(Timeline::new).collect();
-    let mut texts = Texts::new(longest);
-    read_with_stops(inputs, watch, replayed, |record, _| {
+    let mut texts = TextTable::new(longest);
+    read_with_stops(inputs, listener, replayed, |record, _| {
         if record.kind != Kind::Meta
             && let Some(place) = places.get(&record.run_key())
         {

@@ -1,4 +1,4 @@
-//! What tool governance decides natively.
+//! The native parts of tool governance: the audit log, the classifier of commands, and the workspace.
 
 pub mod audit;
 pub mod command;

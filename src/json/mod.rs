@@ -14,26 +14,26 @@ pub use self::outline::{Node, Outline};
 /// How deep the parser lets values nest.
 const MAX_DEPTH: usize = 200;
 /// The first of the private-use characters that stand for lone surrogates.
-const STAND_INS: u32 = 0x10_f000;
+const SURROGATE_SUBSTITUTES: u32 = 0x10_f000;
 
 /// Why some text is not what it should be.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Flaw {
+pub struct ParseError {
     pub reason: String,
     /// How far into the text the parser came.
     pub offset: usize,
-    /// The text is sound as far as it goes.
+    /// The text is valid as far as it goes.
     pub unfinished: bool,
 }
 
-impl Flaw {
+impl ParseError {
     #[cold]
     pub fn new(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), offset: 0, unfinished: false }
     }
 }
 
-impl From<JiterError> for Flaw {
+impl From<JiterError> for ParseError {
     #[cold]
     fn from(error: JiterError) -> Self {
         use JsonErrorType::*;
@@ -51,7 +51,7 @@ impl From<JiterError> for Flaw {
     }
 }
 
-/// The text of one JSON value that is known to be sound. Its parts are parsed when they are asked for.
+/// The text of one JSON value that is known to be valid. Its parts are parsed when they are asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Raw<'a>(&'a str);
 
@@ -64,15 +64,15 @@ impl Default for Raw<'_> {
 impl<'a> Raw<'a> {
     pub const NULL: Raw<'static> = Raw("null");
 
-    pub fn parse(text: &'a str) -> Result<Self, Flaw> {
+    pub fn parse(text: &'a str) -> Result<Self, ParseError> {
         let (raw, rest) = Self::parse_first(text)?;
-        if skim::spaces(rest.as_bytes(), 0) == rest.len() { Ok(raw) } else { Err(flaw_of(text)) }
+        if skim::skip_spaces(rest.as_bytes(), 0) == rest.len() { Ok(raw) } else { Err(parse_error_of(text)) }
     }
 
     /// The value that `text` starts with, and the text after it.
-    pub fn parse_first(text: &'a str) -> Result<(Self, &'a str), Flaw> {
-        let start = skim::spaces(text.as_bytes(), 0);
-        let end = end_of(text, start).ok_or_else(|| flaw_of(text))?;
+    pub fn parse_first(text: &'a str) -> Result<(Self, &'a str), ParseError> {
+        let start = skim::skip_spaces(text.as_bytes(), 0);
+        let end = end_of(text, start).ok_or_else(|| parse_error_of(text))?;
         Ok((Raw(&text[start..end]), &text[end..]))
     }
 
@@ -133,7 +133,7 @@ impl<'a> Raw<'a> {
 
     /// As [`Self::to_text`], but empty for a null.
     #[inline]
-    pub fn words(self) -> Cow<'a, str> {
+    pub fn plain_text(self) -> Cow<'a, str> {
         self.present().map(Raw::to_text).unwrap_or_default()
     }
 
@@ -190,11 +190,11 @@ impl<'a> Raw<'a> {
 
     /// The items of an array. Anything else has none.
     pub fn items(self) -> impl Iterator<Item = Raw<'a>> {
-        let mut next = skim::mark(self.0.as_bytes(), 0, b'[');
+        let mut next = skim::skip_past(self.0.as_bytes(), 0, b'[');
         std::iter::from_fn(move || {
             let start = next?;
             let end = end_of(self.0, start)?;
-            next = skim::mark(self.0.as_bytes(), end, b',');
+            next = skim::skip_past(self.0.as_bytes(), end, b',');
             Some(Raw(&self.0[start..end]))
         })
     }
@@ -227,54 +227,54 @@ fn length_of(text: &str) -> Option<usize> {
     parser.next_skip().ok().map(|()| parser.current_index())
 }
 
-/// What the parser has to say of text that is not one sound object.
+/// What the parser has to say of text that is not one valid object.
 #[cold]
-fn flaw_of(text: &str) -> Flaw {
+fn parse_error_of(text: &str) -> ParseError {
     let mut parser = parser(text);
-    let flaw = parser.next_skip().and_then(|()| parser.finish()).err();
-    flaw.map_or_else(|| Flaw::new("not a JSON object"), Flaw::from)
+    let problem = parser.next_skip().and_then(|()| parser.finish()).err();
+    problem.map_or_else(|| ParseError::new("not a JSON object"), ParseError::from)
 }
 
 /// Parses `text` as one object, and visits its members on the way.
 #[inline]
-pub fn members<'a>(text: &'a str, visit: impl FnMut(&str, Raw<'a>)) -> Result<Raw<'a>, Flaw> {
-    walk_members(text, visit).map(|()| Raw(text.trim_ascii())).ok_or_else(|| flaw_of(text))
+pub fn members<'a>(text: &'a str, visit: impl FnMut(&str, Raw<'a>)) -> Result<Raw<'a>, ParseError> {
+    walk_members(text, visit).map(|()| Raw(text.trim_ascii())).ok_or_else(|| parse_error_of(text))
 }
 
 #[inline]
 fn walk_members<'a>(text: &'a str, mut visit: impl FnMut(&str, Raw<'a>)) -> Option<()> {
     let bytes = text.as_bytes();
-    let mut at = skim::mark(bytes, 0, b'{')?;
+    let mut at = skim::skip_past(bytes, 0, b'{')?;
     if bytes.get(at) != Some(&b'}') {
         loop {
             let (key, key_end) = match skim::string(bytes, at) {
                 Some(end) => (Cow::Borrowed(text.get(at + 1..end - 1)?), end),
                 None => end_of(text, at).and_then(|end| Some((Raw(text.get(at..end)?).as_str()?, end)))?,
             };
-            let start = skim::mark(bytes, key_end, b':')?;
+            let start = skim::skip_past(bytes, key_end, b':')?;
             at = end_of(text, start)?;
             visit(&key, Raw(text.get(start..at)?));
-            let Some(next) = skim::mark(bytes, at, b',') else { break };
+            let Some(next) = skim::skip_past(bytes, at, b',') else { break };
             at = next;
         }
     }
-    (skim::mark(bytes, at, b'}')? == bytes.len()).then_some(())
+    (skim::skip_past(bytes, at, b'}')? == bytes.len()).then_some(())
 }
 
 /// Replaces each escape of a lone surrogate, which no Rust string can hold, by a private-use character
 /// of its own, so that different values stay different.
 #[inline]
-pub fn mended(text: &str) -> Cow<'_, str> {
+pub fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\\u"));
-    if ESCAPE.find(text.as_bytes()).is_some() { mend(text) } else { text.into() }
+    if ESCAPE.find(text.as_bytes()).is_some() { replace_lone_surrogates(text) } else { text.into() }
 }
 
-fn mend(text: &str) -> Cow<'_, str> {
+fn replace_lone_surrogates(text: &str) -> Cow<'_, str> {
     let unit = |at: usize| {
         let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
         u32::from_str_radix(digits, 16).ok()
     };
-    let (mut sound, mut copied, mut next) = (String::new(), 0, 0);
+    let (mut cleaned, mut copied, mut next) = (String::new(), 0, 0);
     for at in memchr::memchr_iter(b'\\', text.as_bytes()) {
         if at < next {
             continue;
@@ -283,14 +283,14 @@ fn mend(text: &str) -> Cow<'_, str> {
         match unit(at) {
             Some(0xd800..=0xdbff) if matches!(unit(at + 6), Some(0xdc00..=0xdfff)) => next = at + 12,
             Some(lone @ 0xd800..=0xdfff) => {
-                sound.push_str(&text[copied..at]);
-                sound.extend(char::from_u32(STAND_INS + lone - 0xd800));
+                cleaned.push_str(&text[copied..at]);
+                cleaned.extend(char::from_u32(SURROGATE_SUBSTITUTES + lone - 0xd800));
                 copied = at + 6;
             }
             _ => {}
         }
     }
-    if copied == 0 { text.into() } else { (sound + &text[copied..]).into() }
+    if copied == 0 { text.into() } else { (cleaned + &text[copied..]).into() }
 }
 
 #[cfg(test)]
@@ -309,10 +309,10 @@ mod tests {
 
     #[test]
     fn only_lone_surrogates_are_mended() {
-        for sound in [r#""\ud83d\ude00""#, r#""\\ud83d""#, r#""\u00e9""#] {
-            assert!(matches!(mended(sound), Cow::Borrowed(_)));
+        for cleaned in [r#""\ud83d\ude00""#, r#""\\ud83d""#, r#""\u00e9""#] {
+            assert!(matches!(without_lone_surrogates(cleaned), Cow::Borrowed(_)));
         }
-        let text = |json| Raw::parse(&mended(json)).unwrap().to_text().into_owned();
+        let text = |json| Raw::parse(&without_lone_surrogates(json)).unwrap().to_text().into_owned();
         assert_ne!(text(r#""a\udcff""#), text(r#""a\udcfe""#));
         assert!(text(r#""\ud83d\ud83d\ude00""#).ends_with('😀'));
     }
@@ -327,7 +327,9 @@ mod tests {
                 let outlined = Outline::parse_first(&text).map(|(_, rest)| rest);
                 assert_eq!(
                     outlined,
-                    Raw::parse_first(&text).ok().map(|(_, rest)| &rest[skim::spaces(rest.as_bytes(), 0)..]),
+                    Raw::parse_first(&text)
+                        .ok()
+                        .map(|(_, rest)| &rest[skim::skip_spaces(rest.as_bytes(), 0)..]),
                     "{text}"
                 );
             }

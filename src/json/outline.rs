@@ -6,7 +6,7 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::ops::Range;
 
-use super::{MAX_DEPTH, STAND_INS, end_of, is_same_key, skim};
+use super::{MAX_DEPTH, SURROGATE_SUBSTITUTES, end_of, is_same_key, skim};
 use crate::base::value::{Value, View};
 
 #[derive(Clone, Copy)]
@@ -53,12 +53,12 @@ impl<'a> Outline<'a> {
     fn index<const STRICT: bool>(&mut self) -> Option<usize> {
         const NONE: u32 = u32::MAX;
         let bytes = self.text.as_bytes();
-        let mut at = skim::spaces(bytes, if self.text.starts_with('\u{feff}') { 3 } else { 0 });
+        let mut at = skim::skip_spaces(bytes, if self.text.starts_with('\u{feff}') { 3 } else { 0 });
         // While a container is open, its `next` is the container around it, so depth needs no stack.
         let (mut open, mut closer, mut depth) = (NONE, 0, 0);
         loop {
             if closer == b'}' {
-                at = skim::mark(bytes, self.string::<STRICT>(at)?, b':')?;
+                at = skim::skip_past(bytes, self.string::<STRICT>(at)?, b':')?;
             }
             match *bytes.get(at)? {
                 b'"' => at = self.string::<STRICT>(at)?,
@@ -76,7 +76,7 @@ impl<'a> Outline<'a> {
                     });
                     // In ASCII each closing bracket comes two after its opening one.
                     (open, closer) = (self.entries.len() as u32 - 1, opener + 2);
-                    at = skim::spaces(bytes, at + 1);
+                    at = skim::skip_spaces(bytes, at + 1);
                     if bytes.get(at) != Some(&closer) {
                         continue;
                     }
@@ -85,12 +85,12 @@ impl<'a> Outline<'a> {
                 _ => at = self.word(at)?,
             }
             loop {
-                at = skim::spaces(bytes, at);
+                at = skim::skip_spaces(bytes, at);
                 if open == NONE {
                     return Some(at);
                 }
                 match *bytes.get(at)? {
-                    b',' => break at = skim::spaces(bytes, at + 1),
+                    b',' => break at = skim::skip_spaces(bytes, at + 1),
                     byte if byte == closer => at += 1,
                     _ => return None,
                 }
@@ -164,7 +164,7 @@ impl<'a> Outline<'a> {
                         Some(low @ 0xdc00..=0xdfff) if half < 0xdc00 => {
                             (char::from_u32(0x1_0000 + ((half - 0xd800) << 10) + low - 0xdc00)?, 12)
                         }
-                        _ => (char::from_u32(STAND_INS + half - 0xd800)?, 6),
+                        _ => (char::from_u32(SURROGATE_SUBSTITUTES + half - 0xd800)?, 6),
                     },
                     whole => (char::from_u32(whole)?, 6),
                 },
@@ -261,7 +261,7 @@ impl<'a> Node<'a> {
 
     /// A string's content, nothing for a null, and the JSON text of anything else.
     #[inline(never)]
-    pub fn words(self) -> &'a str {
+    pub fn plain_text(self) -> &'a str {
         self.as_str().unwrap_or_else(|| if self.is_null() { "" } else { self.text() })
     }
 

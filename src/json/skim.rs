@@ -8,7 +8,7 @@ const LONGEST_STRING: usize = 96;
 const DEEPEST: u32 = 3;
 
 #[inline(always)]
-pub fn spaces(bytes: &[u8], mut at: usize) -> usize {
+pub fn skip_spaces(bytes: &[u8], mut at: usize) -> usize {
     while matches!(bytes.get(at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
         at += 1;
     }
@@ -17,9 +17,9 @@ pub fn spaces(bytes: &[u8], mut at: usize) -> usize {
 
 /// The position after `byte`, and after any spaces around it.
 #[inline(always)]
-pub fn mark(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
-    let at = if bytes.get(at) == Some(&byte) { at } else { spaces(bytes, at) };
-    (bytes.get(at) == Some(&byte)).then(|| spaces(bytes, at + 1))
+pub fn skip_past(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
+    let at = if bytes.get(at) == Some(&byte) { at } else { skip_spaces(bytes, at) };
+    (bytes.get(at) == Some(&byte)).then(|| skip_spaces(bytes, at + 1))
 }
 
 const ONES: u64 = u64::MAX / 255;
@@ -100,15 +100,15 @@ fn number(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 fn object(bytes: &[u8], start: usize, depth: u32) -> Option<usize> {
-    let mut at = spaces(bytes, start + 1);
+    let mut at = skip_spaces(bytes, start + 1);
     if bytes.get(at) != Some(&b'}') {
         loop {
-            at = value(bytes, mark(bytes, string(bytes, at)?, b':')?, depth + 1)?;
-            let Some(next) = mark(bytes, at, b',') else { break };
+            at = value(bytes, skip_past(bytes, string(bytes, at)?, b':')?, depth + 1)?;
+            let Some(next) = skip_past(bytes, at, b',') else { break };
             at = next;
         }
     }
-    at = spaces(bytes, at);
+    at = skip_spaces(bytes, at);
     (bytes.get(at) == Some(&b'}')).then_some(at + 1)
 }
 

@@ -48,7 +48,7 @@ pub struct Amount {
 
 impl Amount {
     pub const ZERO: Amount = Amount { tokens: 0, calls: 0, cost: Money(0) };
-    /// As a limit, none.
+    /// As a limit, this means no limit.
     pub const UNLIMITED: Amount = Amount { tokens: u64::MAX, calls: u64::MAX, cost: Money(u64::MAX) };
 
     #[inline]
@@ -88,7 +88,7 @@ impl Amount {
         Dimension::ALL.into_iter().find(|&dimension| self.get(dimension) > limits.get(dimension))
     }
 
-    /// Limits that a total is above once it has reached `share` of these.
+    /// The threshold for `share` of these limits: a total is above it once it has reached that share.
     #[must_use]
     pub fn mark(self, share: Option<f64>) -> Amount {
         let Some(share) = share else { return Amount::UNLIMITED };

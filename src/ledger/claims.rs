@@ -8,12 +8,13 @@ use crate::base::clock::SECOND_NS;
 
 /// A claim lapses unless it is renewed within this time.
 const LEASE_NS: u64 = 2 * SECOND_NS;
-/// Once something moves, a claim gives way until every other process has had time to look.
-const GIVE_WAY_NS: u64 = SECOND_NS / 2;
+/// After a stall has ended, a claim goes on yielding for this long, so that every other process has time to
+/// poll.
+const YIELD_NS: u64 = SECOND_NS / 2;
 
-/// How a call stands among those that wait for a budget.
+/// A call's status in its budget's queue.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
+pub struct WaitStatus {
     /// How many calls of this process are in the budget's queue.
     pub waiting: u64,
     /// No call of this process has waited longer, so the process's claim is this call's.
@@ -64,35 +65,37 @@ impl Claims {
     }
 }
 
-/// Watches the holds that are in the way of this process's first waiter, to tell when its claim must give way.
+/// Watches the holds that block this process's first waiter, to tell when its claim must yield to other
+/// processes.
 #[derive(Default)]
-pub(super) struct Standstill {
+pub(super) struct ClaimStall {
     /// What the call is short of, and how much of that was held at the last look.
     held: Option<(Dimension, u64)>,
-    looked_ns: u64,
+    checked_ns: u64,
     timer: StallTimer,
-    /// When it stops giving way. It has no end while nothing moves, so that all claims come to give way at once.
-    gives_way_until_ns: u64,
+    /// When the claim stops yielding. That is never during a stall, so that the claims of all processes come
+    /// to yield at the same time.
+    yields_until_ns: u64,
 }
 
-impl Standstill {
-    pub fn gives_way(&self, now_ns: u64) -> bool {
-        now_ns < self.gives_way_until_ns && now_ns.saturating_sub(self.looked_ns) <= LEASE_NS
+impl ClaimStall {
+    pub fn is_yielding(&self, now_ns: u64) -> bool {
+        now_ns < self.yields_until_ns && now_ns.saturating_sub(self.checked_ns) <= LEASE_NS
     }
 
     pub fn note(&mut self, amount: Amount, Denied { totals, room, why }: Denied, now_ns: u64) {
-        if now_ns.saturating_sub(self.looked_ns) > LEASE_NS {
+        if now_ns.saturating_sub(self.checked_ns) > LEASE_NS {
             *self = Self::default();
         }
         let short_of = totals.used.plus(totals.held).plus(amount).above(room).filter(|_| why == Denial::Full);
         let held = short_of.map(|dimension| (dimension, totals.held.get(dimension)));
         let before = std::mem::replace(&mut self.held, held);
-        self.looked_ns = now_ns;
+        self.checked_ns = now_ns;
         if held.is_none() || held != before {
             self.timer.restart(now_ns);
-            self.gives_way_until_ns = self.gives_way_until_ns.min(now_ns.saturating_add(GIVE_WAY_NS));
-        } else if !self.gives_way(now_ns) && self.timer.has_expired(now_ns) {
-            self.gives_way_until_ns = u64::MAX;
+            self.yields_until_ns = self.yields_until_ns.min(now_ns.saturating_add(YIELD_NS));
+        } else if !self.is_yielding(now_ns) && self.timer.has_expired(now_ns) {
+            self.yields_until_ns = u64::MAX;
             self.timer.note_yield();
         }
     }
@@ -125,12 +128,12 @@ mod tests {
 
     #[test]
     fn a_claim_gives_way_at_a_standstill_and_then_waits_twice_as_long() {
-        let (mut standstill, mut changes) = (Standstill::default(), vec![]);
+        let (mut stall, mut changes) = (ClaimStall::default(), vec![]);
         for quarter in 0..80 {
             let totals = Totals { used: Amount::ZERO, held: tokens(if quarter < 28 { 6 } else { 7 }) };
             let now_ns = quarter * SECOND_NS / 4;
-            standstill.note(tokens(5), Denied { totals, room: tokens(10), why: Denial::Full }, now_ns);
-            if standstill.gives_way(now_ns) != (changes.len() % 2 == 1) {
+            stall.note(tokens(5), Denied { totals, room: tokens(10), why: Denial::Full }, now_ns);
+            if stall.is_yielding(now_ns) != (changes.len() % 2 == 1) {
                 changes.push(quarter);
             }
         }

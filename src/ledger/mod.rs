@@ -3,10 +3,10 @@
 mod amount;
 mod budget;
 mod claims;
-pub mod host;
 mod period;
 mod queue;
 pub mod rate;
+pub mod shared_memory;
 mod stall;
 mod steering;
 
@@ -16,9 +16,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use amount::{Amount, Dimension, Totals};
 pub use budget::{Budget, BudgetSettings, Denial, Denied, Kind, SavedBudget, Ticket};
-pub use claims::Standing;
+pub use claims::WaitStatus;
 pub use period::{Period, Schedule};
-pub use queue::{Position, Queue, Turn, Waiter, Waker};
+pub use queue::{Position, Queue, QueueTurn, Waiter, Waker};
 pub use rate::{Limiter, WindowStore};
 pub use stall::StallTimer;
 pub use steering::Steering;
@@ -37,7 +37,7 @@ pub trait LedgerStore: Send + Sync {
         &self,
         amount: Amount,
         limits: Amount,
-        standing: Standing,
+        standing: WaitStatus,
         claim: Amount,
     ) -> Result<(Option<String>, Totals), HostError>;
 
@@ -52,7 +52,7 @@ pub trait LedgerStore: Send + Sync {
     fn reset(&self) -> Result<(), HostError>;
 }
 
-/// A number that nothing else in this process has.
+/// A number that is unique in this process.
 pub fn new_identity() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)

@@ -1,4 +1,4 @@
-//! Calendar periods, and what the passing of time does to a budget in memory.
+//! Calendar periods, and the resets and expiring holds of a periodic budget in memory.
 
 use std::collections::BTreeMap;
 

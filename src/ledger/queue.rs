@@ -1,7 +1,7 @@
 //! The calls of this process that wait for one limit, in the order of their arrival.
 //!
-//! Only the first may ask the limit, so a large call is not starved and a crowd costs a store nothing. It is
-//! woken when the limit may have room, and wakes the next when it leaves.
+//! Only the first waiter may try the limit, so that a large call is not starved and a long queue puts no load
+//! on a store. It is woken when the limit may have room, and wakes the next waiter when it leaves.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -13,10 +13,11 @@ use crate::base::clock::{Clock, SECOND_NS};
 use crate::base::fork::Home;
 use crate::base::sync::lock;
 
-/// A first waiter that is this late for its turn has an event loop that is blocked or gone.
+/// If the first waiter has not retried this long after it was due, its event loop is blocked or gone.
 const GRACE_NS: u64 = 2 * SECOND_NS;
-/// A waiter that finds its own thread late knows that a loop runs there, which is most likely just busy.
-const OWN_THREADS_GRACE_NS: u64 = 30 * SECOND_NS;
+/// The same limit for a first waiter on the asking call's own thread. An event loop is evidently running
+/// there, and is most likely just busy.
+const SAME_THREAD_GRACE_NS: u64 = 30 * SECOND_NS;
 
 /// Ends one wait. It may run the host's code, so it is never called or dropped under a lock.
 pub type Waker = Box<dyn FnOnce() + Send>;
@@ -107,14 +108,14 @@ struct Entry {
 }
 
 impl Entry {
-    fn call(&mut self, now_ns: u64) -> Weak<Waiter> {
+    fn make_due(&mut self, now_ns: u64) -> Weak<Waiter> {
         self.due_ns = self.due_ns.min(now_ns);
         self.waiter.clone()
     }
 }
 
 #[derive(Default)]
-struct Line {
+struct Waiters {
     entries: BTreeMap<u64, Entry>,
     /// How many entries each thread has.
     threads: HashMap<ThreadId, usize>,
@@ -128,7 +129,7 @@ struct Line {
 
 #[derive(Default)]
 pub struct Queue {
-    line: Mutex<Line>,
+    waiters: Mutex<Waiters>,
     /// The number of entries again, so that a call that meets no queue takes no lock.
     length: AtomicUsize,
     /// How often the limit may have gained room.
@@ -138,9 +139,9 @@ pub struct Queue {
 
 /// What a call may do, for its place in a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
+pub enum QueueTurn {
     First,
-    /// The first has let it by.
+    /// The first waiter has yielded to it.
     Passing,
     Behind,
 }
@@ -149,7 +150,8 @@ pub enum Turn {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Position {
     First,
-    /// The earliest of another thread than the first's. It is the one to notice if that thread stands still.
+    /// The earliest waiter on a different thread from the first waiter. It polls, to notice if that thread is
+    /// blocked.
     Watching,
     /// Behind about this many.
     Behind(usize),
@@ -180,19 +182,19 @@ impl Queue {
         self.changes.load(SeqCst)
     }
 
-    /// Changes the line, and then wakes the waiters that `change` has listed.
-    fn update<T>(&self, change: impl FnOnce(&mut Line, u64, &mut Vec<Weak<Waiter>>) -> T) -> T {
-        let (mut line, mut called) = (lock(&self.line), Vec::new());
+    /// Changes the waiters under the lock, and afterwards wakes those that `change` has listed.
+    fn update<T>(&self, change: impl FnOnce(&mut Waiters, u64, &mut Vec<Weak<Waiter>>) -> T) -> T {
+        let (mut waiters, mut to_wake) = (lock(&self.waiters), Vec::new());
         if self.home.moved() {
             // The parent's threads and tasks do not go on in a forked child.
-            *line = Line::default();
+            *waiters = Waiters::default();
         }
-        let outcome = change(&mut line, Clock::Monotonic.now_ns(), &mut called);
-        called.extend(line.replace_watcher());
-        line.is_announced &= !line.entries.is_empty();
-        self.length.store(line.entries.len(), SeqCst);
-        drop(line);
-        called.iter().filter_map(Weak::upgrade).for_each(|waiter| waiter.wake());
+        let outcome = change(&mut waiters, Clock::Monotonic.now_ns(), &mut to_wake);
+        to_wake.extend(waiters.replace_watcher());
+        waiters.is_announced &= !waiters.entries.is_empty();
+        self.length.store(waiters.entries.len(), SeqCst);
+        drop(waiters);
+        to_wake.iter().filter_map(Weak::upgrade).for_each(|waiter| waiter.wake());
         outcome
     }
 
@@ -201,40 +203,40 @@ impl Queue {
     pub fn note_change(&self) {
         self.changes.fetch_add(1, SeqCst);
         if self.waiting() > 0 {
-            self.update(|line, now_ns, called| called.extend(line.call_first(now_ns)));
+            self.update(|waiters, now_ns, to_wake| to_wake.extend(waiters.make_first_due(now_ns)));
         }
     }
 
     /// `blocks_thread` says that no other waiter of its thread can move while this one waits.
     #[inline]
-    pub fn turn_of(&self, waiter: &Waiter, blocks_thread: bool) -> Turn {
-        if self.waiting() == 0 { Turn::First } else { self.find_turn(waiter, blocks_thread) }
+    pub fn turn_of(&self, waiter: &Waiter, blocks_thread: bool) -> QueueTurn {
+        if self.waiting() == 0 { QueueTurn::First } else { self.find_turn(waiter, blocks_thread) }
     }
 
     #[cold]
-    fn find_turn(&self, waiter: &Waiter, blocks_thread: bool) -> Turn {
-        self.update(|line, now_ns, called| {
+    fn find_turn(&self, waiter: &Waiter, blocks_thread: bool) -> QueueTurn {
+        self.update(|waiters, now_ns, to_wake| {
             if blocks_thread {
-                line.pass_over(waiter.thread, waiter, now_ns, called);
+                waiters.drop_waiters_of(waiter.thread, waiter, now_ns, to_wake);
             }
-            while let Some((_, first)) = line.entries.range(..waiter.number).next()
+            while let Some((_, first)) = waiters.entries.range(..waiter.number).next()
                 && now_ns.saturating_sub(first.due_ns)
-                    > if first.thread == waiter.thread { OWN_THREADS_GRACE_NS } else { GRACE_NS }
+                    > if first.thread == waiter.thread { SAME_THREAD_GRACE_NS } else { GRACE_NS }
             {
-                // Its thread's other waiters are as late.
-                line.pass_over(first.thread, waiter, now_ns, called);
+                // Its thread is blocked, so that thread's other waiters cannot retry either.
+                waiters.drop_waiters_of(first.thread, waiter, now_ns, to_wake);
             }
-            let is_first = line.entries.range(..waiter.number).next().is_none();
-            let own = line.entries.get_mut(&waiter.number);
+            let is_first = waiters.entries.range(..waiter.number).next().is_none();
+            let own = waiters.entries.get_mut(&waiter.number);
             let may_pass = own.is_some_and(|own| {
                 // An attempt may take as long as its store does.
                 own.due_ns = u64::MAX;
                 own.may_pass
             });
             match (is_first, may_pass) {
-                (true, _) => Turn::First,
-                (_, true) => Turn::Passing,
-                _ => Turn::Behind,
+                (true, _) => QueueTurn::First,
+                (_, true) => QueueTurn::Passing,
+                _ => QueueTurn::Behind,
             }
         })
     }
@@ -245,70 +247,70 @@ impl Queue {
         self: &Arc<Self>,
         waiter: &Arc<Waiter>,
         needs: Amount,
-        (turn, changes): (Turn, u64),
+        (turn, changes): (QueueTurn, u64),
         pause_ns: impl FnOnce(Position) -> u64,
     ) -> u64 {
         let former = lock(&waiter.state).queue.replace(self.clone());
         former.filter(|former| !Arc::ptr_eq(former, self)).inspect(|former| former.remove(waiter.number));
-        let (pause_ns, is_first) = self.update(|line, now_ns, _| {
-            let is_first = line.entries.range(..waiter.number).next().is_none();
-            let pause_ns = pause_ns(match line.watcher {
+        let (pause_ns, is_first) = self.update(|waiters, now_ns, _| {
+            let is_first = waiters.entries.range(..waiter.number).next().is_none();
+            let pause_ns = pause_ns(match waiters.watcher {
                 _ if is_first => Position::First,
                 Some(number) if number == waiter.number => Position::Watching,
-                _ => Position::Behind(line.entries.len()),
+                _ => Position::Behind(waiters.entries.len()),
             });
             let (due_ns, thread) = (now_ns.saturating_add(pause_ns), waiter.thread);
-            let may_pass =
-                turn == Turn::Behind && line.entries.get(&waiter.number).is_some_and(|entry| entry.may_pass);
-            line.insert(
+            let may_pass = turn == QueueTurn::Behind
+                && waiters.entries.get(&waiter.number).is_some_and(|entry| entry.may_pass);
+            waiters.insert(
                 waiter.number,
                 Entry { waiter: Arc::downgrade(waiter), thread, needs, due_ns, may_pass },
             );
             (pause_ns, is_first)
         });
         // Its turn, or room, may have come between its attempt and now.
-        if is_first && (turn == Turn::Behind || self.changes() != changes) {
+        if is_first && (turn == QueueTurn::Behind || self.changes() != changes) {
             waiter.wake();
         }
         pause_ns
     }
 
     fn remove(&self, number: u64) {
-        self.update(|line, now_ns, called| {
-            if line.remove(number).is_some() && line.entries.range(..number).next().is_none() {
-                called.extend(line.call_first(now_ns));
+        self.update(|waiters, now_ns, to_wake| {
+            if waiters.remove(number).is_some() && waiters.entries.range(..number).next().is_none() {
+                to_wake.extend(waiters.make_first_due(now_ns));
             }
         });
     }
 
     /// Lets the waiters behind the first go by, as far as they fit in `free` together. False if none does.
     pub fn let_pass(&self, mut free: Amount) -> bool {
-        self.update(|line, now_ns, called| {
-            for entry in line.entries.values_mut().skip(1) {
+        self.update(|waiters, now_ns, to_wake| {
+            for entry in waiters.entries.values_mut().skip(1) {
                 if entry.needs.above(free).is_none() {
                     (free, entry.may_pass) = (free.minus(entry.needs), true);
-                    called.push(entry.call(now_ns));
+                    to_wake.push(entry.make_due(now_ns));
                 }
             }
-            !called.is_empty()
+            !to_wake.is_empty()
         })
     }
 
-    /// True for the first caller in each wait.
+    /// True only once until the queue has emptied, so that a long wait is logged once.
     pub fn announce(&self) -> bool {
-        !std::mem::replace(&mut lock(&self.line).is_announced, true)
+        !std::mem::replace(&mut lock(&self.waiters).is_announced, true)
     }
 
     pub fn note_paused(&self, now_ns: u64) {
-        lock(&self.line).paused_at_ns = Some(now_ns);
+        lock(&self.waiters).paused_at_ns = Some(now_ns);
     }
 
     pub fn paused_at_ns(&self) -> Option<u64> {
-        lock(&self.line).paused_at_ns
+        lock(&self.waiters).paused_at_ns
     }
 }
 
-impl Line {
+impl Waiters {
     fn insert(&mut self, number: u64, entry: Entry) {
         let thread = entry.thread;
         if self.entries.insert(number, entry).is_none() {
@@ -324,8 +326,14 @@ impl Line {
         Some(entry)
     }
 
-    /// Takes a thread's waiters out, but for `asking`. If they ever wake, they take their old places again.
-    fn pass_over(&mut self, thread: ThreadId, asking: &Waiter, now_ns: u64, called: &mut Vec<Weak<Waiter>>) {
+    /// Removes a thread's waiters, except `asking`. If they ever wake, they take their old places again.
+    fn drop_waiters_of(
+        &mut self,
+        thread: ThreadId,
+        asking: &Waiter,
+        now_ns: u64,
+        to_wake: &mut Vec<Weak<Waiter>>,
+    ) {
         let stays = thread == asking.thread && self.entries.contains_key(&asking.number);
         if self.threads.get(&thread).is_none_or(|count| *count == usize::from(stays)) {
             return;
@@ -333,9 +341,9 @@ impl Line {
         let late =
             self.entries.iter().filter(|(number, entry)| entry.thread == thread && **number != asking.number);
         for number in late.map(|(number, _)| *number).collect::<Vec<_>>() {
-            called.extend(self.remove(number).map(|entry| entry.waiter));
+            to_wake.extend(self.remove(number).map(|entry| entry.waiter));
         }
-        called.extend(self.call_first(now_ns));
+        to_wake.extend(self.make_first_due(now_ns));
     }
 
     /// Finds a new watcher if the old one has left, or shares the first's thread. It must be woken, to sleep less.
@@ -350,7 +358,7 @@ impl Line {
         Some(entry.waiter.clone())
     }
 
-    fn call_first(&mut self, now_ns: u64) -> Option<Weak<Waiter>> {
-        self.entries.values_mut().next().map(|first| first.call(now_ns))
+    fn make_first_due(&mut self, now_ns: u64) -> Option<Weak<Waiter>> {
+        self.entries.values_mut().next().map(|first| first.make_due(now_ns))
     }
 }

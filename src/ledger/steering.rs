@@ -1,4 +1,4 @@
-//! What an operator has told a budget through its store.
+//! What an operator has set with `stepguard budget pause`, `stop` or `set`, as read from the store.
 
 use super::{Amount, Denial};
 
@@ -6,7 +6,7 @@ use super::{Amount, Denial};
 pub struct Steering {
     /// Why no call is admitted, if the budget is paused or stopped.
     pub halt: Option<Denial>,
-    /// They outrank a guard's own, except where they are unlimited.
+    /// Limits that override the guard's own, except where they are unlimited.
     pub limits: Option<Amount>,
 }
 

@@ -1,21 +1,21 @@
 //! What one conversation carries from a request to the next: its run, its last reply and its notes.
 
-use super::answers::{self, Answer, Unanswered};
 use super::links::{Keys, Link, Scope};
 use super::notes::Notes;
+use super::steps::{self, ClaimedStep, LastReply};
 use crate::base::verdict::{Nudge, NudgeKind};
 use crate::run::{Host, Run};
 use crate::wire::{History, Reply, Request};
 
 /// Where a conversation is in an open run.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct ConversationPlace {
     scope: Scope,
     number: u32,
     has_had_reply: bool,
 }
 
-impl Place {
+impl ConversationPlace {
     /// Its number, and whether it has gone beyond its first request. Zero if it is not in this run.
     pub fn within<H: Host>(self, run: &Run<H>) -> (u32, bool) {
         if self.scope.0 == run.identity() { (self.number, self.has_had_reply) } else { (0, false) }
@@ -42,13 +42,13 @@ pub struct Conversation<H: Host> {
     pub(super) keys: Keys,
     pub(super) pending: Pending,
     replies: u32,
-    /// The hash of the last request that had a reply, its notes, and that reply.
+    /// The hash of the last request that had a reply. The next two fields have its notes and that reply.
     pub(super) last_request: u64,
     pub(super) notes: Notes,
-    pub(super) unanswered: Option<Unanswered>,
+    pub(super) unanswered: Option<LastReply>,
     /// Nudges that have been fetched for it, and that no request has carried yet.
     unsent: Vec<String>,
-    wrap_ups_heard: u32,
+    wrap_ups_sent: u32,
     /// The hash of a request, and the stop that refused it.
     refusal: Option<(u64, H::Error)>,
 }
@@ -66,7 +66,7 @@ impl<H: Host> Conversation<H> {
             notes,
             unanswered: None,
             unsent: Vec::new(),
-            wrap_ups_heard: 0,
+            wrap_ups_sent: 0,
             refusal: None,
         }
     }
@@ -87,12 +87,12 @@ impl<H: Host> Conversation<H> {
         }
     }
 
-    pub fn place(&self) -> Place {
-        Place { scope: self.scope, number: self.number, has_had_reply: self.replies > 0 }
+    pub fn place(&self) -> ConversationPlace {
+        ConversationPlace { scope: self.scope, number: self.number, has_had_reply: self.replies > 0 }
     }
 
-    /// The stop that has refused this very request before. Its results are steps already, so a run that
-    /// does not latch would let it through.
+    /// The error that refused this same request before. The request's results have become steps already, so a
+    /// run that does not latch would let a retry through.
     pub fn refusal(&self) -> Option<&H::Error> {
         self.refusal.as_ref().filter(|(refused, _)| *refused == self.pending.hash).map(|(_, stop)| stop)
     }
@@ -102,16 +102,20 @@ impl<H: Host> Conversation<H> {
         self.refusal = self.run.is_some().then_some((self.pending.hash, stop));
     }
 
-    /// Claims the steps that the request tells of.
-    pub fn answers(&mut self, run: &Run<H>, request: &Request, body: &[u8]) -> Vec<Answer> {
+    /// Claims the steps whose results are in the request.
+    pub fn claim_steps(&mut self, run: &Run<H>, request: &Request, body: &[u8]) -> Vec<ClaimedStep> {
         let (history, insertion) = (&request.history, self.pending.insertion.take());
         match self.unanswered.take() {
-            Some(reply) => {
-                reply.answers(run, self.number, request, body, insertion.as_ref().unwrap_or(&history.text))
-            }
+            Some(reply) => reply.claim_steps(
+                run,
+                self.number,
+                request,
+                body,
+                insertion.as_ref().unwrap_or(&history.text),
+            ),
             None if self.is_continued() => Vec::new(),
             // An adapter may have seen the reply.
-            None => answers::results(run, None, &history.results),
+            None => steps::results(run, None, &history.results),
         }
     }
 
@@ -121,7 +125,7 @@ impl<H: Host> Conversation<H> {
         let mut nudges: Vec<_> = std::iter::from_fn(|| run.fetch_nudge_for(self.number)).collect();
         let was_waiting = nudges.iter().any(|nudge| nudge.kind == NudgeKind::WrapUp);
         if let Some((wrap_up, count)) = run.latest_wrap_up().filter(|_| was_waiting || self.replies > 0)
-            && std::mem::replace(&mut self.wrap_ups_heard, count) != count
+            && std::mem::replace(&mut self.wrap_ups_sent, count) != count
             && !was_waiting
         {
             nudges.push(wrap_up);
@@ -150,7 +154,7 @@ impl<H: Host> Conversation<H> {
         self.unsent.clear();
         (self.last_request, self.replies) = (self.pending.hash, self.replies.saturating_add(1));
         self.notes = Notes::sent(&history.hashes, notes);
-        self.unanswered = Some(Unanswered::new(run, turn, reply.choices));
+        self.unanswered = Some(LastReply::new(run, turn, reply.choices));
     }
 
     /// Says that the request has had no reply. False if there is nothing worth keeping for another try.

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::pace;
+use super::trials;
 use crate::base::hash;
 use crate::base::money::Money;
 use crate::base::sync::lock;
@@ -16,7 +16,7 @@ const DONE: &[u8] = b"data: [DONE]";
 
 /// What may be done to a request.
 #[derive(Clone, Copy, Default)]
-pub struct Permissions {
+pub struct AllowedEdits {
     /// The least output that its hold may be lowered to, if it may be lowered at all.
     pub least_output_tokens: Option<u64>,
     /// Whether a lowered hold goes into the request as its cap.
@@ -25,7 +25,7 @@ pub struct Permissions {
     pub trial_cap: Option<u64>,
     pub may_edit: bool,
     /// The server is known to reject `stream_options`.
-    pub is_strict: bool,
+    pub rejects_usage_option: bool,
 }
 
 /// How far an attempt has got.
@@ -98,7 +98,7 @@ impl Progress {
 pub struct Exchange {
     pub request: Request,
     pub worst: WorstCase,
-    permissions: Permissions,
+    allowed: AllowedEdits,
     /// The caller's own hold pays for it.
     is_prepaid: bool,
     progress: Mutex<Progress>,
@@ -114,14 +114,15 @@ fn usage_of(input: u64, output: u64) -> Usage {
 }
 
 impl Exchange {
-    /// `draw` takes so much from a hold that the caller has made itself, and says whether there was one.
+    /// `draw` deducts a cost from a hold that the caller has made itself, and says whether there was one.
     pub fn new(
         request: Request,
         worst: WorstCase,
-        permissions: Permissions,
+        allowed: AllowedEdits,
         draw: impl FnOnce(Money) -> bool,
     ) -> Self {
-        // A program charges what has no price, and what is no conversation, by making it inside a hold.
+        // A program pays for an unpriced model, or for media or a batch, by making the call inside a hold of
+        // its own.
         let output_usd =
             worst.usd_per_output_token * worst.output_tokens.saturating_mul(worst.outputs) as f64;
         let is_prepaid = match request.kind {
@@ -130,10 +131,10 @@ impl Exchange {
             Kind::Media | Kind::StartJob { .. } => draw(money(worst.fixed_usd + output_usd)),
             Kind::Generation | Kind::Embedding => false,
         };
-        let ask_for_usage = request.lacks_usage_option && permissions.may_edit && !permissions.is_strict;
+        let ask_for_usage = request.lacks_usage_option && allowed.may_edit && !allowed.rejects_usage_option;
         let edits = Edits { ask_for_usage, ..Edits::default() };
         let progress = Progress { edits, ..Progress::default() };
-        Self { request, worst, permissions, is_prepaid, progress: progress.into() }
+        Self { request, worst, allowed, is_prepaid, progress: progress.into() }
     }
 
     /// Whether the request needs a hold. Uploading a job's input and reading its results are free.
@@ -141,7 +142,7 @@ impl Exchange {
         !matches!(self.request.kind, Kind::Upload | Kind::ReadJob { .. })
     }
 
-    /// What a dollar cap cannot allow for.
+    /// The model or endpoint that has no known price, and that a dollar cap therefore has to refuse.
     pub fn unpriced(&self) -> Option<&str> {
         self.worst.unpriced.as_deref().filter(|_| !self.is_prepaid)
     }
@@ -153,13 +154,13 @@ impl Exchange {
     /// The worst case, as budgets take it.
     pub fn demand(&self) -> run::Request {
         let (worst, share) = (&self.worst, if self.is_prepaid { 0.0 } else { 1.0 });
-        let least = self.permissions.least_output_tokens.unwrap_or(u64::MAX).min(worst.output_tokens);
+        let least = self.allowed.least_output_tokens.unwrap_or(u64::MAX).min(worst.output_tokens);
         run::Request {
             fixed: Amount { tokens: worst.input_tokens, calls: 1, cost: money(worst.fixed_usd * share) },
             output_tokens: self.most_output_tokens(),
             least_output_tokens: least.saturating_mul(worst.outputs),
             output_price: money(worst.usd_per_output_token * share * 1e3).0,
-            trial_output_tokens: self.permissions.trial_cap.map(|cap| cap.saturating_mul(worst.outputs)),
+            trial_output_tokens: self.allowed.trial_cap.map(|cap| cap.saturating_mul(worst.outputs)),
             rate: run::RateRequest {
                 model: Some(hash::bytes(self.request.model.as_bytes())),
                 uncapped_replies: if self.request.output_cap().is_none() { worst.outputs } else { 0 },
@@ -172,14 +173,15 @@ impl Exchange {
     pub fn start(&self, output_tokens: u64, is_trial: bool, notes: Vec<(usize, String)>) {
         let mut progress = lock(&self.progress);
         (progress.held_output_tokens, progress.edits.notes) = (output_tokens, notes);
-        if output_tokens < self.most_output_tokens() && self.permissions.may_cap {
+        if output_tokens < self.most_output_tokens() && self.allowed.may_cap {
             progress.is_trial = is_trial;
             let cap = output_tokens / self.worst.outputs.max(1);
             progress.edits.output_cap = Some(cap.min(self.worst.largest_added_cap.unwrap_or(cap)));
         }
     }
 
-    /// Takes the cap of an earlier report of the same request, whose hold this one goes on with.
+    /// Takes over the output cap from an adapter's earlier report of this request, whose hold this exchange
+    /// reuses.
     pub fn inherit_cap(&self, earlier: &Self) {
         let output_cap = earlier.output_cap();
         lock(&self.progress).edits.output_cap = output_cap;
@@ -191,7 +193,7 @@ impl Exchange {
 
     /// Whether a lowered hold goes into the request as its cap.
     pub fn may_cap(&self) -> bool {
-        self.permissions.may_cap
+        self.allowed.may_cap
     }
 
     /// The cap that we give the request, if any.
@@ -206,7 +208,7 @@ impl Exchange {
     /// The body to send in place of `body`, if that needs any change.
     pub fn edit(&self, body: &[u8]) -> Option<Vec<u8>> {
         let edits = self.edits();
-        let is_tidied = self.request.has_null_usage_option && self.permissions.may_edit;
+        let is_tidied = self.request.has_null_usage_option && self.allowed.may_edit;
         (edits != Edits::default() || is_tidied).then(|| self.request.edit(body, &edits))
     }
 
@@ -287,15 +289,15 @@ impl Exchange {
     }
 
     /// What there is to learn from the attempt for later trials.
-    pub fn attempt(&self) -> pace::Attempt {
+    pub fn attempt(&self) -> trials::Attempt {
         let (is_wasted, progress) = (self.is_failed_trial(), lock(&self.progress));
         let (usage, is_trial) = (progress.reply().usage.as_ref(), progress.is_trial);
         let output_tokens = usage.map_or(0, |usage| usage.totals().output);
         let is_unread = usage.is_none() && progress.cut_at(self.worst.outputs).is_some();
         let written = if is_unread { progress.held_output_tokens } else { output_tokens };
-        pace::Attempt {
+        trials::Attempt {
             output_tokens: written / self.worst.outputs.max(1),
-            cost: if written > 0 { pace::cost_of(&self.worst, written as f64) } else { 0.0 },
+            cost: if written > 0 { trials::cost_of(&self.worst, written as f64) } else { 0.0 },
             is_wasted,
             // Only a second attempt that succeeds shows that the cap was what the server rejected.
             shows_cap_is_useless: (is_trial && progress.is_past_cap())
@@ -322,8 +324,8 @@ impl Exchange {
     }
 
     /// Whether the server has answered only once we no longer asked for the usage.
-    pub fn found_server_strict(&self) -> bool {
-        let asked = self.request.lacks_usage_option && self.permissions.may_edit;
+    pub fn server_rejects_usage_option(&self) -> bool {
+        let asked = self.request.lacks_usage_option && self.allowed.may_edit;
         asked && lock(&self.progress).is_second_try && self.reply(|reply| reply.stopped)
     }
 
@@ -332,8 +334,8 @@ impl Exchange {
         lock(&self.progress).cut_at(self.worst.outputs)
     }
 
-    /// What may have been billed is charged its hold unless its usage can be read, and what certainly was not is
-    /// charged nothing. Looking up a price may run the host's code.
+    /// An attempt that may have been billed is charged its whole hold, unless its usage can be read. One that
+    /// certainly was not billed is charged nothing. Looking up a price may run the host's code.
     pub fn charge(&self, reply: &Reply, outcome: Outcome, has_cost_cap: bool) -> Charge {
         let price = |cost_usd: Option<f64>| if self.is_prepaid { Some(0.0) } else { cost_usd };
         let reported = reply.usage.as_ref().filter(|_| reply.usage_is_final);

@@ -112,8 +112,9 @@ impl Scope {
         })
     }
 
-    /// The keys that a request shows by the id or the reply that it sends back, the surest first.
-    pub(super) fn keys_shown(self, history: &History) -> Keys {
+    /// The keys to look a request up by, from the id or the reply that it sends back. The most reliable comes
+    /// first.
+    pub(super) fn lookup_keys(self, history: &History) -> Keys {
         let mut keys: Keys = stored_id(history).into_iter().map(|id| self.key(Link::Stored, &[id])).collect();
         if let Some((start, fingerprint)) = history.last_reply {
             let (earlier, whole) = (&history.hashes[..start], hash_of(&history.hashes[..start]));

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::pace::Pace;
-use super::waiting::Waiting;
+use super::table::ConversationTable;
+use super::trials::TrialPolicy;
 use crate::base::hash;
 use crate::collections::RecentMap;
 use crate::run::Host;
@@ -29,14 +29,14 @@ pub enum JobChange<Job> {
 }
 
 /// A `Job` is the host's object for a batch or a background response, which has its hold.
-pub struct Memory<H: Host, Job> {
-    pub conversations: Waiting<H>,
-    pub pace: Pace,
+pub struct MeterState<H: Host, Job> {
+    pub conversations: ConversationTable<H>,
+    pub trials: TrialPolicy,
     /// The tokens of each history that a provider keeps.
     history_sizes: RecentMap<u64, 16_384>,
     uploads: RecentMap<WorstCase, 4_096>,
     /// The servers and models that have answered only without `stream_options`.
-    strict_servers: RecentMap<(), 256>,
+    reject_usage_option: RecentMap<(), 256>,
     jobs: HashMap<u64, Job>,
     /// The keys of the jobs, the oldest first. Some may be over.
     job_order: VecDeque<u64>,
@@ -44,14 +44,14 @@ pub struct Memory<H: Host, Job> {
     result_files: RecentMap<u64, MOST_JOBS>,
 }
 
-impl<H: Host, Job> Default for Memory<H, Job> {
+impl<H: Host, Job> Default for MeterState<H, Job> {
     fn default() -> Self {
         Self {
-            conversations: Waiting::default(),
-            pace: Pace::default(),
+            conversations: ConversationTable::default(),
+            trials: TrialPolicy::default(),
             history_sizes: RecentMap::default(),
             uploads: RecentMap::default(),
-            strict_servers: RecentMap::default(),
+            reject_usage_option: RecentMap::default(),
             jobs: HashMap::new(),
             job_order: VecDeque::new(),
             result_files: RecentMap::default(),
@@ -59,7 +59,7 @@ impl<H: Host, Job> Default for Memory<H, Job> {
     }
 }
 
-impl<H: Host, Job> Memory<H, Job> {
+impl<H: Host, Job> MeterState<H, Job> {
     /// The tokens that the provider adds to a request. A history never seen may hold all that the run has used.
     pub fn stored_tokens(&self, request: &Request, tokens_used: u64) -> u64 {
         let Some(id) = &request.history.stored_under else { return 0 };
@@ -82,12 +82,12 @@ impl<H: Host, Job> Memory<H, Job> {
         }
     }
 
-    pub fn is_strict(&self, server: u64) -> bool {
-        self.strict_servers.get(server).is_some()
+    pub fn rejects_usage_option(&self, server: u64) -> bool {
+        self.reject_usage_option.get(server).is_some()
     }
 
-    pub fn note_strict(&mut self, server: u64) {
-        self.strict_servers.insert(server, ());
+    pub fn note_rejects_usage_option(&mut self, server: u64) {
+        self.reject_usage_option.insert(server, ());
     }
 
     /// Keeps `call` until its results are read, if it has started a job.

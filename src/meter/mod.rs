@@ -3,20 +3,20 @@
 //! Nothing here does I/O. A front end moves the bytes, and the run's budgets do the admitting.
 
 mod affinity;
-mod answers;
 mod conversation;
 mod exchange;
 mod links;
 mod memory;
 mod notes;
-mod pace;
 mod prompts;
-mod waiting;
+mod steps;
+mod table;
+mod trials;
 
 pub use affinity::{keys_left, keys_sought};
-pub use answers::{Answer, Content, requested};
-pub use conversation::{Conversation, Place};
-pub use exchange::{Charge, Exchange, Outcome, Permissions};
+pub use conversation::{Conversation, ConversationPlace};
+pub use exchange::{AllowedEdits, Charge, Exchange, Outcome};
 pub use links::Scope;
-pub use memory::{JobChange, Memory, UNSEEN_UPLOAD};
+pub use memory::{JobChange, MeterState, UNSEEN_UPLOAD};
 pub use prompts::RecentPrompts;
+pub use steps::{ClaimedStep, Content, requested};

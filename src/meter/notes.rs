@@ -1,5 +1,6 @@
-//! The notes that we have added to a conversation. The client's history lacks them, and some providers reject
-//! a history that has changed, so each goes into every later request again, in its place.
+//! Notes are the nudges that we have inserted in a conversation. The client's history lacks them, and some
+//! providers reject a history that has changed, so each is inserted again at the same place in every later
+//! request.
 
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ impl Notes {
         placed
     }
 
-    /// Says that the last message has grown into another.
+    /// Moves the notes of the last message to that message's longer successor.
     pub fn follow(&mut self, last: u64) {
         self.0.iter_mut().filter(|note| note.from_end == 0).for_each(|note| note.after = last);
     }

@@ -197,7 +197,7 @@ pub fn register(records: &[Record]) -> Result<(), String> {
         models.push((key, Arc::new(model)));
     }
     lock(&REGISTERED).extend(models);
-    look_again();
+    invalidate_caches();
     Ok(())
 }
 
@@ -205,11 +205,11 @@ pub fn register(records: &[Record]) -> Result<(), String> {
 pub fn forget() {
     lock(&REGISTERED).clear();
     lock(&MISSES).clear();
-    look_again();
+    invalidate_caches();
 }
 
 /// Outdates every cached lookup, and those under way.
-pub fn look_again() {
+pub fn invalidate_caches() {
     REVISION.fetch_add(1, Ordering::Release);
 }
 

@@ -12,7 +12,7 @@ mod parse;
 mod snapshot;
 mod usage;
 
-pub use catalog::{Record, find, find_local, first_miss, forget, look_again, register, set_fallback};
+pub use catalog::{Record, find, find_local, first_miss, forget, invalidate_caches, register, set_fallback};
 pub use model::{Model, Quote, Request};
 pub use names::is_regional;
 pub use snapshot::about;

@@ -42,14 +42,14 @@ enum When {
 }
 
 #[derive(Debug, Deserialize)]
-struct Sheet {
+struct PriceSheet {
     rates: Rates,
     when: Option<When>,
     #[serde(default)]
     tier: Tier,
 }
 
-impl Sheet {
+impl PriceSheet {
     /// Reads the clock only if it matters, and then keeps the reading in `at`.
     #[inline]
     fn applies(&self, at: &mut Option<i64>) -> bool {
@@ -79,13 +79,13 @@ pub struct Model {
     pub context_window: Option<u64>,
     pub max_output_tokens: Option<u64>,
     /// The last one that applies holds the standard prices.
-    periods: Vec<Sheet>,
+    periods: Vec<PriceSheet>,
     /// That period, if no later one is to come. It spares most calls a look at the clock.
     #[serde(skip)]
-    lasting: Option<usize>,
+    final_period: Option<usize>,
     /// For each unit, the first one of the call's tier that applies replaces the standard price.
     #[serde(default)]
-    variants: Vec<Sheet>,
+    variants: Vec<PriceSheet>,
     /// For tiers without a variant, the multiple of the standard price that tokens cost.
     #[serde(default)]
     tiers: BTreeMap<Tier, f64>,
@@ -120,7 +120,7 @@ pub struct Quote {
 /// The prices of one tier at one time.
 struct Tariff<'a> {
     standard: &'a Rates,
-    variants: &'a [Sheet],
+    variants: &'a [PriceSheet],
     tier: Tier,
     at: Option<i64>,
     /// What the prices of tokens are multiplied by, for the tier and for the region.
@@ -133,7 +133,8 @@ impl<'a> Tariff<'a> {
     #[inline]
     fn steps(&mut self, mut unit: Unit) -> &'a [(u64, f64)] {
         loop {
-            let listed = |sheet: &&Sheet| sheet.tier == self.tier && !sheet.rates.0[unit as usize].is_empty();
+            let listed =
+                |sheet: &&PriceSheet| sheet.tier == self.tier && !sheet.rates.0[unit as usize].is_empty();
             let variant = self.variants.iter().filter(listed).find(|sheet| sheet.applies(&mut self.at));
             let steps = &variant.map_or(self.standard, |sheet| &sheet.rates).0[unit as usize];
             match unit.parent() {
@@ -165,7 +166,7 @@ impl<'a> Tariff<'a> {
 
     /// Millionths of a dollar for one of `unit`, at the most that calls of up to `input_tokens` can pay.
     #[inline]
-    fn dearest(&mut self, unit: Unit, input_tokens: u64) -> f64 {
+    fn highest_price(&mut self, unit: Unit, input_tokens: u64) -> f64 {
         let reached = self.steps(unit).iter().filter(|(above, _)| input_tokens.max(1) > *above);
         self.each(unit, reached.fold(0.0, |most, &(_, price)| price.max(most)))
     }
@@ -190,12 +191,12 @@ impl Model {
             return Err("it has no prices".into());
         }
         let last = model.periods.len() - 1;
-        let lasting = match model.periods[last].when {
+        let final_period = match model.periods[last].when {
             None => Some(last),
             Some(When::Since(start)) if start <= now() => Some(last),
             Some(_) => None,
         };
-        Ok(Model { id: id.into(), provider: provider.map(Into::into), lasting, ..model })
+        Ok(Model { id: id.into(), provider: provider.map(Into::into), final_period, ..model })
     }
 
     /// Takes what a user's own price leaves out from the model's other record, if it has one.
@@ -253,16 +254,17 @@ impl Model {
                 if !tariff.covers(|| request.input_tokens > 0, &request.media) {
                     return None;
                 }
-                let mut dearest = |units: &[Unit]| {
+                let mut highest_price = |units: &[Unit]| {
                     let units = units.iter().copied().filter(possible);
-                    units.map(|unit| tariff.dearest(unit, request.input_tokens)).fold(0.0, f64::max)
+                    units.map(|unit| tariff.highest_price(unit, request.input_tokens)).fold(0.0, f64::max)
                 };
                 let fees = [(Unit::WebSearch, request.web_searches), (Unit::Request, 1)];
                 let fees = fees.into_iter().chain(request.media.counts()).filter(|&(_, count)| count > 0);
-                let fees: f64 = fees.map(|(unit, count)| count as f64 * dearest(&[unit])).sum();
-                let fixed_usd = (request.input_tokens as f64 * dearest(&Unit::INPUTS) + fees) / 1e6;
+                let fees: f64 = fees.map(|(unit, count)| count as f64 * highest_price(&[unit])).sum();
+                let fixed_usd = (request.input_tokens as f64 * highest_price(&Unit::INPUTS) + fees) / 1e6;
                 worst.fixed_usd = worst.fixed_usd.max(fixed_usd);
-                worst.usd_per_output_token = worst.usd_per_output_token.max(dearest(&Unit::OUTPUTS) / 1e6);
+                worst.usd_per_output_token =
+                    worst.usd_per_output_token.max(highest_price(&Unit::OUTPUTS) / 1e6);
             }
         }
         Some(worst)
@@ -270,8 +272,8 @@ impl Model {
 
     #[inline]
     fn tariff(&self, tier: Tier, regional: bool, mut at: Option<i64>) -> Tariff<'_> {
-        let period = match self.lasting {
-            Some(lasting) if at.is_none() => &self.periods[lasting],
+        let period = match self.final_period {
+            Some(final_period) if at.is_none() => &self.periods[final_period],
             _ => self.periods.iter().rfind(|sheet| sheet.applies(&mut at)).unwrap_or(&self.periods[0]),
         };
         let (variants, for_tier) =

@@ -58,9 +58,9 @@ fn a_refused_attempt_is_free_until_it_is_billed() {
 
 #[test]
 fn output_without_a_split_can_be_priced_as_an_image() {
-    let mut drawn = usage(0, 1000);
-    drawn.assume_image_output();
-    assert_eq!(cost("gpt-image-1.5", &drawn), 0.032);
+    let mut images_out = usage(0, 1000);
+    images_out.assume_image_output();
+    assert_eq!(cost("gpt-image-1.5", &images_out), 0.032);
 }
 
 #[test]

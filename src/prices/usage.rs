@@ -151,24 +151,25 @@ impl Totals {
     pub fn split(&self) -> Option<Counts> {
         let fresh = self.input.checked_sub(self.cache_read)?.checked_sub(self.cache_write)?;
         let visible = self.output.checked_sub(self.reasoning)?;
-        // Not every API says how much of the audio was cached, so audio gives way to the cache counts.
+        // Not every API says how much of the audio was cached, so where the counts conflict, the cache counts
+        // win.
         let cached_audio = self.cache_read_audio.min(self.cache_read);
-        let heard = self.input_audio.saturating_sub(cached_audio).min(fresh);
-        let seen = self.input_image.min(fresh - heard);
-        let spoken = self.output_audio.min(visible);
-        let drawn = self.output_image.min(visible - spoken);
+        let audio_in = self.input_audio.saturating_sub(cached_audio).min(fresh);
+        let images_in = self.input_image.min(fresh - audio_in);
+        let audio_out = self.output_audio.min(visible);
+        let images_out = self.output_image.min(visible - audio_out);
         let mut counts = Counts::default();
-        counts[Unit::Input] = fresh - heard - seen;
-        counts[Unit::InputImage] = seen;
-        counts[Unit::InputAudio] = heard;
+        counts[Unit::Input] = fresh - audio_in - images_in;
+        counts[Unit::InputImage] = images_in;
+        counts[Unit::InputAudio] = audio_in;
         counts[Unit::CacheRead] = self.cache_read - cached_audio;
         counts[Unit::CacheReadAudio] = cached_audio;
         counts[Unit::CacheWrite] = self.cache_write.checked_sub(self.cache_write_1h)?;
         counts[Unit::CacheWrite1h] = self.cache_write_1h;
-        counts[Unit::Output] = visible - spoken - drawn;
+        counts[Unit::Output] = visible - audio_out - images_out;
         counts[Unit::Reasoning] = self.reasoning;
-        counts[Unit::OutputAudio] = spoken;
-        counts[Unit::OutputImage] = drawn;
+        counts[Unit::OutputAudio] = audio_out;
+        counts[Unit::OutputImage] = images_out;
         counts[Unit::WebSearch] = self.web_searches;
         Some(counts)
     }

@@ -1,4 +1,4 @@
-//! The size of an inline image, from its header.
+//! Reads the size of an inline image from its header.
 
 use super::base64;
 

@@ -8,7 +8,9 @@ use pyo3::types::{PyDict, PyTuple, PyType};
 
 use crate::base::money::Money;
 use crate::guards::settings::at_least;
-use crate::ledger::{Amount, Budget, BudgetSettings, Dimension, Kind, Period, Schedule, Totals, host};
+use crate::ledger::{
+    Amount, Budget, BudgetSettings, Dimension, Kind, Period, Schedule, Totals, shared_memory,
+};
 use crate::py::clock::{ManualClock, given};
 use crate::py::errors::{deliver_warning, native, raised};
 use crate::py::guard_set::GuardSet;
@@ -106,7 +108,7 @@ impl BudgetGuard {
             (None, None) => Budget::in_memory(budget_settings),
         });
         if store.is_none() {
-            host::watch_forks(&budget);
+            shared_memory::watch_forks(&budget);
         }
         Ok(BuiltIn::start(settings, Role::Budget(budget.clone()), given(clock)).add_subclass(Self(budget)))
     }
@@ -190,7 +192,7 @@ impl BudgetGuard {
     ) -> PyResult<Bound<'py, Self>> {
         let blank = class.call((), Some(&settings))?.cast_into::<Self>()?;
         let Some(address) = address else { return Ok(blank) };
-        let limit = host::find(address, blank.get().0.clone());
+        let limit = shared_memory::find(address, blank.get().0.clone());
         Bound::new(
             class.py(),
             BuiltIn::start(settings, Role::Budget(limit.clone()), None).add_subclass(Self(limit)),
@@ -216,7 +218,7 @@ impl BudgetGuard {
         budget.stop().map_err(native)?.map_or(warned, |stop| Err(raised(py, &stop)))
     }
 
-    /// A direct hold goes the way of every other, through a run that has this guard alone.
+    /// A direct `reserve` is admitted like any other call, through a run that has only this guard.
     fn admission(this: &Bound<'_, Self>, tokens: u64, calls: u64, cost_usd: f64) -> PyResult<PyAdmission> {
         let fixed = Amount { tokens, calls, cost: dollars("cost_usd", cost_usd)? };
         let run = PyRun::implicit(&GuardSet::sort(PyTuple::new(this.py(), [this])?)?, true)?;

@@ -9,7 +9,7 @@ use super::provided::provided;
 use crate::base::clock::to_seconds;
 use crate::base::verdict::{Evidence, Stop, quoted};
 use crate::ledger::HostError;
-use crate::ledger::host::Unreachable;
+use crate::ledger::shared_memory::Unreachable;
 
 /// A class of `stepguard.errors`.
 pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {

@@ -36,7 +36,7 @@ fn call_within<'py>(
     outcome
 }
 
-/// Repeats `step`, which must be safe to repeat, until it gets to its end. Gives the latest interrupt.
+/// Retries `step`, which must be idempotent, until no interrupt breaks it off. Returns the latest interrupt.
 pub fn finish<T>(mut step: impl FnMut() -> PyResult<T>) -> Option<PyErr> {
     (0..MOST_ATTEMPTS).map_while(|_| step().err()).last()
 }

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
 use crate::ledger::rate::{Demand, Load, RateSettings};
-use crate::ledger::{Amount, Backing, Limiter, host};
+use crate::ledger::{Amount, Backing, Limiter, shared_memory};
 use crate::py::clock::{ManualClock, given};
 use crate::py::errors::{native, refusal};
 use crate::py::guard_set::GuardSet;
@@ -63,7 +63,7 @@ impl RateLimitGuard {
         let rate_settings = RateSettings { limits, wait, fail_open };
         let limiter = Arc::new(Limiter::new(rate_settings, given(clock).unwrap_or_default(), backing));
         if store.is_none() {
-            host::watch_forks(&limiter);
+            shared_memory::watch_forks(&limiter);
         }
         Ok(BuiltIn::start(settings, Role::Limiter(limiter.clone()), given(clock)).add_subclass(Self(limiter)))
     }
@@ -79,7 +79,7 @@ impl RateLimitGuard {
                 return Err(PyErr::from_value(refusal(py, &delay.refusal(&demand), Some(delay.retry_ns))?));
             }
         }
-        // It waits as every other call does, through a run that has this guard alone.
+        // The call waits in the same queue as any other, through a run that has only this guard.
         let run = PyRun::implicit(&GuardSet::sort(PyTuple::new(py, [this])?)?, true)?;
         let request = Request { fixed: Amount { calls: 1, ..Amount::ZERO }, ..Request::default() };
         PyAdmission::wait(&Bound::new(py, PyAdmission::new(&run, None, request, None)?)?)?.get().release()
@@ -102,7 +102,7 @@ impl RateLimitGuard {
     ) -> PyResult<Bound<'py, Self>> {
         let blank = class.call((), Some(&settings))?.cast_into::<Self>()?;
         let Some(address) = address else { return Ok(blank) };
-        let limit = host::find(address, blank.get().0.clone());
+        let limit = shared_memory::find(address, blank.get().0.clone());
         Bound::new(
             class.py(),
             BuiltIn::start(settings, Role::Limiter(limit.clone()), None).add_subclass(Self(limit)),

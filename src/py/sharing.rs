@@ -5,18 +5,19 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 
-use crate::ledger::host::{self, Record, Shareable};
+use crate::ledger::shared_memory::{self, Record, Shareable};
 
 /// A guard's `__reduce__`: a call of its `_load` with its settings and, unless it has a store, its address.
 pub fn reduce<'py, L: Shareable>(
     guard: &Bound<'py, PyAny>,
     in_memory: Option<&Arc<L>>,
 ) -> PyResult<Bound<'py, PyTuple>> {
-    let arguments = (guard.getattr("settings")?, in_memory.map(host::address));
+    let arguments = (guard.getattr("settings")?, in_memory.map(shared_memory::address));
     (guard.get_type().getattr("_load")?, arguments).into_pyobject(guard.py())
 }
 
-/// The model calls and the first stop of several processes together. One that cannot reach it adds nothing.
+/// Counts the model calls of several processes, and keeps their first stop. A process that cannot reach the
+/// shared memory adds nothing.
 #[pyclass(frozen, module = "stepguard._core")]
 struct Tally {
     record: Option<Record>,
@@ -29,7 +30,7 @@ impl Tally {
             let mut numbers = locked.read();
             numbers.resize(numbers.len().max(1), 0);
             change(&mut numbers);
-            // A full memory loses part of a summary, which is no reason to fail a call.
+            // If the shared memory is full, the summary is incomplete, which is no reason to fail a call.
             let _ = locked.write(&numbers);
         }
     }
@@ -80,13 +81,13 @@ impl Tally {
 
 #[pyfunction]
 fn before_fork() {
-    host::before_fork();
+    shared_memory::before_fork();
 }
 
 #[pyfunction]
 fn after_fork_in_child() {
     crate::base::fork::note_child();
-    host::after_fork_in_child();
+    shared_memory::after_fork_in_child();
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -12,7 +12,7 @@ use super::shutdown::BlockingCall;
 use crate::base::money::Money;
 use crate::ledger::rate::{Delay, Demand, Reason};
 use crate::ledger::{
-    Amount, Backing, Denial, HostError, LedgerStore, Standing, Steering, Totals, WindowStore,
+    Amount, Backing, Denial, HostError, LedgerStore, Steering, Totals, WaitStatus, WindowStore,
 };
 
 type Triple = (u64, u64, u64);
@@ -68,7 +68,7 @@ impl LedgerBase {
     }
 }
 
-/// Has the backlog delivered in the background, and gives the error to raise.
+/// Starts a background delivery of the unsent spending, and returns the error to raise.
 fn resend_later(ledger: &Bound<'_, LedgerBase>, failure: PyErr) -> PyErr {
     finish(|| ledger.call_method_blocking("_resend_later", ())).unwrap_or(failure)
 }
@@ -76,15 +76,19 @@ fn resend_later(ledger: &Bound<'_, LedgerBase>, failure: PyErr) -> PyErr {
 struct PyStore(Py<PyAny>);
 
 impl PyStore {
-    fn ask<T>(&self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T, HostError> {
-        Python::attach(|py| question(self.0.bind(py))).map_err(|failure| Box::new(failure) as HostError)
+    fn call_store<T>(&self, call: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T, HostError> {
+        Python::attach(|py| call(self.0.bind(py))).map_err(|failure| Box::new(failure) as HostError)
     }
 
-    /// For callers that drop or only log a store's failure. An interrupt is none, and must reach the program.
-    fn tell<T>(&self, news: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<Option<T>, HostError> {
-        self.ask(|store| {
+    /// For callers that drop or only log a store's error. An interrupt such as Ctrl-C must not be dropped
+    /// with it, so it is raised later.
+    fn notify_store<T>(
+        &self,
+        call: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>,
+    ) -> Result<Option<T>, HostError> {
+        self.call_store(|store| {
             let py = store.py();
-            news(store).map(Some).or_else(|failure| {
+            call(store).map(Some).or_else(|failure| {
                 if failure.is_instance_of::<PyWarning>(py) || failure.matches(py, class(py, "StoreError")?)? {
                     return Err(failure);
                 }
@@ -98,7 +102,7 @@ fn triple(amount: Amount) -> Triple {
     (amount.tokens, amount.calls, amount.cost.0)
 }
 
-/// Stores count in signed 64 bits, so a limit past that range is none.
+/// Stores count in signed 64 bits, so a larger limit is passed as no limit.
 fn bounds(limits: Amount) -> (Option<i64>, Option<i64>, Option<i64>) {
     (limits.tokens.try_into().ok(), limits.calls.try_into().ok(), limits.cost.0.try_into().ok())
 }
@@ -113,7 +117,7 @@ fn totals(answer: Bound<'_, PyAny>) -> PyResult<Totals> {
 
 impl LedgerStore for PyStore {
     fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
-        self.ask(|store| {
+        self.call_store(|store| {
             totals(store.call_method_blocking(intern!(store.py(), "charge"), (triple(amount),))?)
         })
     }
@@ -122,11 +126,11 @@ impl LedgerStore for PyStore {
         &self,
         amount: Amount,
         limits: Amount,
-        standing: Standing,
+        standing: WaitStatus,
         claim: Amount,
     ) -> Result<(Option<String>, Totals), HostError> {
         let standing = (standing.waiting, standing.is_first, standing.may_pass, triple(claim));
-        self.ask(|store| {
+        self.call_store(|store| {
             let (id, seen) = store
                 .call_method_blocking(
                     intern!(store.py(), "hold"),
@@ -138,18 +142,19 @@ impl LedgerStore for PyStore {
     }
 
     fn settle(&self, hold_id: &str, actual: Amount) -> Result<Option<Totals>, HostError> {
-        self.tell(|store| {
+        self.notify_store(|store| {
             totals(store.call_method_blocking(intern!(store.py(), "settle"), (hold_id, triple(actual)))?)
         })
     }
 
     fn totals(&self) -> Result<Totals, HostError> {
-        self.ask(|store| totals(store.call_method_blocking("totals", ())?))
+        self.call_store(|store| totals(store.call_method_blocking("totals", ())?))
     }
 
     fn steering(&self) -> Result<Steering, HostError> {
-        self.ask(|store| {
-            // Attributes alone, so that no Python code runs and no interrupt can lose a hold that was just made.
+        self.call_store(|store| {
+            // Only reads attributes, so that no Python code runs and no interrupt can lose a hold that was
+            // just made.
             let steering =
                 store.getattr(intern!(store.py(), "_last"))?.getattr(intern!(store.py(), "steering"))?;
             let (state, (tokens, calls, cost)): (Bound<'_, PyString>, Triple) = steering.extract()?;
@@ -163,7 +168,7 @@ impl LedgerStore for PyStore {
     }
 
     fn reset(&self) -> Result<(), HostError> {
-        self.ask(|store| store.call_method_blocking("reset", ()).map(drop))
+        self.call_store(|store| store.call_method_blocking("reset", ()).map(drop))
     }
 }
 
@@ -183,7 +188,7 @@ impl WindowStore for PyStore {
             model.map(model_name).unwrap_or_default(),
             arrived_us.unwrap_or(0),
         );
-        self.ask(|store| match store.call_method_blocking(intern!(store.py(), "take"), arguments)? {
+        self.call_store(|store| match store.call_method_blocking(intern!(store.py(), "take"), arguments)? {
             nothing if nothing.is_none() => Ok(None),
             id if id.is_instance_of::<PyString>() => Ok(Some(Ok(id.extract()?))),
             delay => {
@@ -199,24 +204,24 @@ impl WindowStore for PyStore {
     }
 
     fn add(&self, tokens: u64) -> Result<(), HostError> {
-        self.tell(|store| store.call_method_blocking("add", (tokens,)).map(drop)).map(drop)
+        self.notify_store(|store| store.call_method_blocking("add", (tokens,)).map(drop)).map(drop)
     }
 
     fn lower(&self, call_id: &str, tokens: u64) -> Result<(), HostError> {
-        self.tell(|store| store.call_method_blocking("lower", (call_id, tokens)).map(drop)).map(drop)
+        self.notify_store(|store| store.call_method_blocking("lower", (call_id, tokens)).map(drop)).map(drop)
     }
 
     fn pause(&self, model: u64, delay_ns: u64) -> Result<(), HostError> {
         let arguments = (model_name(model), delay_ns.div_ceil(1000));
-        self.tell(|store| store.call_method_blocking("pause", arguments).map(drop)).map(drop)
+        self.notify_store(|store| store.call_method_blocking("pause", arguments).map(drop)).map(drop)
     }
 
     fn give_back(&self, call_id: &str) -> Result<(), HostError> {
-        self.tell(|store| store.call_method_blocking("give_back", (call_id,)).map(drop)).map(drop)
+        self.notify_store(|store| store.call_method_blocking("give_back", (call_id,)).map(drop)).map(drop)
     }
 
     fn reset(&self) -> Result<(), HostError> {
-        self.ask(|store| store.call_method_blocking("reset", ()).map(drop))
+        self.call_store(|store| store.call_method_blocking("reset", ()).map(drop))
     }
 }
 

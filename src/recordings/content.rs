@@ -2,7 +2,7 @@
 
 use jiter::JsonValue;
 
-use crate::json::{Node, Raw, mended};
+use crate::json::{Node, Raw, without_lone_surrogates};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
@@ -28,7 +28,7 @@ impl Content {
 
     /// The value that a text spells, or else the text.
     pub fn parsed(text: &str) -> Self {
-        match Raw::parse(&mended(text)) {
+        match Raw::parse(&without_lone_surrogates(text)) {
             Ok(value) => value.as_str().map_or_else(|| Self::Json(value.text().into()), Self::text),
             Err(_) => Self::text(text),
         }
@@ -41,14 +41,14 @@ impl Content {
     /// A result as its tool would have returned it: plain text, unless there is more to it than that.
     pub fn result(content: Node<'_>) -> Option<Self> {
         if content.is_array() && content.items().all(|block| block.get("text").as_str().is_some()) {
-            return Some(Self::Text(words(content)));
+            return Some(Self::Text(message_text(content)));
         }
         (!content.is_null()).then(|| Self::exact(content))
     }
 
     /// Stands for a value that was left out. It is neither equal to nor like one of another `identity`.
     pub fn unknown(identity: u64) -> Self {
-        Self::Text(format!("[cut] {}", String::from_utf8_lossy(&super::events::spelled(identity))))
+        Self::Text(format!("[cut] {}", String::from_utf8_lossy(&super::events::placeholder_words(identity))))
     }
 
     pub fn tree(&self) -> JsonValue<'_> {
@@ -70,7 +70,7 @@ pub fn start_of(text: &str, bytes: usize) -> &str {
 }
 
 /// The text of a message's content, which is a string or a list of blocks.
-pub fn words(content: Node<'_>) -> String {
+pub fn message_text(content: Node<'_>) -> String {
     match content.as_str() {
         Some(text) => text.into(),
         None => content.items().filter_map(|block| block.get("text").as_str()).collect::<Vec<_>>().join("\n"),

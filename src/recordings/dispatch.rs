@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::entries::Sink;
-use super::formats::{self, Edge, Reader};
-use super::opening::{self, Opening};
+use super::formats::{self, Boundary, Reader};
+use super::opening::{self, FileStart};
 use super::output::{Locator, Output, Progress};
-use super::survey::Survey;
+use super::survey::FormatSurvey;
 use super::{Damages, Lines, Place, ReadError, Record, TRACE_VERSION, layout, outcomes, record};
-use crate::json::{Flaw, Node, Outline, Raw};
+use crate::json::{Node, Outline, ParseError, Raw};
 
 /// How each line of our own traces begins.
 const OWN_RECORD: &str = "{ \"v\":";
@@ -34,20 +34,20 @@ impl Dispatch {
         damages: &mut Damages,
     ) -> Result<(), ReadError> {
         let file = &lines.name.clone();
-        if opening::of(&mut lines)? == Opening::Csv && !lines.is_found {
+        if opening::of(&mut lines)? == FileStart::Csv && !lines.is_found {
             damages.note(file, 1, opening::CSV);
             return Ok(());
         }
-        self.readers.survey = Survey::begin(damages);
+        self.readers.survey = FormatSurvey::begin(damages);
         layout::each_text(&mut lines, damages, |text, line, damages| {
             self.text(text, Place { file, line }, sink, damages)
-                .map(|()| self.readers.survey.has_hope(damages))
+                .map(|()| self.readers.survey.is_worth_reading(damages))
         })?;
         self.readers.survey.conclude(&lines, damages);
         self.end_file(Place { file, line: lines.number }, sink, damages)
     }
 
-    /// Reads a line or a document, which has been mended.
+    /// Reads a line or a document whose lone surrogates have been replaced.
     pub fn text(
         &mut self,
         text: &str,
@@ -66,7 +66,7 @@ impl Dispatch {
         sink: &mut dyn Sink,
         damages: &mut Damages,
     ) -> Result<(), ReadError> {
-        self.end(Edge::File, Locator::new(place.file, "", place.line), sink, damages)
+        self.end(Boundary::File, Locator::new(place.file, "", place.line), sink, damages)
     }
 
     /// Ends the runs that are still open. Gives the number of runs in each format but traces.
@@ -75,12 +75,12 @@ impl Dispatch {
         sink: &mut dyn Sink,
         damages: &mut Damages,
     ) -> Result<BTreeMap<&'static str, u64>, ReadError> {
-        self.end(Edge::Input, Locator::new("", "", 0), sink, damages).map(|()| self.progress.formats)
+        self.end(Boundary::Input, Locator::new("", "", 0), sink, damages).map(|()| self.progress.formats)
     }
 
     fn end(
         &mut self,
-        edge: Edge,
+        edge: Boundary,
         locator: Locator<'_>,
         sink: &mut dyn Sink,
         damages: &mut Damages,
@@ -96,19 +96,23 @@ struct Readers {
     readers: Vec<Option<Box<dyn Reader>>>,
     /// The format of the file's latest known value.
     latest: Option<usize>,
-    survey: Survey,
+    survey: FormatSurvey,
 }
 
 impl Readers {
     fn new() -> Self {
-        Self { readers: formats::ALL.iter().map(|_| None).collect(), latest: None, survey: Survey::default() }
+        Self {
+            readers: formats::ALL.iter().map(|_| None).collect(),
+            latest: None,
+            survey: FormatSurvey::default(),
+        }
     }
 
     /// Reads the values of a line or a document, up to the first flaw.
     fn text(&mut self, mut rest: &str, out: &mut Output<'_>) -> Result<(), ReadError> {
         if rest.starts_with(OWN_RECORD) {
             self.survey.is_known = true;
-            // Nearly every such line is one sound record, which needs no outline.
+            // Nearly every such line is one valid record, which needs no outline.
             if let Ok((record @ Record { version: ..=TRACE_VERSION, .. }, None)) = Record::parse(rest, rest) {
                 return out.sink.record(&record, out.locator.place(rest));
             }
@@ -116,11 +120,12 @@ impl Readers {
         while !rest.is_empty() {
             let parsed = rest.starts_with(['{', '[']).then(|| Outline::parse_first(rest)).flatten();
             let Some((outline, after)) = parsed else {
-                let flaw =
-                    Raw::parse_first(rest).err().unwrap_or_else(|| Flaw::new("not a JSON object or list"));
-                let at = (0..=flaw.offset.min(rest.len())).rev().find_map(|at| rest.get(at..));
+                let problem = Raw::parse_first(rest)
+                    .err()
+                    .unwrap_or_else(|| ParseError::new("not a JSON object or list"));
+                let at = (0..=problem.offset.min(rest.len())).rev().find_map(|at| rest.get(at..));
                 let place = out.locator.place(at.unwrap_or(rest));
-                out.damages.note(place.file, place.line, flaw.reason);
+                out.damages.note(place.file, place.line, problem.reason);
                 break;
             };
             match rest.starts_with(OWN_RECORD) {
@@ -135,9 +140,9 @@ impl Readers {
     /// `depth` is the number of lists around the value. A list of conversations makes two.
     fn value(&mut self, value: Node<'_>, depth: u8, out: &mut Output<'_>) -> Result<(), ReadError> {
         if value.is_array() && depth < 2 {
-            self.end(Edge::List, out);
+            self.end(Boundary::List, out);
             value.items().try_for_each(|item| self.value(item, depth + 1, out))?;
-            self.end(Edge::List, out);
+            self.end(Boundary::List, out);
             return Ok(());
         }
         let claims_it =
@@ -172,11 +177,11 @@ impl Readers {
         record.map_or(Ok(()), |record| out.sink.record(&record, place))
     }
 
-    fn end(&mut self, edge: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, edge: Boundary, out: &mut Output<'_>) {
         for (format, reader) in formats::ALL.iter().zip(&mut self.readers) {
             out.format = format.name;
             reader.iter_mut().for_each(|reader| reader.end(edge, out));
         }
-        self.latest = self.latest.filter(|_| edge == Edge::List);
+        self.latest = self.latest.filter(|_| edge == Boundary::List);
     }
 }

@@ -1,4 +1,4 @@
-//! What every kind of recording comes down to: runs, and what each of them did.
+//! The common form of all recordings: runs, and the events of each.
 
 use std::sync::LazyLock;
 
@@ -58,7 +58,7 @@ pub struct Label {
     pub is_sub_agent: bool,
     /// The start of the user's first message.
     pub prompt: String,
-    /// A trace tells it separately: see [`super::Reading::marked`].
+    /// A trace tells it separately: see [`super::ReadSummary::marked`].
     pub outcome: Option<Outcome>,
     /// Where a trace has given a run an id other than its own, the key of that id.
     pub run_key: Option<u64>,
@@ -142,7 +142,7 @@ impl Digested {
         if let Some(unwrapped) = shown.get("value").present().filter(is_whole) {
             return Self::of(unwrapped, ignored);
         }
-        let filler = spelled(stored);
+        let filler = placeholder_words(stored);
         digested.bytes = match shown.is_truthy() {
             true => GAP.replace_all(&digested.bytes, NoExpand(&filler)).into_owned(),
             false if is_whole(&Raw::NULL) => Vec::new(),
@@ -153,13 +153,13 @@ impl Digested {
 
     /// A value of which nothing is known, except that `identity` tells it from others.
     pub(super) fn unknown(identity: u64) -> Self {
-        Self { hash: identity, bytes: spelled(identity) }
+        Self { hash: identity, bytes: placeholder_words(identity) }
     }
 
     /// The text that guards compare, with a mark in place of the words that fill its gaps.
     pub fn shown(&self) -> String {
         String::from_utf8_lossy(&self.bytes)
-            .replace(&*String::from_utf8_lossy(&spelled(self.hash)), "[left out]")
+            .replace(&*String::from_utf8_lossy(&placeholder_words(self.hash)), "[left out]")
     }
 
     fn text(&self) -> Text<'_> {
@@ -167,8 +167,8 @@ impl Digested {
     }
 }
 
-/// Four words of letters past `f`, since guards look through numbers and hexadecimal ids.
-pub(super) fn spelled(hash: u64) -> Vec<u8> {
+/// Spells a hash as four words of letters past `f`, since guards ignore numbers and hexadecimal ids.
+pub(super) fn placeholder_words(hash: u64) -> Vec<u8> {
     let letter = |place: u64| b'g' + (hash >> (4 * (place - place / 5)) & 15) as u8;
     (0..19).map(|place| if place % 5 == 4 { b' ' } else { letter(place) }).collect()
 }
@@ -274,7 +274,7 @@ pub struct RecordedEvent {
     pub ts: Option<f64>,
 }
 
-/// Hears recorded runs, several of which may be open at once.
+/// Receives recorded runs, several of which may be open at once.
 pub trait RunVisitor {
     /// What it keeps of an open run.
     type Run;

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::input::is_named_as_json;
 use super::source::{self, MAX_TEXT_BYTES, Source};
-use super::{Damages, Input, ReadError, Watch};
-use crate::json::{Raw, mended};
+use super::{Damages, Input, ProgressListener, ReadError};
+use crate::json::{Raw, without_lone_surrogates};
 
 const BUFFER_BYTES: usize = 128 << 10;
-/// How much text passes between two calls of a [`Watch`].
+/// How much text passes between two calls of a [`ProgressListener`].
 const WATCH_BYTES: usize = 1 << 20;
 const NOT_TEXT: &str = "not UTF-8 text; save the file as UTF-8";
 
@@ -29,7 +29,7 @@ pub struct Lines<'w> {
     line: Vec<u8>,
     /// The latest line ended with a CR, which an LF may follow.
     after_return: bool,
-    watch: &'w mut dyn Watch,
+    listener: &'w mut dyn ProgressListener,
     input_bytes: Arc<AtomicU64>,
     reported: u64,
     unwatched: usize,
@@ -40,9 +40,10 @@ pub struct Lines<'w> {
 }
 
 impl<'w> Lines<'w> {
-    pub fn open(input: &Input, watch: &'w mut dyn Watch) -> Result<Self, ReadError> {
+    pub fn open(input: &Input, listener: &'w mut dyn ProgressListener) -> Result<Self, ReadError> {
         let input_bytes = Arc::new(AtomicU64::new(0));
-        let source = BufReader::with_capacity(BUFFER_BYTES, source::open(input, input_bytes.clone(), watch)?);
+        let source =
+            BufReader::with_capacity(BUFFER_BYTES, source::open(input, input_bytes.clone(), listener)?);
         let mut lines = Self {
             name: input.name(),
             is_found: input.is_found(),
@@ -53,7 +54,7 @@ impl<'w> Lines<'w> {
             has_ended: false,
             line: Vec::new(),
             after_return: false,
-            watch,
+            listener,
             input_bytes,
             reported: 0,
             unwatched: 0,
@@ -72,8 +73,10 @@ impl<'w> Lines<'w> {
             return lines.report().map(|()| lines);
         }
         let is_prose = head.first().is_some_and(|byte| !matches!(byte, b'{' | b'['));
-        let breaks =
-            || Raw::parse_first(&mended(&String::from_utf8_lossy(head))).is_err_and(|flaw| !flaw.unfinished);
+        let breaks = || {
+            Raw::parse_first(&without_lone_surrogates(&String::from_utf8_lossy(head)))
+                .is_err_and(|problem| !problem.unfinished)
+        };
         // A log may quote a message, and is no recording for that, so none of it is read.
         if may_be_log && (is_prose || breaks()) {
             lines.source.consume(BUFFER_BYTES);
@@ -87,7 +90,7 @@ impl<'w> Lines<'w> {
     pub fn look_ahead(&mut self, place: usize) -> Result<Option<&str>, ReadError> {
         let ((mut ahead, mut damages), mut more) = (std::mem::take(&mut self.ahead), true);
         while more && ahead.len() <= place && damages.count < 2 {
-            more = self.some(1, &mut damages, |line, number, _| {
+            more = self.read_some(1, &mut damages, |line, number, _| {
                 ahead.push((line.to_owned(), number));
                 Ok(())
             })?;
@@ -105,7 +108,7 @@ impl<'w> Lines<'w> {
                     break;
                 }
                 Err(error) if error.kind() != io::ErrorKind::Interrupted => self.failure = Some(error),
-                Err(_) if self.watch.signalled().is_ok() => {}
+                Err(_) if self.listener.signalled().is_ok() => {}
                 Err(error) => self.failure = Some(error),
             }
         }
@@ -180,7 +183,7 @@ impl<'w> Lines<'w> {
     /// Shows `visit` each line that has something on it, trimmed, with its number. What is too long, not
     /// UTF-8 or lost in a broken archive goes to `damages`. Pauses once it has read `bytes`. False at the end.
     #[inline]
-    pub fn some(
+    pub fn read_some(
         &mut self,
         mut bytes: u64,
         damages: &mut Damages,
@@ -253,6 +256,6 @@ impl<'w> Lines<'w> {
     fn report(&mut self) -> Result<(), ReadError> {
         self.unwatched = 0;
         let before = std::mem::replace(&mut self.reported, self.input_bytes.load(Ordering::Relaxed));
-        self.watch.advanced(self.reported - before)
+        self.listener.advanced(self.reported - before)
     }
 }

@@ -29,7 +29,7 @@ mod utf16;
 use std::{fmt, io};
 
 use crate::collections::sort;
-pub use crate::json::{Raw, mended};
+pub use crate::json::{Raw, without_lone_surrogates};
 use content::Content;
 pub use content::start_of;
 pub use dispatch::TRACE;
@@ -38,11 +38,11 @@ pub use events::{
 };
 pub use input::Input;
 use lines::Lines;
-pub use outcomes::{Joined, Outcomes};
+pub use outcomes::{OutcomeMatches, Outcomes};
 use output::Output;
 use record::TRACE_VERSION;
 pub use record::{Kind, Record};
-pub use runs::{Reading, read_runs};
+pub use runs::{ReadSummary, read_runs};
 pub use splitter::RunSplitter;
 pub use survey::is_passed_over;
 pub use traces::read_traces;
@@ -62,7 +62,7 @@ pub enum ReadError {
     },
     /// A file of outcomes that cannot be trusted.
     Refused(Damage),
-    /// A [`Watch`] or a visitor asked for it, and knows why.
+    /// A [`ProgressListener`] or a visitor asked for it, and knows why.
     Interrupted,
 }
 
@@ -83,8 +83,8 @@ impl fmt::Display for ReadError {
 
 impl std::error::Error for ReadError {}
 
-/// Hears of progress about once a MiB, and may end the read.
-pub trait Watch: Send {
+/// Is told of progress about once a MiB, and may end the read.
+pub trait ProgressListener: Send {
     fn advanced(&mut self, input_bytes: u64) -> Result<(), ReadError>;
 
     /// A signal has broken into a wait for input.
@@ -101,7 +101,7 @@ pub trait Watch: Send {
     }
 }
 
-impl Watch for () {
+impl ProgressListener for () {
     fn advanced(&mut self, _input_bytes: u64) -> Result<(), ReadError> {
         Ok(())
     }
@@ -115,7 +115,7 @@ pub struct Damage {
     pub reason: String,
 }
 
-/// All damage is counted, and the first of it is named.
+/// Damage is input that cannot be read. All of it is counted, and the first cases are listed.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct Damages {
     pub count: u64,

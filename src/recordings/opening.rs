@@ -8,7 +8,7 @@ pub const CSV: &str = "this is a CSV export, which is for spreadsheets and canno
 const CSV_COLUMNS: [&str; 8] = ["v", "kind", "run_id", "name", "ts", "duration_ms", "model", "cost_usd"];
 
 #[derive(PartialEq, Eq)]
-pub enum Opening {
+pub enum FileStart {
     /// A trace record on each line, which says nothing of what may come later.
     Records,
     Csv,
@@ -17,13 +17,13 @@ pub enum Opening {
 
 /// Leaves the lines unread. Those of a JSON export, which is a list with a record on each line, then come
 /// without the list's punctuation, so that it may be of any size.
-pub fn of(lines: &mut Lines<'_>) -> Result<Opening, ReadError> {
-    let Some(first) = lines.look_ahead(0)? else { return Ok(Opening::Other) };
+pub fn of(lines: &mut Lines<'_>) -> Result<FileStart, ReadError> {
+    let Some(first) = lines.look_ahead(0)? else { return Ok(FileStart::Other) };
     if record::is_record(first) {
-        return Ok(Opening::Records);
+        return Ok(FileStart::Records);
     }
     if is_csv_header(first) {
-        return Ok(Opening::Csv);
+        return Ok(FileStart::Csv);
     }
     let opens_list = first == "[";
     let mut has_record = |place, comma: &str| {
@@ -32,10 +32,10 @@ pub fn of(lines: &mut Lines<'_>) -> Result<Opening, ReadError> {
     };
     if opens_list && has_record(1, ",")? {
         lines.is_list = true;
-        return Ok(Opening::Records);
+        return Ok(FileStart::Records);
     }
     // No document has two values in a row, so the first line is torn or stands alone.
-    Ok(if has_record(1, "")? && has_record(2, "")? { Opening::Records } else { Opening::Other })
+    Ok(if has_record(1, "")? && has_record(2, "")? { FileStart::Records } else { FileStart::Other })
 }
 
 fn is_csv_header(line: &str) -> bool {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Damages, Outcome, Place, ReadError};
 use crate::base::hash;
 use crate::base::money::Money;
-use crate::json::{Flaw, Raw, members, mended};
+use crate::json::{ParseError, Raw, members, without_lone_surrogates};
 
 /// The newest format that is understood.
 pub const TRACE_VERSION: u64 = crate::trace::record::VERSION as u64;
@@ -157,28 +157,28 @@ impl<'a> Record<'a> {
 
     /// How the run ended, if this record says.
     pub fn outcome(&self) -> Option<Outcome> {
-        (self.name == "run.outcome").then(|| Outcome::named(&self.data.get("outcome").words()))?
+        (self.name == "run.outcome").then(|| Outcome::named(&self.data.get("outcome").plain_text()))?
     }
 
     /// Also says what was wrong with a record that is usable all the same.
     #[inline(never)]
-    pub(super) fn parse(text: &'a str, sound: &'a str) -> Result<(Self, Option<&'static str>), Flaw> {
+    pub(super) fn parse(text: &'a str, cleaned: &'a str) -> Result<(Self, Option<&'static str>), ParseError> {
         let mut record = Record { text, ..Record::default() };
         let [mut version, mut kind, mut phase, mut cost, mut ts, mut duration] = [Raw::NULL; 6];
         let hash = |value: Raw<'a>| u64::from_str_radix(&value.as_str()?, 16).ok();
-        record.json = members(sound, |key, value| match key {
+        record.json = members(cleaned, |key, value| match key {
             "v" => version = value,
             "kind" => kind = value,
             "phase" => phase = value,
             "cost_usd" => cost = value,
             "ts" => ts = value,
             "duration_ms" => duration = value,
-            "service" => record.service = value.words(),
-            "trace_id" => record.trace_id = value.words(),
-            "run_id" => record.run_id = value.words(),
-            "span_id" => record.span_id = value.words(),
-            "parent_id" => record.parent_id = value.words(),
-            "name" => record.name = value.words(),
+            "service" => record.service = value.plain_text(),
+            "trace_id" => record.trace_id = value.plain_text(),
+            "run_id" => record.run_id = value.plain_text(),
+            "span_id" => record.span_id = value.plain_text(),
+            "parent_id" => record.parent_id = value.plain_text(),
+            "name" => record.name = value.plain_text(),
             "data" => record.data = value,
             "error" => record.error = value,
             "usage" => record.usage = value,
@@ -199,7 +199,8 @@ impl<'a> Record<'a> {
             _ => {}
         })?;
         if let Some(version) = version.present() {
-            record.version = version.as_u64().ok_or_else(|| Flaw::new("`v` is not a version number"))?;
+            record.version =
+                version.as_u64().ok_or_else(|| ParseError::new("`v` is not a version number"))?;
         }
         if record.version > TRACE_VERSION {
             return Ok((record, None));
@@ -209,11 +210,11 @@ impl<'a> Record<'a> {
             () if kind.is("span") && phase.is("start") => Kind::Start,
             () if kind.is("span") && phase.is("end") => Kind::End,
             () if kind.is("meta") => return Ok((record, None)),
-            () if kind.is("span") => return Err(Flaw::new("a span's `phase` must be start or end")),
-            () => return Err(Flaw::new("not a trace record: `kind` must be span or event")),
+            () if kind.is("span") => return Err(ParseError::new("a span's `phase` must be start or end")),
+            () => return Err(ParseError::new("not a trace record: `kind` must be span or event")),
         };
         if record.name.is_empty() && record.json.get("name").is_null() {
-            return Err(Flaw::new("not a trace record: it has no `name`"));
+            return Err(ParseError::new("not a trace record: it has no `name`"));
         }
         if record.run_id.is_empty() {
             record.run_id = record.trace_id.clone();
@@ -227,7 +228,7 @@ impl<'a> Record<'a> {
         record.cost = cost.as_f64().and_then(Money::from_usd);
         let tokens = total_tokens(record.usage);
         record.tokens = tokens.unwrap_or(0);
-        let blemish = match () {
+        let field_error = match () {
             () if record.cost.is_none() && !cost.is_null() => Some("`cost_usd` must be a number, 0 or more"),
             () if tokens.is_none() => Some("token counts must be whole numbers, 0 or more"),
             () if record.ts.is_none() && !ts.is_null() => Some("`ts` must be the seconds since 1970"),
@@ -237,7 +238,7 @@ impl<'a> Record<'a> {
             () if record.name == "run.outcome" && record.outcome().is_none() => Some(Outcome::EXPECTED),
             () => None,
         };
-        Ok((record, blemish))
+        Ok((record, field_error))
     }
 
     /// agentguard47 keeps a call's model, its usage and sometimes its cost in an event's `data`. A span
@@ -280,39 +281,40 @@ fn total_tokens(usage: Raw<'_>) -> Option<u64> {
 
 /// Whether a line is a record of a version that is understood.
 pub(super) fn is_record(text: &str) -> bool {
-    Record::parse(text, &mended(text)).is_ok_and(|(record, _)| record.version <= TRACE_VERSION)
+    Record::parse(text, &without_lone_surrogates(text))
+        .is_ok_and(|(record, _)| record.version <= TRACE_VERSION)
 }
 
-/// Parses a line, given as it was written and as it was mended, and gives the record if it is usable.
+/// Parses a line, given as written and with its lone surrogates replaced. Returns the record if it is usable.
 #[inline]
 pub(super) fn read<'a>(
     text: &'a str,
-    sound: &'a str,
+    cleaned: &'a str,
     place: Place<'_>,
     damages: &mut Damages,
 ) -> Result<Option<Record<'a>>, ReadError> {
-    let record = try_read(text, sound, place, damages)?;
-    Ok(record.map_err(|flaw| damages.note(place.file, place.line, flaw.reason)).ok())
+    let record = try_read(text, cleaned, place, damages)?;
+    Ok(record.map_err(|problem| damages.note(place.file, place.line, problem.reason)).ok())
 }
 
 /// As [`read`], but leaves a line that is no record to the caller.
 #[inline]
 pub(super) fn try_read<'a>(
     text: &'a str,
-    sound: &'a str,
+    cleaned: &'a str,
     Place { file, line }: Place<'_>,
     damages: &mut Damages,
-) -> Result<Result<Record<'a>, Flaw>, ReadError> {
-    match Record::parse(text, sound) {
+) -> Result<Result<Record<'a>, ParseError>, ReadError> {
+    match Record::parse(text, cleaned) {
         Ok((Record { version, .. }, _)) if version > TRACE_VERSION => {
             Err(ReadError::Newer { file: file.to_owned(), line, version })
         }
-        Ok((record, blemish)) => {
-            if let Some(reason) = blemish {
+        Ok((record, field_error)) => {
+            if let Some(reason) = field_error {
                 damages.note(file, line, reason);
             }
             Ok(Ok(record))
         }
-        Err(flaw) => Ok(Err(flaw)),
+        Err(problem) => Ok(Err(problem)),
     }
 }

@@ -6,27 +6,27 @@ use super::dispatch::{Dispatch, TRACE};
 use super::entries::{Entry, ModelReply, RunHead, Sink, ToolStep};
 use super::time::EARLIEST_DATE;
 use super::{
-    Damages, Digested, Input, Joined, Label, Lines, Outcome, Outcomes, Place, ReadError, Record,
-    RecordedEvent, RecordedStep, RunSplitter, RunVisitor, Spending, Watch,
+    Damages, Digested, Input, Label, Lines, Outcome, OutcomeMatches, Outcomes, Place, ProgressListener,
+    ReadError, Record, RecordedEvent, RecordedStep, RunSplitter, RunVisitor, Spending,
 };
 use crate::base::clock::to_ns;
 use crate::ledger::Amount;
 
 /// What there is to say about a read, beside the runs.
 #[derive(Clone, Debug, Default, serde::Serialize)]
-pub struct Reading {
+pub struct ReadSummary {
     /// How many runs were found in each format.
     pub formats: BTreeMap<&'static str, u64>,
     pub damaged: Damages,
     /// See [`RunSplitter::cut_short`].
     pub cut_short: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub outcomes: Option<Joined>,
+    pub outcomes: Option<OutcomeMatches>,
     #[serde(skip)]
     marks: HashMap<u64, Outcome>,
 }
 
-impl Reading {
+impl ReadSummary {
     /// The outcome that a trace gave the run with this key, before or after the run's end.
     pub fn marked(&self, key: u64) -> Option<Outcome> {
         self.marks.get(&key).copied()
@@ -37,15 +37,15 @@ impl Reading {
 pub fn read_runs<A: RunVisitor>(
     inputs: &[Input],
     outcomes: &Outcomes,
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     visitor: A,
-) -> Result<(A, Reading), ReadError> {
+) -> Result<(A, ReadSummary), ReadError> {
     let splitter = RunSplitter::new(Labelling { visitor, outcomes, traced_runs: 0 });
     let mut events = Events { splitter, open: HashMap::new(), marks: HashMap::new() };
     let mut damaged = Damages::default();
     let mut dispatch = Dispatch::new();
     for input in inputs.iter().filter(|input| !outcomes.came_from(input)) {
-        dispatch.file(Lines::open(input, watch)?, &mut events, &mut damaged)?;
+        dispatch.file(Lines::open(input, listener)?, &mut events, &mut damaged)?;
     }
     let mut formats = dispatch.finish(&mut events, &mut damaged)?;
     let Events { mut splitter, marks, .. } = events;
@@ -54,7 +54,7 @@ pub fn read_runs<A: RunVisitor>(
     formats.extend((traced_runs > 0).then_some((TRACE, traced_runs)));
     Ok((
         visitor,
-        Reading { formats, damaged, cut_short: splitter.cut_short, outcomes: outcomes.joined(), marks },
+        ReadSummary { formats, damaged, cut_short: splitter.cut_short, outcomes: outcomes.joined(), marks },
     ))
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use flate2::read::MultiGzDecoder;
 
 use super::utf16::{ReadUnit, Utf16Reader};
-use super::{Input, ReadError, Watch, archive};
+use super::{Input, ProgressListener, ReadError, archive};
 
 /// The longest line, the largest JSON document, and the largest member of an archive.
 pub const MAX_TEXT_BYTES: usize = 256 << 20;
@@ -26,7 +26,11 @@ pub fn damaged(reason: impl Into<String>) -> io::Error {
 }
 
 /// `count` gains the bytes that come from the input, as [`Input::size`] measures them.
-pub fn open(input: &Input, count: Arc<AtomicU64>, watch: &mut dyn Watch) -> Result<Source, ReadError> {
+pub fn open(
+    input: &Input,
+    count: Arc<AtomicU64>,
+    listener: &mut dyn ProgressListener,
+) -> Result<Source, ReadError> {
     let file = |path| File::open(path).map(|file| Box::new(file) as Source);
     let opened: io::Result<Source> = match input {
         // Opening a pipe would wait for a writer.
@@ -43,7 +47,7 @@ pub fn open(input: &Input, count: Arc<AtomicU64>, watch: &mut dyn Watch) -> Resu
         Err(error) => return Err(ReadError::Io { file: input.name(), error }),
     };
     let (magic, source) =
-        ahead(Box::new(Counted { source, count: count.clone() }), archive::MAGIC.len(), watch)?;
+        ahead(Box::new(Counted { source, count: count.clone() }), archive::MAGIC.len(), listener)?;
     let source: Source = match &magic[..] {
         [0x1f, 0x8b, ..] => {
             Box::new(Gzip { decoder: MultiGzDecoder::new(source), packed: count, unpacked: 0 })
@@ -53,15 +57,15 @@ pub fn open(input: &Input, count: Arc<AtomicU64>, watch: &mut dyn Watch) -> Resu
         }
         _ => source,
     };
-    let text = as_utf8(source, watch)?;
+    let text = as_utf8(source, listener)?;
     // A pipe may be slow to give more.
     let head = if input.size().is_some() { HEAD_BYTES } else { 8 };
-    ahead(text, head, watch).map(|(_, source)| source)
+    ahead(text, head, listener).map(|(_, source)| source)
 }
 
 /// Drops a byte order mark, and decodes the rest if the mark is that of UTF-16.
-fn as_utf8(source: Source, watch: &mut dyn Watch) -> Result<Source, ReadError> {
-    let (start, mut source) = ahead(source, 3, watch)?;
+fn as_utf8(source: Source, listener: &mut dyn ProgressListener) -> Result<Source, ReadError> {
+    let (start, mut source) = ahead(source, 3, listener)?;
     let (mark_length, read_unit): (_, Option<ReadUnit>) = match start[..] {
         [0xef, 0xbb, 0xbf] => (3, None),
         [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
@@ -77,7 +81,11 @@ fn as_utf8(source: Source, watch: &mut dyn Watch) -> Result<Source, ReadError> {
 }
 
 /// The first `length` bytes, and a source whose first read gives them again.
-fn ahead(mut source: Source, length: usize, watch: &mut dyn Watch) -> Result<(Vec<u8>, Source), ReadError> {
+fn ahead(
+    mut source: Source,
+    length: usize,
+    listener: &mut dyn ProgressListener,
+) -> Result<(Vec<u8>, Source), ReadError> {
     let (mut head, mut filled) = (vec![0; length], 0);
     // Not `read_exact`, which would sit out Ctrl-C while a terminal is silent.
     while filled < length {
@@ -87,7 +95,7 @@ fn ahead(mut source: Source, length: usize, watch: &mut dyn Watch) -> Result<(Ve
                 break;
             }
             Ok(more) => filled += more,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => watch.signalled()?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => listener.signalled()?,
             Err(error) => {
                 source = failing(error);
                 break;

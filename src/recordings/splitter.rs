@@ -33,7 +33,7 @@ struct OpenRun<R> {
     began: Option<f64>,
     elapsed_ns: u64,
     /// The number of its latest record among all.
-    heard: u64,
+    last_record: u64,
     /// Its open spans, each with the reply that was given inside it.
     spans: Vec<(u64, Reply)>,
     /// A step that was an event, whose result may yet follow, and then what came after it.
@@ -53,13 +53,13 @@ pub struct RunSplitter<A: RunVisitor> {
     owners: HashMap<u64, u64>,
     /// The open runs whose latest record is an end that they may continue after, by that record's number.
     paused: BTreeMap<u64, u64>,
-    heard: u64,
+    last_record: u64,
 }
 
 impl<A: RunVisitor> RunSplitter<A> {
     pub fn new(visitor: A) -> Self {
         let (open, owners, paused) = Default::default();
-        Self { visitor, cut_short: 0, open, owners, paused, heard: 0 }
+        Self { visitor, cut_short: 0, open, owners, paused, last_record: 0 }
     }
 
     pub fn feed(&mut self, record: &Record<'_>, place: Place<'_>) {
@@ -67,13 +67,13 @@ impl<A: RunVisitor> RunSplitter<A> {
         if record.kind == Kind::Meta || record.outcome().is_some() {
             return;
         }
-        self.heard += 1;
+        self.last_record += 1;
         let key = record.run_key();
         if !self.open.contains_key(&key) {
             self.begin(key, record, place);
         }
         let Some(open_run) = self.open.get_mut(&key) else { return };
-        self.paused.remove(&std::mem::replace(&mut open_run.heard, self.heard));
+        self.paused.remove(&std::mem::replace(&mut open_run.last_record, self.last_record));
         if record.origin.is_object() {
             open_run.take_origin(record);
         }
@@ -97,11 +97,11 @@ impl<A: RunVisitor> RunSplitter<A> {
             _ if record.is_reply() || record.retries_step() => open_run.answer(record, span),
             _ => {}
         }
-        let step = step(record, reply, &self.visitor, self.heard);
+        let step = step(record, reply, &self.visitor, self.last_record);
         open_run.event(record, step, &mut self.visitor);
         if record.pauses_run() {
             open_run.flush(&mut self.visitor);
-            self.paused.insert(self.heard, key);
+            self.paused.insert(self.last_record, key);
         } else if record.ends_run() {
             self.end(key);
         }
@@ -133,7 +133,7 @@ impl<A: RunVisitor> RunSplitter<A> {
             },
             began: None,
             elapsed_ns: 0,
-            heard: self.heard,
+            last_record: self.last_record,
             spans: Vec::new(),
             waiting: Vec::new(),
             waiting_step: None,
@@ -151,7 +151,7 @@ impl<A: RunVisitor> RunSplitter<A> {
     }
 
     fn end_oldest(&mut self, count: usize) {
-        let mut ages: Vec<_> = self.open.iter().map(|(key, open_run)| (open_run.heard, *key)).collect();
+        let mut ages: Vec<_> = self.open.iter().map(|(key, open_run)| (open_run.last_record, *key)).collect();
         sort::by(&mut ages, Ord::cmp);
         ages.into_iter().take(count).for_each(|(_, key)| self.end(key));
     }
@@ -169,8 +169,10 @@ impl<A: RunVisitor> RunSplitter<A> {
 impl<R> OpenRun<R> {
     #[cold]
     fn take_origin(&mut self, record: &Record<'_>) {
-        let [id, task, prompt, task_hash] =
-            record.origin.pick(["id", "task", "prompt", "task_hash"]).map(|text| text.words().into_owned());
+        let [id, task, prompt, task_hash] = record
+            .origin
+            .pick(["id", "task", "prompt", "task_hash"])
+            .map(|text| text.plain_text().into_owned());
         let label = &mut self.label;
         label.task = u64::from_str_radix(&task_hash, 16).unwrap_or(label.task);
         (label.task_name, label.prompt, label.source) = (task, prompt, record.service.to_string());

@@ -1,4 +1,4 @@
-//! Tells a file in no known format from a recording that is damaged.
+//! Distinguishes a file in no known format from a damaged recording.
 
 use std::path::PathBuf;
 
@@ -7,30 +7,30 @@ use super::{Damages, Input, Lines, ReadError, formats, read_traces};
 use crate::collections::sort;
 
 /// A file is given up once it has had this much damage and no known value.
-const PATIENCE: u64 = 10_000;
+const MOST_DAMAGE: u64 = 10_000;
 
 /// What one file has shown so far.
 #[derive(Default)]
-pub struct Survey {
+pub struct FormatSurvey {
     /// A value was in a known format.
     pub is_known: bool,
-    /// A sound value was in none.
+    /// A valid value was in none.
     pub has_foreign_json: bool,
     /// The count of damage before this file, and how much of it was named.
     before: (u64, usize),
 }
 
-impl Survey {
+impl FormatSurvey {
     pub fn begin(damages: &Damages) -> Self {
         Self { before: (damages.count, damages.named.len()), ..Self::default() }
     }
 
-    pub fn has_hope(&self, damages: &Damages) -> bool {
-        self.is_known || damages.count - self.before.0 < PATIENCE
+    pub fn is_worth_reading(&self, damages: &Damages) -> bool {
+        self.is_known || damages.count - self.before.0 < MOST_DAMAGE
     }
 
-    /// Takes back the damage of a file in no known format, and says that once. JSON that only breaks may have
-    /// been a recording, so its damage stays.
+    /// Replaces the many errors of a file in no known format with a single one. A file whose JSON is merely
+    /// broken may have been a recording, so its errors stay.
     pub fn conclude(&self, lines: &Lines<'_>, damages: &mut Damages) {
         let is_blank = damages.count == self.before.0;
         if self.is_known || !(lines.is_prose || self.has_foreign_json || (is_blank && lines.is_found)) {

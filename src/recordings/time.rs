@@ -11,7 +11,7 @@ pub const EARLIEST_DATE: f64 = 1e9;
 /// The seconds since 1970 of an ISO 8601 time, which is UTC unless it says otherwise, or of a count of
 /// seconds, milliseconds, microseconds or nanoseconds, which may be written as a string.
 pub fn timestamp(value: Node<'_>) -> Option<f64> {
-    let text = value.words();
+    let text = value.plain_text();
     if let Ok(count) = text.parse::<f64>() {
         let is_date = |seconds: &f64| (EARLIEST_DATE..100.0 * EARLIEST_DATE).contains(seconds);
         return [1.0, 1e3, 1e6, 1e9].map(|unit| count / unit).into_iter().find(is_date);

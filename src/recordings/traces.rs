@@ -1,15 +1,18 @@
 //! Reads traces in order, with the parsing, which is half of the work, spread over threads.
 //!
-//! The threads sit in a circle and pass round the reader and the visitor. Each reads a batch of lines, parses
-//! it, and shows it to the visitor, so records never leave the thread whose buffer they borrow.
+//! The threads form a ring, and pass the reader and the visitor round it. Each reads a batch of lines, parses
+//! it, and gives it to the visitor, so records never leave the thread whose buffer they borrow.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
 use super::as_trace::{AsTrace, RecordVisitor};
 use super::dispatch::Dispatch;
-use super::opening::{self, Opening};
-use super::{Damages, Input, Lines, Outcomes, Place, ReadError, Record, Watch, mended, record};
+use super::opening::{self, FileStart};
+use super::{
+    Damages, Input, Lines, Outcomes, Place, ProgressListener, ReadError, Record, record,
+    without_lone_surrogates,
+};
 use crate::base::cores;
 
 /// With its records, a batch fits a core's own cache.
@@ -22,19 +25,23 @@ const MOST_THREADS: usize = 3;
 /// without that amount.
 pub fn read_traces(
     inputs: &[Input],
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     mut visit: impl FnMut(&Record<'_>, Place<'_>) -> Result<(), ReadError> + Send,
 ) -> Result<Damages, ReadError> {
-    read_all(inputs, watch, &mut visit)
+    read_all(inputs, listener, &mut visit)
 }
 
-fn read_all(inputs: &[Input], watch: &mut dyn Watch, visit: RecordVisitor<'_>) -> Result<Damages, ReadError> {
+fn read_all(
+    inputs: &[Input],
+    listener: &mut dyn ProgressListener,
+    visit: RecordVisitor<'_>,
+) -> Result<Damages, ReadError> {
     let mut visitor =
         Visitor { sink: AsTrace::new(visit), dispatch: Dispatch::new(), damages: Damages::default() };
     visitor.sink.outcomes = Outcomes::load(None, inputs)?;
     for input in inputs {
-        let mut lines = Lines::open(input, watch)?;
-        if opening::of(&mut lines)? != Opening::Records {
+        let mut lines = Lines::open(input, listener)?;
+        if opening::of(&mut lines)? != FileStart::Records {
             visitor.dispatch.file(lines, &mut visitor.sink, &mut visitor.damages)?;
             continue;
         }
@@ -44,15 +51,15 @@ fn read_all(inputs: &[Input], watch: &mut dyn Watch, visit: RecordVisitor<'_>) -
             _ => 1,
         };
         let file = &lines.name.clone();
-        let mut seats = ring(lines, threads).zip(ring(&mut visitor, threads));
-        let own = seats.next();
+        let mut links = ring(lines, threads).zip(ring(&mut visitor, threads));
+        let own = links.next();
         thread::scope(|scope| {
             let helpers =
-                seats.map(|seat| thread::Builder::new().spawn_scoped(scope, move || work(seat, file)));
+                links.map(|link| thread::Builder::new().spawn_scoped(scope, move || work(link, file)));
             let helpers: Result<Vec<_>, _> = helpers.collect();
             let helpers = helpers.map_err(|error| ReadError::Io { file: file.clone(), error })?;
             let outcomes = helpers.into_iter().map(cores::joined);
-            own.map_or(Ok(()), |seat| work(seat, file)).and(outcomes.collect::<Result<(), _>>())
+            own.map_or(Ok(()), |link| work(link, file)).and(outcomes.collect::<Result<(), _>>())
         })?;
     }
     let Visitor { mut sink, dispatch, mut damages } = visitor;
@@ -70,7 +77,7 @@ struct Visitor<'v> {
 /// Where a thread gets something from, and where it passes it on.
 type Link<T> = (Receiver<T>, Sender<T>);
 
-/// Links in a circle, of which the first has `token`.
+/// Channels in a ring, of which the first has `token`.
 fn ring<T>(token: T, size: usize) -> impl Iterator<Item = Link<T>> {
     let (mut senders, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| channel()).unzip();
     let _ = senders[0].send(token);
@@ -78,14 +85,14 @@ fn ring<T>(token: T, size: usize) -> impl Iterator<Item = Link<T>> {
     receivers.into_iter().zip(senders)
 }
 
-/// A thread that ends breaks the circle, so the others end quietly and the first error is the only one.
+/// A thread that ends breaks the ring, so the others end quietly and only the first error is reported.
 fn work((reader, visitor): (Link<Lines<'_>>, Link<&mut Visitor<'_>>), file: &str) -> Result<(), ReadError> {
     let (mut text, mut spans) = (String::new(), Vec::new());
     while let Ok(mut lines) = reader.0.recv() {
         text.clear();
         spans.clear();
         let mut found = Damages::default();
-        let more = lines.some(BATCH_BYTES, &mut found, |line, number, _| {
+        let more = lines.read_some(BATCH_BYTES, &mut found, |line, number, _| {
             spans.push((text.len()..text.len() + line.len(), number));
             text.push_str(line);
             Ok(())
@@ -95,19 +102,20 @@ fn work((reader, visitor): (Link<Lines<'_>>, Link<&mut Visitor<'_>>), file: &str
             let _ = reader.1.send(lines);
         }
 
-        let sound: Vec<_> = spans.iter().map(|(span, _)| mended(&text[span.clone()])).collect();
+        let cleaned: Vec<_> =
+            spans.iter().map(|(span, _)| without_lone_surrogates(&text[span.clone()])).collect();
         let mut records = Vec::with_capacity(spans.len());
-        let parsed = spans.iter().zip(&sound).try_for_each(|(&(ref span, line), sound)| {
+        let parsed = spans.iter().zip(&cleaned).try_for_each(|(&(ref span, line), cleaned)| {
             let place = Place { file, line };
-            records.push((record::try_read(&text[span.clone()], sound, place, &mut found)?, place));
+            records.push((record::try_read(&text[span.clone()], cleaned, place, &mut found)?, place));
             Ok(())
         });
 
         let Ok(turn) = visitor.0.recv() else { break };
         let Visitor { sink, dispatch, damages } = &mut *turn;
-        let visited = records.iter().zip(&sound).try_for_each(|((record, place), sound)| match record {
+        let visited = records.iter().zip(&cleaned).try_for_each(|((record, place), cleaned)| match record {
             Ok(record) => (sink.visit)(record, *place),
-            Err(_) => dispatch.text(sound, *place, sink, &mut found),
+            Err(_) => dispatch.text(cleaned, *place, sink, &mut found),
         });
         visited.and(parsed)?;
         damages.append(found);

@@ -32,7 +32,7 @@ struct Unanswered {
 pub struct Transcript {
     pub label: Label,
     serial: u64,
-    /// A `respond` step that a call has overtaken leaves a gap.
+    /// `None` where a `respond` step was removed because a tool call followed it.
     entries: VecDeque<Option<Entry>>,
     /// How many entries have been passed on. A place counts from the run's start.
     passed: usize,
@@ -41,7 +41,7 @@ pub struct Transcript {
     /// The place of the latest reply, and the hash of its id.
     reply: Option<(usize, u64)>,
     has_called: bool,
-    /// Nothing but the model has spoken since that reply began.
+    /// Only the model has added to the run since that reply began.
     is_models_turn: bool,
     is_in_pieces: bool,
     /// The place of the `respond` step that the user's next message answers.
@@ -126,13 +126,13 @@ impl Transcript {
 /// What happened, in order.
 impl Transcript {
     /// Sets the time of what follows.
-    pub fn at(&mut self, seconds: Option<f64>) {
+    pub fn set_time(&mut self, seconds: Option<f64>) {
         (self.began, self.now) = (self.began.or(seconds), seconds.or(self.now));
     }
 
     /// Text that the model is given and that answers nothing, such as a system prompt.
-    pub fn instruct(&mut self, text: &str) {
-        self.hear(text.len());
+    pub fn add_instruction(&mut self, text: &str) {
+        self.note_input(text.len());
     }
 
     /// A message of the user, which is the result of a reply that called no tool.
@@ -145,7 +145,7 @@ impl Transcript {
                 self.label.task = hash::bytes(text.as_bytes());
             }
         }
-        self.hear(text.len());
+        self.note_input(text.len());
         if let Some(step) = self.said.take().and_then(|place| self.step_at(place)) {
             step.result = message;
         }
@@ -196,8 +196,8 @@ impl Transcript {
     }
 
     /// Text of the latest reply. Unless a call follows before the user speaks, it is a step of `respond`.
-    pub fn say(&mut self, text: &str) {
-        self.write(text.len());
+    pub fn add_text(&mut self, text: &str) {
+        self.note_output(text.len());
         if text.is_empty() || self.has_called {
             return;
         }
@@ -213,7 +213,7 @@ impl Transcript {
 
     /// A call of the latest reply. `id` may be empty.
     pub fn call(&mut self, id: &str, tool: &str, args: Content) {
-        self.write(tool.len() + args.as_str().len());
+        self.note_output(tool.len() + args.as_str().len());
         if let Some(said) = self.said.take().and_then(|place| self.entry_at(place)) {
             *said = None;
         }
@@ -230,7 +230,7 @@ impl Transcript {
     /// Of several, it is the first of the latest turn, since some servers give every call the same id.
     /// False if there is no such call, as in a history that was trimmed.
     pub fn result(&mut self, id: &str, tool: &str, content: Option<Content>, failed: bool) -> bool {
-        self.hear(content.as_ref().map_or(0, |content| content.as_str().len()));
+        self.note_input(content.as_ref().map_or(0, |content| content.as_str().len()));
         let (id, tool, now) = (key(id), key(tool), self.now);
         let is_meant = |call: &Unanswered| match id != 0 && call.id != 0 {
             true => call.id == id,
@@ -246,8 +246,8 @@ impl Transcript {
 
     /// A step of the latest reply that is known whole.
     pub fn step(&mut self, step: ToolStep) {
-        self.write(step.tool.len() + step.args.as_str().len());
-        self.hear(step.result.as_ref().map_or(0, |result| result.as_str().len()));
+        self.note_output(step.tool.len() + step.args.as_str().len());
+        self.note_input(step.result.as_ref().map_or(0, |result| result.as_str().len()));
         self.entries.push_back(Some(Entry::Step(step)));
     }
 
@@ -392,12 +392,12 @@ impl Transcript {
         self.entries.push_back(Some(Entry::Step(step)));
     }
 
-    fn hear(&mut self, bytes: usize) {
+    fn note_input(&mut self, bytes: usize) {
         (self.is_models_turn, self.asked) = (false, self.now);
         self.context_bytes += bytes as u64;
     }
 
-    fn write(&mut self, bytes: usize) {
+    fn note_output(&mut self, bytes: usize) {
         if self.reply.is_none() {
             self.begin_reply();
         }

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::climb::{Climb, allowance};
-use super::ladders::{Choice, Measure, Space};
-use super::trials::Trial;
+use super::conformal::{ConformalSearch, allowance};
+use super::ladders::{Choice, Measure, SearchSpace};
+use super::scoring::ScoredRun;
 use crate::collections::sort;
 use crate::recordings::Outcome;
 
@@ -12,38 +12,38 @@ use crate::recordings::Outcome;
 const LEAST_GAIN: u64 = 200;
 
 /// The runs that a choice may learn from.
-pub struct Evidence<'a> {
-    pub space: &'a Space,
-    pub solved: Vec<&'a Trial>,
-    unsolved: Vec<&'a Trial>,
+pub struct TrainingSet<'a> {
+    pub space: &'a SearchSpace,
+    pub solved: Vec<&'a ScoredRun>,
+    unsolved: Vec<&'a ScoredRun>,
     /// For each ladder, the solved runs that it stops, each after the first rung that does.
-    pub harms: Vec<Vec<(usize, usize)>>,
-    /// For each ladder, how many solved runs lack what it limits. Live they would have it, so even one rules
-    /// the ladder out.
+    pub false_stops: Vec<Vec<(usize, usize)>>,
+    /// For each ladder, how many solved runs did not record the quantity that it limits. A live run would
+    /// have it, so even one such run rules the ladder out.
     pub lacking: Vec<usize>,
     pub unsolved_steps: u64,
 }
 
-impl<'a> Evidence<'a> {
-    pub fn new(space: &'a Space, trials: impl Iterator<Item = &'a Trial>) -> Self {
+impl<'a> TrainingSet<'a> {
+    pub fn new(space: &'a SearchSpace, scored_runs: impl Iterator<Item = &'a ScoredRun>) -> Self {
         let (mut solved, unsolved): (Vec<_>, Vec<_>) =
-            trials.partition(|trial| trial.label.outcome == Some(Outcome::Success));
+            scored_runs.partition(|scored| scored.label.outcome == Some(Outcome::Success));
         // Ties are then broken alike, whatever the order of the inputs.
-        sort::by_key(&mut solved, |trial| trial.label.key());
-        let harms = |ladder| {
+        sort::by_key(&mut solved, |scored| scored.label.key());
+        let false_stops = |ladder| {
             let stopped =
-                solved.iter().enumerate().filter_map(|(run, trial)| Some((trial.first_rung(ladder)?, run)));
-            let mut harms: Vec<_> = stopped.collect();
-            harms.sort_unstable();
-            harms
+                solved.iter().enumerate().filter_map(|(run, scored)| Some((scored.first_rung(ladder)?, run)));
+            let mut false_stops: Vec<_> = stopped.collect();
+            false_stops.sort_unstable();
+            false_stops
         };
         let lacking =
-            |measure: Measure| solved.iter().filter(|trial| !measure.is_known(&trial.extent)).count();
+            |measure: Measure| solved.iter().filter(|scored| !measure.is_known(&scored.extent)).count();
         Self {
             space,
-            harms: (0..space.ladders.len()).map(harms).collect(),
+            false_stops: (0..space.ladders.len()).map(false_stops).collect(),
             lacking: space.ladders.iter().map(|ladder| ladder.measure().map_or(0, lacking)).collect(),
-            unsolved_steps: unsolved.iter().map(|trial| trial.extent.work.steps).sum(),
+            unsolved_steps: unsolved.iter().map(|scored| scored.extent.work.steps).sum(),
             solved,
             unsolved,
         }
@@ -51,14 +51,14 @@ impl<'a> Evidence<'a> {
 
     /// The solved runs that a choice stops, if only at their last step.
     pub fn stopped(&self, choice: &Choice) -> usize {
-        self.solved.iter().filter(|trial| trial.is_stopped(choice)).count()
+        self.solved.iter().filter(|scored| scored.is_stopped(choice)).count()
     }
 
     /// The settings to use: the calibrated ones, unless the current ones keep to the rate and do as well.
     pub fn choose(&self, calibrated: Option<&Choice>, rate: f64) -> Choice {
         let current = self.space.current_choice();
         let merit = |choice: &Choice| {
-            let saved = self.unsolved.iter().filter_map(|trial| trial.score(choice).cut);
+            let saved = self.unsolved.iter().filter_map(|scored| scored.score(choice).cut);
             (saved.map(|cut| cut.steps).sum::<u64>(), Reverse(self.stopped(choice)))
         };
         let is_within_rate = self.stopped(&current) as f64 <= rate * self.solved.len() as f64 + 1e-9;
@@ -72,16 +72,19 @@ impl<'a> Evidence<'a> {
     /// `None` if there are too few solved runs, or what cannot be changed already stops too many. With the choice
     /// comes whether the bound holds for it.
     pub fn calibrate(&self, rate: f64) -> Option<(Choice, bool)> {
-        let mut climb = Climb::new(self, allowance(rate, self.solved.len()))?;
-        climb.take_first_turns();
-        let floors = climb.rungs.clone();
-        climb.take_other_turns();
-        let (mut rungs, mut is_bounded) = (self.trim(climb.rungs, &floors), true);
-        // A limit of the user's is never dropped for want of a turn. It is then set by looking at all solved runs.
-        for ((ladder, rung), harms) in self.space.ladders.iter().zip(&mut rungs).zip(&self.harms) {
+        let mut search = ConformalSearch::new(self, allowance(rate, self.solved.len()))?;
+        search.take_first_turns();
+        let floors = search.rungs.clone();
+        search.take_other_turns();
+        let (mut rungs, mut is_bounded) = (self.trim(search.rungs, &floors), true);
+        // A limit from the user's config is kept even if its ladder got no turn. It is then set from all
+        // solved runs, which voids the guarantee.
+        for ((ladder, rung), false_stops) in self.space.ladders.iter().zip(&mut rungs).zip(&self.false_stops)
+        {
             if let (Some(current), None) = (ladder.current, *rung) {
-                let harmless = harms.first().map_or(current, |(first, _)| first.saturating_sub(1));
-                (*rung, is_bounded) = (Some(current.min(harmless)), false);
+                let last_safe_rung =
+                    false_stops.first().map_or(current, |(first, _)| first.saturating_sub(1));
+                (*rung, is_bounded) = (Some(current.min(last_safe_rung)), false);
             }
         }
         Some((Choice { has_current_detectors: false, rungs }, is_bounded))
@@ -112,7 +115,7 @@ impl<'a> Evidence<'a> {
     /// The steps that these rungs save in each unsolved run.
     pub fn saved_in_each(&self, rungs: &[Option<usize>]) -> Vec<u64> {
         let choice = Choice { has_current_detectors: false, rungs: rungs.into() };
-        self.unsolved.iter().map(|trial| trial.score(&choice).cut.map_or(0, |cut| cut.steps)).collect()
+        self.unsolved.iter().map(|scored| scored.score(&choice).cut.map_or(0, |cut| cut.steps)).collect()
     }
 
     /// The steps that a rung saves besides those.
@@ -120,7 +123,7 @@ impl<'a> Evidence<'a> {
         self.unsolved
             .iter()
             .zip(saved)
-            .map(|(trial, saved)| trial.saved_by(ladder, rung).saturating_sub(*saved))
+            .map(|(scored, saved)| scored.saved_by(ladder, rung).saturating_sub(*saved))
             .sum()
     }
 }

@@ -1,5 +1,5 @@
-//! What a page shows beyond a replay's report. The report says which steps matter, so this second pass over the
-//! inputs keeps no others.
+//! Collects what the HTML page shows beyond a replay's report. The report says which steps matter, so this
+//! second pass over the inputs keeps only those.
 
 use std::collections::HashMap;
 
@@ -8,11 +8,12 @@ use serde::Serialize;
 use super::excerpts::{Excerpts, excerpt};
 use super::lengths::Lengths;
 use super::report::{Report, Stopped};
-use super::work::Extent;
+use super::work::RunTotals;
 use crate::collections::sort;
 use crate::guards::pipeline::Plan;
 use crate::recordings::{
-    Input, Label, Outcome, Outcomes, ReadError, Reading, RecordedEvent, RunVisitor, Watch, read_runs,
+    Input, Label, Outcome, Outcomes, ProgressListener, ReadError, ReadSummary, RecordedEvent, RunVisitor,
+    read_runs,
 };
 
 const MOST_RUNS: usize = 1000;
@@ -42,7 +43,7 @@ pub struct Detail {
 struct Collector<'a> {
     policies: &'a Plan,
     stops: &'a [Stopped],
-    earlier: &'a Reading,
+    earlier: &'a ReadSummary,
     /// By serial number, the runs to show: their places in `detail`, and their steps.
     wanted: HashMap<u64, (usize, Excerpts)>,
     opened: u64,
@@ -51,7 +52,7 @@ struct Collector<'a> {
 
 #[derive(Default)]
 struct Collecting {
-    extent: Extent,
+    extent: RunTotals,
     has_begun: bool,
     wanted: Option<Box<(usize, Excerpts)>>,
 }
@@ -98,7 +99,7 @@ impl Report {
         mut self,
         inputs: &[Input],
         outcomes: &Outcomes,
-        watch: &mut dyn Watch,
+        listener: &mut dyn ProgressListener,
         policies: &Plan,
     ) -> Result<Self, ReadError> {
         let stops = &self.stops;
@@ -117,8 +118,8 @@ impl Report {
         }
         let detail = Detail { lengths: Lengths::default(), runs };
         let collector = Collector { policies, stops, earlier: &self.reading, wanted, opened: 0, detail };
-        watch.rewound();
-        self.detail = Some(read_runs(inputs, outcomes, watch, collector)?.0.detail);
+        listener.rewound();
+        self.detail = Some(read_runs(inputs, outcomes, listener, collector)?.0.detail);
         Ok(self)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::work::Extent;
+use super::work::RunTotals;
 use crate::guards::pipeline::Plan;
 
 /// What a limit is on.
@@ -17,7 +17,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    pub fn is_known(self, run: &Extent) -> bool {
+    pub fn is_known(self, run: &RunTotals) -> bool {
         match self {
             Self::Steps => true,
             Self::Time => run.has_times(),
@@ -26,7 +26,7 @@ impl Measure {
         }
     }
 
-    pub fn of(self, run: &Extent) -> u64 {
+    pub fn of(self, run: &RunTotals) -> u64 {
         match self {
             Self::Steps => run.work.steps,
             Self::Time => run.elapsed_ns,
@@ -44,7 +44,7 @@ pub enum Rungs {
 /// The settings of one guard, from the most lenient to the strictest. Each is a *rung*.
 pub struct Ladder {
     pub rungs: Rungs,
-    /// How much of what it promises to save is believed.
+    /// The factor by which its expected gain is discounted.
     pub weight: f64,
     /// The rung that is worth having even where it saves nothing on these runs.
     pub default: Option<usize>,
@@ -80,7 +80,7 @@ impl Ladder {
 }
 
 /// All plans have the same tool policies.
-pub struct Space {
+pub struct SearchSpace {
     /// The detectors in use.
     pub current: Arc<Plan>,
     /// The settings in use are the user's own, and not the default ones.
@@ -93,13 +93,13 @@ pub struct Space {
 /// A guard list.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Choice {
-    /// It has [`Space::current`] in place of [`Space::fixed`].
+    /// It has [`SearchSpace::current`] in place of [`SearchSpace::fixed`].
     pub has_current_detectors: bool,
     /// For each ladder.
     pub rungs: Vec<Option<usize>>,
 }
 
-impl Space {
+impl SearchSpace {
     pub fn current_choice(&self) -> Choice {
         Choice {
             has_current_detectors: true,

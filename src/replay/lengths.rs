@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::ladders::Measure;
-use super::work::Extent;
+use super::work::RunTotals;
 use crate::recordings::Outcome;
 
 /// A length keeps this many binary digits, so it is exact up to 256, and within 1% above that.
@@ -24,7 +24,7 @@ pub struct Lengths {
 }
 
 impl Lengths {
-    pub fn add(&mut self, outcome: Option<Outcome>, run: &Extent) {
+    pub fn add(&mut self, outcome: Option<Outcome>, run: &RunTotals) {
         let group = match outcome {
             Some(Outcome::Success) => "solved",
             Some(_) => "unsolved",

@@ -1,7 +1,7 @@
 //! Shows recorded runs to the guards, as a live run would, and finds the settings that suit them.
 
 mod choice;
-mod climb;
+mod conformal;
 mod detail;
 mod excerpts;
 mod ladders;
@@ -10,13 +10,13 @@ mod period;
 mod player;
 mod progress;
 mod report;
+mod scoring;
 mod search;
-mod spread;
 mod tally;
-mod trials;
+mod unlabelled;
 mod work;
 
-pub use ladders::{Ladder, Measure, Rungs, Space};
+pub use ladders::{Ladder, Measure, Rungs, SearchSpace};
 pub use player::{Player, Replay, Replayed};
 pub use report::replay;
 pub use search::tune;

@@ -18,11 +18,11 @@ impl Periodic {
         Self { budget, period, current: 0, others: HashMap::new() }
     }
 
-    pub fn turn_to(&mut self, ts: f64) {
+    pub fn switch_period(&mut self, ts: f64) {
         let wanted = self.period.start(ts as u64);
         if wanted != self.current {
             self.others.insert(self.current, self.budget.last_totals());
-            self.budget.saw(self.others.remove(&wanted).unwrap_or_default(), Steering::default());
+            self.budget.set_totals(self.others.remove(&wanted).unwrap_or_default(), Steering::default());
             self.current = wanted;
         }
     }

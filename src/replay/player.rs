@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::period::Periodic;
-use super::work::{Extent, Work};
+use super::work::{RunTotals, Work};
 use crate::base::clock::Clock;
 use crate::base::verdict::{Nudge, Stop};
 use crate::guards::step::{RESPOND, Step};
@@ -13,7 +13,7 @@ use crate::ledger::{Budget, HostError, Period};
 use crate::recordings::{Label, RecordedEvent, RecordedStep, RunVisitor};
 use crate::run::{Host, Options, Origin, Report, Run, RunConfig};
 
-/// The host of replayed runs. Their errors are the stops themselves, and nobody hears their warnings.
+/// The host of replayed runs. Their errors are the stops themselves, and their warnings are dropped.
 pub struct Replay;
 
 impl Host for Replay {
@@ -67,7 +67,7 @@ pub(super) fn play(
     })
 }
 
-pub struct Halt {
+pub struct StopPoint {
     pub stop: Stop,
     /// How many steps had been taken.
     pub steps: u64,
@@ -83,10 +83,10 @@ pub struct Replayed {
     pub label: Label,
     /// Runs are numbered from 1 as they open.
     pub serial: u64,
-    pub extent: Extent,
+    pub extent: RunTotals,
     /// Those whose result was not recorded, and in which most detectors can see no repeat.
     pub steps_without_result: u64,
-    pub halt: Option<Halt>,
+    pub halt: Option<StopPoint>,
     /// The step of the first nudge.
     pub nudged_at: Option<u64>,
     /// What the recording did after the stop.
@@ -101,7 +101,7 @@ impl Replayed {
 }
 
 #[derive(Default)]
-pub struct Playing {
+pub struct OpenRun {
     /// Made when it is first needed, since many traced runs never take a step.
     run: Option<Arc<Run<Replay>>>,
     parent: Option<Arc<Run<Replay>>>,
@@ -132,44 +132,44 @@ impl<F: FnMut(Replayed)> Player<F> {
     }
 
     /// Makes the budgets at these positions of the guard list start afresh in each period.
-    pub(super) fn renew(&mut self, periods: &[(usize, Period)]) {
+    pub(super) fn set_periods(&mut self, periods: &[(usize, Period)]) {
         for (position, budget) in &self.config.budgets {
             let period = periods.iter().find(|(at, _)| at == position);
             self.periodic.extend(period.map(|(_, period)| Periodic::new(budget.clone(), *period)));
         }
     }
 
-    fn started(&self, playing: &mut Playing) -> Arc<Run<Replay>> {
+    fn started(&self, open_run: &mut OpenRun) -> Arc<Run<Replay>> {
         let start = || {
-            let run = new_run(&self.config, &playing.now_ns);
+            let run = new_run(&self.config, &open_run.now_ns);
             // A run that is nested deeper than a live one can be is replayed by itself.
-            let _ = run.enter(playing.parent.take());
+            let _ = run.enter(open_run.parent.take());
             Arc::new(run)
         };
-        playing.run.get_or_insert_with(start).clone()
+        open_run.run.get_or_insert_with(start).clone()
     }
 }
 
 impl<F: FnMut(Replayed)> RunVisitor for Player<F> {
-    type Run = Playing;
+    type Run = OpenRun;
 
     fn ignored(&self, tool: &str) -> &[u64] {
         self.config.plan.ignored(tool)
     }
 
-    fn open(&mut self, parent: Option<&mut Playing>) -> Playing {
+    fn open(&mut self, parent: Option<&mut OpenRun>) -> OpenRun {
         self.opened += 1;
         let so_far = Replayed { serial: self.opened, ..Replayed::default() };
-        Playing { parent: parent.map(|parent| self.started(parent)), so_far, ..Playing::default() }
+        OpenRun { parent: parent.map(|parent| self.started(parent)), so_far, ..OpenRun::default() }
     }
 
-    fn event(&mut self, playing: &mut Playing, event: RecordedEvent) {
+    fn event(&mut self, open_run: &mut OpenRun, event: RecordedEvent) {
         let RecordedEvent { ref step, elapsed_ns, ts, .. } = event;
-        let (work, steps_before) = (Work::of(&event), playing.so_far.extent.work.steps);
-        playing.so_far.extent.add(&event);
+        let (work, steps_before) = (Work::of(&event), open_run.so_far.extent.work.steps);
+        open_run.so_far.extent.add(&event);
         let refused = step.as_ref().is_some_and(|step| step.refused);
         if let Some(step) = step {
-            playing.so_far.steps_without_result +=
+            open_run.so_far.steps_without_result +=
                 u64::from(!refused && !step.error && step.result.is_none() && step.tool != RESPOND);
             if let Some(tools) = &mut self.tools {
                 match tools.get_mut(&step.tool) {
@@ -178,13 +178,13 @@ impl<F: FnMut(Replayed)> RunVisitor for Player<F> {
                 }
             }
         }
-        if playing.so_far.halt.is_some() {
-            return playing.so_far.saved.add(work);
+        if open_run.so_far.halt.is_some() {
+            return open_run.so_far.saved.add(work);
         }
-        let run = self.started(playing);
-        playing.now_ns.store(elapsed_ns, Ordering::Relaxed);
+        let run = self.started(open_run);
+        open_run.now_ns.store(elapsed_ns, Ordering::Relaxed);
         if let Some(ts) = ts {
-            self.periodic.iter_mut().for_each(|budget| budget.turn_to(ts));
+            self.periodic.iter_mut().for_each(|budget| budget.switch_period(ts));
         }
         // No call is made in a run that an ancestor has stopped, and no model call once a limit is reached.
         let admitted = run.chain(None, |chain| match step {
@@ -194,7 +194,7 @@ impl<F: FnMut(Replayed)> RunVisitor for Player<F> {
         let happens = admitted.is_ok();
         let verdict =
             admitted.and_then(|()| play(&run, &event, step.as_ref().map(RecordedStep::for_guards).as_ref()));
-        let so_far = &mut playing.so_far;
+        let so_far = &mut open_run.so_far;
         match verdict {
             Ok(nudge) => so_far.nudged_at = so_far.nudged_at.or(nudge.map(|_| steps_before + work.steps)),
             Err(stop) => {
@@ -203,14 +203,14 @@ impl<F: FnMut(Replayed)> RunVisitor for Player<F> {
                 let (refused, tool) =
                     (refused || (!happens && step.is_some()), event.step.map(|step| step.tool));
                 (so_far.halt, so_far.saved) =
-                    (Some(Halt { stop: (*stop).clone(), steps, tool, refused }), saved);
+                    (Some(StopPoint { stop: (*stop).clone(), steps, tool, refused }), saved);
             }
         }
     }
 
-    fn close(&mut self, playing: Playing, label: Label) {
-        if playing.run.is_some() || label.counts_if_empty() {
-            (self.done)(Replayed { label, ..playing.so_far });
+    fn close(&mut self, open_run: OpenRun, label: Label) {
+        if open_run.run.is_some() || label.counts_if_empty() {
+            (self.done)(Replayed { label, ..open_run.so_far });
         }
     }
 }
@@ -225,23 +225,23 @@ mod tests {
     struct Probe<F>(Player<F>, Option<RecordedStep>, (u64, u64));
 
     impl<F: FnMut(Replayed)> RunVisitor for Probe<F> {
-        type Run = Playing;
+        type Run = OpenRun;
 
         fn ignored(&self, _tool: &str) -> &[u64] {
             &[]
         }
 
-        fn open(&mut self, parent: Option<&mut Playing>) -> Playing {
+        fn open(&mut self, parent: Option<&mut OpenRun>) -> OpenRun {
             self.0.open(parent)
         }
 
-        fn event(&mut self, playing: &mut Playing, event: RecordedEvent) {
+        fn event(&mut self, open_run: &mut OpenRun, event: RecordedEvent) {
             self.1.clone_from(&event.step);
-            self.0.event(playing, event);
+            self.0.event(open_run, event);
         }
 
-        fn close(&mut self, playing: Playing, _label: Label) {
-            let (run, step) = (playing.run.unwrap(), self.1.as_ref().unwrap().for_guards());
+        fn close(&mut self, open_run: OpenRun, _label: Label) {
+            let (run, step) = (open_run.run.unwrap(), self.1.as_ref().unwrap().for_guards());
             let report = Report::direct(&step, Amount::ZERO);
             let next = run.chain(None, |chain| chain.record(&report, |_| Ok(Vec::new())).numbers);
             self.2 = (next.unwrap().turn - 1, run.elapsed_ns() / 1_000_000_000);

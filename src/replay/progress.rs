@@ -1,4 +1,5 @@
-//! Lets the calling thread, which alone hears Ctrl-C, watch a search that runs on others.
+//! Lets the calling thread, which alone receives Ctrl-C, report on and cancel a search that runs on other
+//! threads.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -6,9 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use crate::base::cores;
-use crate::recordings::{ReadError, Watch};
+use crate::recordings::{ProgressListener, ReadError};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Progress {
@@ -18,20 +19,20 @@ pub struct Progress {
 
 impl Progress {
     /// `None` once the search is to end.
-    pub fn go_on(&self) -> Option<()> {
+    pub fn check_cancelled(&self) -> Option<()> {
         (!self.is_cancelled.load(Relaxed)).then_some(())
     }
 
-    /// Counts one fit, and then is as [`Self::go_on`].
+    /// Counts one fit, and then is as [`Self::check_cancelled`].
     pub fn advance(&self) -> Option<()> {
         self.fits.fetch_add(1, Relaxed);
-        self.go_on()
+        self.check_cancelled()
     }
 }
 
 /// The result of `search`, which makes at most `fits` fits.
 pub fn watched<T: Send>(
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     fits: usize,
     search: impl FnOnce(&Progress) -> Option<T> + Send,
 ) -> Result<T, ReadError> {
@@ -44,8 +45,8 @@ pub fn watched<T: Send>(
         let worker = thread::Builder::new().spawn_scoped(scope, work);
         let worker =
             worker.map_err(|error| ReadError::Io { file: "the runs on more threads".into(), error })?;
-        while ended.recv_timeout(BETWEEN_LOOKS) == Err(RecvTimeoutError::Timeout) {
-            let heard = watch.fitted(progress.fits.load(Relaxed), fits as u64);
+        while ended.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let heard = listener.fitted(progress.fits.load(Relaxed), fits as u64);
             heard.inspect_err(|_| progress.is_cancelled.store(true, Relaxed))?;
         }
         cores::joined(worker).ok_or(ReadError::Interrupted)
@@ -58,7 +59,7 @@ mod tests {
 
     struct Impatient;
 
-    impl Watch for Impatient {
+    impl ProgressListener for Impatient {
         fn advanced(&mut self, _input_bytes: u64) -> Result<(), ReadError> {
             Ok(())
         }

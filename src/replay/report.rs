@@ -8,7 +8,7 @@ use super::detail::Detail;
 use super::tally::{Score, Tally};
 use super::{Player, Replayed};
 use crate::ledger::Period;
-use crate::recordings::{Input, Outcome, Outcomes, ReadError, Reading, Watch, read_runs};
+use crate::recordings::{Input, Outcome, Outcomes, ProgressListener, ReadError, ReadSummary, read_runs};
 use crate::run::RunConfig;
 
 #[derive(Serialize)]
@@ -89,7 +89,7 @@ pub struct Report {
     steps_without_result: u64,
     idle_policies: Vec<String>,
     #[serde(flatten)]
-    pub(super) reading: Reading,
+    pub(super) reading: ReadSummary,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) detail: Option<Detail>,
 }
@@ -105,7 +105,7 @@ impl Report {
 pub fn replay(
     inputs: &[Input],
     outcomes: &Outcomes,
-    watch: &mut dyn Watch,
+    listener: &mut dyn ProgressListener,
     guards: &RunConfig,
     periods: &[(usize, Period)],
 ) -> Result<Report, ReadError> {
@@ -121,8 +121,8 @@ pub fn replay(
         report.stops.extend(Stopped::of(run));
     });
     player.tools = Some(BTreeMap::new());
-    player.renew(periods);
-    let (player, reading) = read_runs(inputs, outcomes, watch, player)?;
+    player.set_periods(periods);
+    let (player, reading) = read_runs(inputs, outcomes, listener, player)?;
     let mut tools = { player }.tools.unwrap_or_default();
     for (source, key, score) in unmarked {
         report.count(source, Score { outcome: reading.marked(key), ..score });

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::choice::Evidence;
-use super::climb::allowance;
-use super::ladders::{Choice, Space};
+use super::choice::TrainingSet;
+use super::conformal::allowance;
+use super::ladders::{Choice, SearchSpace};
 use super::progress::{Progress, watched};
-use super::spread;
+use super::scoring::{ScoredRun, score_runs};
 use super::tally::Tally;
-use super::trials::{Trial, try_all};
+use super::unlabelled;
 use crate::base::cores;
 use crate::collections::sort;
-use crate::recordings::{Input, Outcome, Outcomes, ReadError, Reading, Watch};
+use crate::recordings::{Input, Outcome, Outcomes, ProgressListener, ReadError, ReadSummary};
 
 /// So many that each fit has nearly all the solved runs, on whose number its strictness depends.
 const FOLDS: usize = 20;
@@ -36,7 +36,7 @@ struct Comparison {
 /// What only solved runs can tell.
 #[derive(Serialize)]
 struct Calibration {
-    /// The `k` of [`super::climb`].
+    /// The `k` of [`super::conformal`].
     allowance: usize,
     /// Whether any settings could be calibrated, and whether the chosen ones are such.
     calibrated: bool,
@@ -65,84 +65,85 @@ pub struct Tuning {
     #[serde(flatten)]
     calibration: Option<Calibration>,
     #[serde(flatten)]
-    reading: Reading,
+    reading: ReadSummary,
 }
 
 /// Fits for `max_false_stops`, and for each of `curve` besides.
 pub fn tune(
     inputs: &[Input],
     outcomes: &Outcomes,
-    watch: &mut dyn Watch,
-    space: &Space,
+    listener: &mut dyn ProgressListener,
+    space: &SearchSpace,
     (max_false_stops, curve): (f64, &[f64]),
 ) -> Result<Tuning, ReadError> {
-    let (mut trials, reading) = try_all(inputs, outcomes, watch, space)?;
-    let without_outcome = trials.iter().filter(|trial| trial.label.outcome.is_none()).count();
-    let (chosen, calibration) = match trials.iter().any(is_solved) {
+    let (mut scored_runs, reading) = score_runs(inputs, outcomes, listener, space)?;
+    let without_outcome = scored_runs.iter().filter(|scored| scored.label.outcome.is_none()).count();
+    let (chosen, calibration) = match scored_runs.iter().any(is_solved) {
         true => {
-            trials.retain(|trial| trial.label.outcome.is_some());
+            scored_runs.retain(|scored| scored.label.outcome.is_some());
             let fits = FOLDS * (1 + curve.len()) + MOST_SOURCES;
-            let search = |progress: &Progress| calibrate(space, &trials, max_false_stops, curve, progress);
-            let (chosen, calibration) = watched(watch, fits, search)?;
+            let search =
+                |progress: &Progress| calibrate(space, &scored_runs, max_false_stops, curve, progress);
+            let (chosen, calibration) = watched(listener, fits, search)?;
             (chosen, Some(calibration))
         }
-        false => (spread::propose(space, &trials, max_false_stops), None),
+        false => (unlabelled::propose(space, &scored_runs, max_false_stops), None),
     };
-    let (current, fitted) = (tally(&trials, &space.current_choice()), tally(&trials, &chosen));
+    let (current, fitted) = (tally(&scored_runs, &space.current_choice()), tally(&scored_runs, &chosen));
     Ok(Tuning { without_outcome, chosen, current, fitted, calibration, reading })
 }
 
-fn is_solved(trial: &Trial) -> bool {
-    trial.label.outcome == Some(Outcome::Success)
+fn is_solved(scored: &ScoredRun) -> bool {
+    scored.label.outcome == Some(Outcome::Success)
 }
 
-fn tally(trials: &[Trial], choice: &Choice) -> Tally {
-    trials.iter().map(|trial| trial.score(choice)).collect()
+fn tally(scored_runs: &[ScoredRun], choice: &Choice) -> Tally {
+    scored_runs.iter().map(|scored| scored.score(choice)).collect()
 }
 
-fn fit(evidence: &Evidence<'_>, rate: f64, progress: &Progress) -> Option<Choice> {
+fn fit(training: &TrainingSet<'_>, rate: f64, progress: &Progress) -> Option<Choice> {
     progress.advance()?;
-    Some(evidence.choose(evidence.calibrate(rate).map(|(choice, _)| choice).as_ref(), rate))
+    Some(training.choose(training.calibrate(rate).map(|(choice, _)| choice).as_ref(), rate))
 }
 
 fn calibrate(
-    space: &Space,
-    trials: &[Trial],
+    space: &SearchSpace,
+    scored_runs: &[ScoredRun],
     rate: f64,
     curve: &[f64],
     progress: &Progress,
 ) -> Option<(Choice, Calibration)> {
-    let folds = folds(trials);
+    let folds = folds(scored_runs);
     let rates: Vec<f64> = [rate].iter().chain(curve).copied().collect();
     let by_fold = cores::map(FOLDS, |fold| {
-        progress.go_on()?;
-        let taught = trials.iter().zip(&folds).filter(|(_, own)| **own != fold).map(|(trial, _)| trial);
-        let evidence = Evidence::new(space, taught);
-        rates.iter().map(|rate| fit(&evidence, *rate, progress)).collect::<Option<Vec<_>>>()
+        progress.check_cancelled()?;
+        let seen = scored_runs.iter().zip(&folds).filter(|(_, own)| **own != fold).map(|(scored, _)| scored);
+        let training = TrainingSet::new(space, seen);
+        rates.iter().map(|rate| fit(&training, *rate, progress)).collect::<Option<Vec<_>>>()
     });
     let by_fold: Vec<_> = by_fold.into_iter().collect::<Option<_>>()?;
-    let held_out = |rate: usize, run: usize| trials[run].score(&by_fold[folds[run]][rate]);
-    let all_held_out = |rate: usize| (0..trials.len()).map(|run| held_out(rate, run)).collect();
+    let held_out = |rate: usize, run: usize| scored_runs[run].score(&by_fold[folds[run]][rate]);
+    let all_held_out = |rate: usize| (0..scored_runs.len()).map(|run| held_out(rate, run)).collect();
     let (mut sources, current) = (BTreeMap::<_, Comparison>::new(), space.current_choice());
-    for (run, trial) in trials.iter().enumerate() {
-        let source = sources.entry(trial.label.source.clone()).or_default();
-        source.current.add(trial.score(&current));
+    for (run, scored) in scored_runs.iter().enumerate() {
+        let source = sources.entry(scored.label.source.clone()).or_default();
+        source.current.add(scored.score(&current));
         source.held_out.add(held_out(0, run));
     }
-    let alone = |rung| tally(trials, &Choice { has_current_detectors: false, rungs: vec![Some(rung)] });
-    let evidence = Evidence::new(space, trials.iter());
-    let calibrated = evidence.calibrate(rate);
-    let chosen = evidence.choose(calibrated.as_ref().map(|(choice, _)| choice), rate);
+    let alone = |rung| tally(scored_runs, &Choice { has_current_detectors: false, rungs: vec![Some(rung)] });
+    let training = TrainingSet::new(space, scored_runs.iter());
+    let calibrated = training.calibrate(rate);
+    let chosen = training.choose(calibrated.as_ref().map(|(choice, _)| choice), rate);
     let calibration = Calibration {
-        allowance: allowance(rate, trials.iter().filter(|trial| is_solved(trial)).count()),
+        allowance: allowance(rate, scored_runs.iter().filter(|scored| is_solved(scored)).count()),
         calibrated: calibrated.is_some(),
         guaranteed: calibrated.is_some_and(|(choice, is_bounded)| is_bounded && choice == chosen),
-        solved_stopped: evidence.stopped(&chosen),
-        lacking: evidence.lacking.clone(),
+        solved_stopped: training.stopped(&chosen),
+        lacking: training.lacking.clone(),
         folds: FOLDS,
         held_out: all_held_out(0),
         unseen_source: match sources.len() > 1 {
-            true => Some(unseen_source(space, trials, &sources, rate, progress)?),
+            true => Some(unseen_source(space, scored_runs, &sources, rate, progress)?),
             false => None,
         },
         sources,
@@ -155,22 +156,22 @@ fn calibrate(
 }
 
 /// Each run's fold. Attempts at one task share theirs, and the order of the runs makes no difference.
-fn folds(trials: &[Trial]) -> Vec<usize> {
+fn folds(scored_runs: &[ScoredRun]) -> Vec<usize> {
     /// Where nearly all runs claim one task, holding it out would leave nothing to learn from.
     const FEWEST_TASKS: usize = 5;
-    let mut tasks: Vec<_> = trials.iter().map(|trial| trial.label.task).collect();
+    let mut tasks: Vec<_> = scored_runs.iter().map(|scored| scored.label.task).collect();
     tasks.sort_unstable();
     tasks.dedup();
-    let fold = |trial: &Trial| match tasks.binary_search(&trial.label.task) {
+    let fold = |scored: &ScoredRun| match tasks.binary_search(&scored.label.task) {
         Ok(rank) if tasks.len() >= FEWEST_TASKS => rank % FOLDS,
-        _ => (trial.label.key() % FOLDS as u64) as usize,
+        _ => (scored.label.key() % FOLDS as u64) as usize,
     };
-    trials.iter().map(fold).collect()
+    scored_runs.iter().map(fold).collect()
 }
 
 fn unseen_source(
-    space: &Space,
-    trials: &[Trial],
+    space: &SearchSpace,
+    scored_runs: &[ScoredRun],
     sources: &BTreeMap<String, Comparison>,
     rate: f64,
     progress: &Progress,
@@ -178,11 +179,11 @@ fn unseen_source(
     let mut largest: Vec<_> = sources.iter().collect();
     sort::by_key(&mut largest, |(_, source)| std::cmp::Reverse(source.current.runs));
     let scores = cores::map(largest.len().min(MOST_SOURCES), |place| {
-        progress.go_on()?;
-        let (unseen, taught): (Vec<&Trial>, Vec<_>) =
-            trials.iter().partition(|trial| trial.label.source == *largest[place].0);
-        let choice = fit(&Evidence::new(space, taught.into_iter()), rate, progress)?;
-        Some(unseen.iter().map(|trial| trial.score(&choice)).collect::<Vec<_>>())
+        progress.check_cancelled()?;
+        let (unseen, seen): (Vec<&ScoredRun>, Vec<_>) =
+            scored_runs.iter().partition(|scored| scored.label.source == *largest[place].0);
+        let choice = fit(&TrainingSet::new(space, seen.into_iter()), rate, progress)?;
+        Some(unseen.iter().map(|scored| scored.score(&choice)).collect::<Vec<_>>())
     });
     Some(scores.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }

@@ -2,7 +2,7 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::work::{Extent, Work};
+use super::work::{RunTotals, Work};
 use crate::recordings::Outcome;
 
 /// A short run gives a guard little chance to be wrong, so runs of this many steps are counted apart too.
@@ -12,7 +12,7 @@ const LONG_RUN: u64 = 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Score {
     pub outcome: Option<Outcome>,
-    pub extent: Extent,
+    pub extent: RunTotals,
     /// What came after the stop, if there was one before the run's end.
     pub cut: Option<Work>,
 }

@@ -43,7 +43,7 @@ impl Work {
 
 /// A whole run.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Extent {
+pub struct RunTotals {
     pub work: Work,
     pub elapsed_ns: u64,
     events: u64,
@@ -52,7 +52,7 @@ pub struct Extent {
     calls_without_cost: u64,
 }
 
-impl Extent {
+impl RunTotals {
     pub fn add(&mut self, event: &RecordedEvent) {
         self.work.add(Work::of(event));
         (self.elapsed_ns, self.events) = (event.elapsed_ns, self.events + 1);
@@ -61,7 +61,8 @@ impl Extent {
         self.calls_without_cost += event.spending.calls_without_cost;
     }
 
-    /// A run that did nothing lacks nothing. Times that never move are placeholders.
+    /// Whether the recording has real times. An empty run counts as having them, and times that never advance
+    /// are placeholders.
     pub fn has_times(&self) -> bool {
         self.elapsed_ns > 0 || self.events <= u64::from(self.is_dated)
     }

@@ -209,7 +209,7 @@ impl<'a, H: Host> Chain<'a, H> {
     fn share(self, source: &Arc<Budget>, totals: Totals) {
         for Placed { guard: other, .. } in self.budgets() {
             if other.backing.identity() == source.backing.identity() && !Arc::ptr_eq(other, source) {
-                other.saw(totals, source.steering());
+                other.set_totals(totals, source.steering());
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Host, Run, flag};
 use crate::base::sync::lock;
 use crate::guards::pipeline::{Pipeline, Plan};
-use crate::ledger::{Budget, BudgetSettings, Limiter, SavedBudget, host};
+use crate::ledger::{Budget, BudgetSettings, Limiter, SavedBudget, shared_memory};
 
 /// A guard list, sorted by what each guard needs. The numbers are positions in that list.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ impl RunConfig {
         listed.map(|&(position, settings)| {
             let ceiling = Arc::new(Budget::in_memory(settings));
             if H::MAY_FORK {
-                host::watch_forks(&ceiling);
+                shared_memory::watch_forks(&ceiling);
             }
             (position, ceiling)
         })

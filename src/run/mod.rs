@@ -25,7 +25,7 @@ use std::sync::{Arc, Mutex, Weak};
 use smallvec::SmallVec;
 
 pub use crate::guards::step::RESPOND;
-pub use admission::{Admission, Attempt, Place, RateFeedback, RateRequest, Request};
+pub use admission::{Admission, Attempt, QueuePlace, RateFeedback, RateRequest, Request};
 pub use calls::{CallSource, Declaration, ModelCall};
 pub use chain::Chain;
 pub use delegation::CallInProgress;

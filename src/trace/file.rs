@@ -73,7 +73,7 @@ impl TraceFile {
 
     /// Appends a line that begins with [`OPENING`] and ends with a line break.
     pub fn append(&mut self, line: &[u8]) -> Result<(), Loss> {
-        self.disown_after_fork();
+        self.reset_after_fork();
         if !self.buffered {
             return self.write(line);
         }
@@ -89,7 +89,7 @@ impl TraceFile {
     }
 
     pub fn flush(&mut self) -> Result<(), Loss> {
-        self.disown_after_fork();
+        self.reset_after_fork();
         let mut lines = std::mem::take(&mut self.buffer);
         let outcome = if lines.is_empty() { Ok(()) } else { self.write(&lines) };
         lines.clear();
@@ -111,7 +111,7 @@ impl TraceFile {
     }
 
     /// The buffer is the parent's to write, and an inherited handle shares the parent's position.
-    fn disown_after_fork(&mut self) {
+    fn reset_after_fork(&mut self) {
         if self.home.moved() {
             self.buffer.clear();
             self.handle = None;
@@ -120,7 +120,7 @@ impl TraceFile {
 
     fn write(&mut self, lines: &[u8]) -> Result<(), Loss> {
         let loss = |written: usize, cause| Loss {
-            // A record that lacks only its line break is whole once the next one has mended it.
+            // A record that lacks only its line break is whole once the next one has repaired it.
             records: memchr::memchr_iter(b'\n', &lines[(written + 1).min(lines.len())..]).count(),
             cause,
         };
@@ -136,13 +136,13 @@ impl TraceFile {
             handle.file.write_all(b"\n").map_err(|cause| loss(0, cause))?;
             handle.left_half_a_line = false;
         }
-        let (mut written, mut unmended) = (0, None);
+        let (mut written, mut repair_error) = (0, None);
         while written < lines.len() {
             let cause = match handle.file.write(&lines[written..]) {
                 Ok(0) => ErrorKind::WriteZero.into(),
                 Ok(count) => {
                     if written == 0 {
-                        unmended = handle.mend(&self.path, &lines[..count]).err();
+                        repair_error = handle.repair_torn_line(&self.path, &lines[..count]).err();
                     }
                     written += count;
                     continue;
@@ -153,7 +153,7 @@ impl TraceFile {
             handle.left_half_a_line = !handle.readable && written > 0 && lines[written - 1] != b'\n';
             return Err(loss(written, cause));
         }
-        unmended.map_or(Ok(()), |cause| Err(Loss { records: 1, cause }))
+        repair_error.map_or(Ok(()), |cause| Err(Loss { records: 1, cause }))
     }
 }
 
@@ -169,7 +169,7 @@ struct Handle {
     readable: bool,
     /// A position that is known to be the start of a line.
     line_start: u64,
-    /// Stands in for [`Self::mend`] where the file cannot be read.
+    /// Stands in for [`Self::repair_torn_line`] where the file cannot be read.
     left_half_a_line: bool,
     #[cfg(unix)]
     identity: Identity,
@@ -247,7 +247,7 @@ impl Handle {
     }
 
     /// Makes sure that what was just written starts a line.
-    fn mend(&mut self, path: &Path, written: &[u8]) -> io::Result<()> {
+    fn repair_torn_line(&mut self, path: &Path, written: &[u8]) -> io::Result<()> {
         if !self.readable || !written.starts_with(OPENING) {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use crate::prices::{Tier, Usage};
 
 pub const VERSION: u32 = 1;
 
-/// How every line begins. The space is room for [`super::file`] to mend a torn line.
+/// How every line begins. The space is room for [`super::file`] to repair a torn line.
 pub const OPENING: &[u8; 2] = b"{ ";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Phase {
 
 /// What all the records of one tracer share, encoded once.
 #[derive(Clone)]
-pub struct Style {
+pub struct RecordSettings {
     head: Vec<u8>,
     tail: Vec<u8>,
     /// False leaves out arguments, results and the text of errors.
@@ -30,7 +30,7 @@ pub struct Style {
     pub max_value_bytes: usize,
 }
 
-impl Style {
+impl RecordSettings {
     pub fn new<V: Value>(
         service: &[u8],
         session_id: Option<&[u8]>,
@@ -142,8 +142,8 @@ impl Fields {
         self.braced(members);
     }
 
-    fn end_line(mut self, style: &Style) -> Vec<u8> {
-        self.0.extend_from_slice(&style.tail);
+    fn end_line(mut self, settings: &RecordSettings) -> Vec<u8> {
+        self.0.extend_from_slice(&settings.tail);
         self.0.extend_from_slice(b"}\n");
         self.0
     }
@@ -172,17 +172,22 @@ impl<'a> Record<'a> {
     }
 
     /// The line, with its line break. `more` adds fields.
-    pub fn line<V: Value>(&self, style: &Style, data: Option<&V>, more: impl FnOnce(&mut Fields)) -> Vec<u8> {
-        let mut fields = self.common_fields(style, data);
+    pub fn line<V: Value>(
+        &self,
+        settings: &RecordSettings,
+        data: Option<&V>,
+        more: impl FnOnce(&mut Fields),
+    ) -> Vec<u8> {
+        let mut fields = self.common_fields(settings, data);
         more(&mut fields);
-        fields.end_line(style)
+        fields.end_line(settings)
     }
 
     /// Apart from [`Self::line`], so that it is not compiled again for each caller's closure.
     #[inline(never)]
-    fn common_fields<V: Value>(&self, style: &Style, data: Option<&V>) -> Fields {
+    fn common_fields<V: Value>(&self, settings: &RecordSettings, data: Option<&V>) -> Fields {
         let mut fields = Fields(Vec::with_capacity(768));
-        fields.0.extend_from_slice(&style.head);
+        fields.0.extend_from_slice(&settings.head);
         fields.0.extend_from_slice(match self.phase {
             Phase::Start => br#","kind":"span","phase":"start""#,
             Phase::End => br#","kind":"span","phase":"end""#,
@@ -199,11 +204,11 @@ impl<'a> Record<'a> {
         fields.number("ts", Some(ids::now_us() as f64 / 1e6));
         fields.number("duration_ms", self.duration_ms);
         match data {
-            Some(data) => encode::object(fields.key("data"), data, style.max_value_bytes),
+            Some(data) => encode::object(fields.key("data"), data, settings.max_value_bytes),
             None => fields.key("data").extend_from_slice(b"{}"),
         }
         match self.failure {
-            Some(failure) => fields.object("error", |error| failure.write(error, style)),
+            Some(failure) => fields.object("error", |error| failure.write(error, settings)),
             None => fields.null("error"),
         }
         fields.number("cost_usd", self.spending.and_then(|spending| spending.cost).map(Money::usd));
@@ -220,10 +225,10 @@ impl Failure {
         format!("{}: {}", self.type_name, String::from_utf8_lossy(&self.message))
     }
 
-    fn write(&self, error: &mut Fields, style: &Style) {
+    fn write(&self, error: &mut Fields, settings: &RecordSettings) {
         error.name("type", self.type_name.as_bytes());
-        let message = if style.content || self.guard.is_some() { &self.message[..] } else { b"" };
-        encode::text(error.key("message"), message, style.max_value_bytes);
+        let message = if settings.content || self.guard.is_some() { &self.message[..] } else { b"" };
+        encode::text(error.key("message"), message, settings.max_value_bytes);
         if let Some((guard, code)) = &self.guard {
             match guard {
                 Some(guard) => error.name("guard", guard.as_bytes()),
@@ -266,7 +271,7 @@ pub struct StepFields<'a, V> {
 }
 
 impl<V: Value> StepFields<'_, V> {
-    pub fn write(&self, fields: &mut Fields, style: &Style) {
+    pub fn write(&self, fields: &mut Fields, settings: &RecordSettings) {
         if let Some((key, number)) = self.number {
             fields.count(key, number);
         }
@@ -274,8 +279,8 @@ impl<V: Value> StepFields<'_, V> {
             fields.hex("args_hash", fingerprint(args).to_be_bytes());
         }
         if let Some(result) = self.result {
-            if style.content {
-                encode::value(fields.key("result"), result, style.max_value_bytes);
+            if settings.content {
+                encode::value(fields.key("result"), result, settings.max_value_bytes);
             }
             fields.hex("result_hash", fingerprint(result).to_be_bytes());
         }

@@ -1,7 +1,7 @@
 //! A conversation in terms that every API shares.
 
 use super::apis::Api;
-use super::draft::ToolCall;
+use super::reply::ToolCall;
 use crate::base::hash;
 use crate::json::{Node, Outline};
 use crate::prompt::MAX_DEPTH;
@@ -115,7 +115,7 @@ impl History {
         }
         name_calls(&mut calls);
         history.last_reply =
-            answered.map(|reply| (reply.start, fingerprint(&said, api.telling_calls(&calls))));
+            answered.map(|reply| (reply.start, fingerprint(&said, api.identifying_calls(&calls))));
         history.name_results(&calls);
         history
     }

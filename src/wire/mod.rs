@@ -3,13 +3,13 @@
 //! Each API has a file in `apis`, which says where its bodies keep things. The rest is shared.
 
 mod apis;
-mod demand;
-mod draft;
+mod cost;
 mod effects;
 mod framing;
 mod history;
 mod multipart;
 mod reader;
+mod reply;
 mod request;
 mod retry;
 mod splice;
@@ -19,10 +19,10 @@ mod target;
 mod tests;
 
 pub use apis::{read_recorded, read_recorded_chat, read_recorded_converse, read_recorded_gemini};
-pub use demand::WorstCase;
-pub use draft::{Billing, Choice, Reply, ToolCall};
+pub use cost::WorstCase;
 pub use history::{History, Part, Role, ToolResult};
 pub use reader::Reader;
+pub use reply::{Billing, Choice, Reply, ToolCall};
 pub use request::{Edits, Headers, Kind, Request, may_be_model_call, read_request};
 pub use streamed::{Channel, Streamed};
 
@@ -35,7 +35,7 @@ const MOST_TOKENS: u64 = 1_000_000_000;
 
 /// A request's number. Servers that coerce types take `"100"` and `100.0` too.
 fn count(value: Node<'_>) -> Option<u64> {
-    let number: f64 = value.words().trim().parse().ok()?;
+    let number: f64 = value.plain_text().trim().parse().ok()?;
     (number >= 0.0).then(|| (number.ceil() as u64).min(MOST_TOKENS))
 }
 

@@ -2,15 +2,15 @@
 
 use super::apis::Api;
 use super::as_text;
-use super::draft::{Billing, Draft, Reply};
 use super::framing::Framing;
+use super::reply::{Billing, Reply, ReplyBuilder};
 use super::request::{Edits, Headers, Request};
 use super::retry;
 use super::streamed::{Channel, Streamed};
 use crate::json::Outline;
 use crate::prices::Tier;
 
-/// Someone gave up waiting, which does not stop the model.
+/// Statuses of a proxy or client that timed out. The model may have gone on, and been billed.
 const TIMEOUT_STATUSES: [u16; 4] = [408, 499, 504, 524];
 /// An error's cause is near its start.
 const LONGEST_ERROR: usize = 1 << 16;
@@ -28,7 +28,7 @@ enum Body {
 pub struct Reader {
     api: &'static dyn Api,
     body: Body,
-    draft: Draft,
+    draft: ReplyBuilder,
     /// The bytes that are yet to be read, and how far a frame's end has been looked for in them.
     pending: Vec<u8>,
     searched: usize,
@@ -39,12 +39,12 @@ pub struct Reader {
 
 impl Reader {
     pub(super) fn new(request: &Request, status: u16, headers: Headers<'_>, edits: &Edits) -> Self {
-        let mut draft = Draft::default();
+        let mut draft = ReplyBuilder::default();
         let body = if (200..300).contains(&status) {
-            let demand = &request.demand;
+            let factors = &request.factors;
             // A provider may ignore a request for a cheaper tier, so only its reply earns the discount.
-            draft.tier = Some(demand.tier).filter(|&tier| tier != Tier::Flex);
-            (draft.regional, draft.media) = (demand.regional, demand.media);
+            draft.tier = Some(factors.tier).filter(|&tier| tier != Tier::Flex);
+            (draft.regional, draft.media) = (factors.regional, factors.media);
             request.codec.prepare(request, headers, &mut draft);
             let is_stream = |kind: String| {
                 ["event-stream", "eventstream", "ndjson"].iter().any(|name| kind.contains(name))
@@ -125,7 +125,7 @@ impl Reader {
             hidden = Some(hidden.unwrap_or(self.asked_for_usage) && only_usage);
             was_read
         });
-        self.draft.was_garbled |= !is_sound;
+        self.draft.has_unreadable_part |= !is_sound;
         self.draft.conclude(self.api);
         if hidden != Some(true) {
             out.extend_from_slice(frame);
@@ -138,14 +138,14 @@ impl Reader {
         match self.body {
             Body::Error(status) => self.read_error(status, &as_text(&pending).to_ascii_lowercase()),
             Body::Stream(Framing::Aws) => {
-                self.draft.was_garbled |= !pending.is_empty();
+                self.draft.has_unreadable_part |= !pending.is_empty();
                 out.extend_from_slice(&pending);
             }
             Body::Stream(_) => self.read_frame(&pending, out),
             Body::Whole if read(self.api, &pending, &mut self.draft) => self.draft.finish(),
             _ => {}
         }
-        self.draft.run_out();
+        self.draft.end_of_body();
         if !matches!(self.body, Body::Error(_)) {
             if matches!(self.body, Body::Stream(_)) {
                 self.api.end(&mut self.draft);
@@ -181,7 +181,7 @@ impl Reader {
 }
 
 /// False if `json` is not JSON.
-fn read(api: &dyn Api, json: &[u8], draft: &mut Draft) -> bool {
+fn read(api: &dyn Api, json: &[u8], draft: &mut ReplyBuilder) -> bool {
     if json == b"[DONE]" {
         draft.finish();
         return true;

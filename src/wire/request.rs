@@ -1,10 +1,10 @@
 //! A request to a model, whichever API it is for.
 
-use super::apis::{self, Api, Sent};
-use super::demand::{Demand, WorstCase};
-use super::draft::Reply;
+use super::apis::{self, Api, HttpRequest};
+use super::cost::{CostFactors, WorstCase};
 use super::history::{History, Part, ToolResult};
 use super::reader::Reader;
+use super::reply::Reply;
 use super::splice::Splices;
 use super::target::Target;
 use super::{MOST_TOKENS, as_text};
@@ -62,7 +62,7 @@ pub struct Request {
     /// It has `"stream_options": null`, which says nothing, and which those servers reject too.
     pub has_null_usage_option: bool,
     pub(super) codec: &'static dyn Api,
-    pub(super) demand: Demand,
+    pub(super) factors: CostFactors,
 }
 
 /// Judges by the method and URL alone. False means that the request is surely not for a model.
@@ -76,8 +76,12 @@ pub fn read_request(method: &str, url: &str, headers: Headers<'_>, body: &[u8]) 
     let target = Target::new(method, url);
     let text = if body.starts_with(b"--") { "".into() } else { as_text(body) };
     let outline = Outline::parse(&text);
-    let sent =
-        Sent { target, headers, bytes: body, body: outline.as_ref().map_or(Node::NULL, Outline::root) };
+    let sent = HttpRequest {
+        target,
+        headers,
+        bytes: body,
+        body: outline.as_ref().map_or(Node::NULL, Outline::root),
+    };
     apis::read_request(&sent)
 }
 
@@ -87,23 +91,23 @@ impl Request {
         codec: &'static dyn Api,
         (provider, api): (&'static str, &'static str),
         model: &str,
-        sent: &Sent<'_>,
+        sent: &HttpRequest<'_>,
     ) -> Self {
         let prompt =
             PromptSize::of(&sent.body).unwrap_or_else(|| PromptSize::of_text(sent.body.text().as_bytes()));
-        let demand = Demand {
+        let factors = CostFactors {
             seller: Some(provider.into()),
             url: sent.target.url.into(),
             regional: prices::is_regional(sent.target.url),
             deployment: sent.target.after("/deployments/").map(Into::into),
             prompt,
-            ..Demand::default()
+            ..CostFactors::default()
         };
         let mut request = Self {
             history: History::read(codec, codec.messages(sent.body)),
             stream: sent.body.get("stream").is_true(),
             can_repeat: !super::effects::has_effects(sent.body),
-            ..Self::bare(codec, (provider, api), model, demand)
+            ..Self::bare(codec, (provider, api), model, factors)
         };
         if apis::is_at_ollama(sent) {
             request.run_at_ollama(&sent.target);
@@ -115,7 +119,7 @@ impl Request {
         codec: &'static dyn Api,
         names: (&'static str, &'static str),
         model: &str,
-        demand: Demand,
+        factors: CostFactors,
     ) -> Self {
         Self {
             provider: names.0,
@@ -130,7 +134,7 @@ impl Request {
             lacks_usage_option: false,
             has_null_usage_option: false,
             codec,
-            demand: Demand { writes_cache: true, ..demand },
+            factors: CostFactors { writes_cache: true, ..factors },
         }
     }
 
@@ -141,14 +145,14 @@ impl Request {
         prompt: &impl Value,
         max_output_tokens: Option<u64>,
     ) -> Option<Self> {
-        let demand = Demand {
+        let factors = CostFactors {
             seller: provider.map(Into::into),
             is_local: provider.is_some_and(|name| name.starts_with("ollama")) && !model.ends_with("cloud"),
             prompt: PromptSize::of(prompt)?,
             cap: max_output_tokens.map(|cap| cap.min(MOST_TOKENS)),
-            ..Demand::default()
+            ..CostFactors::default()
         };
-        Some(Self::bare(apis::ALL[0], ("call", "chat"), model, demand))
+        Some(Self::bare(apis::ALL[0], ("call", "chat"), model, factors))
     }
 
     /// Makes it a request that has no output to pay for.
@@ -159,7 +163,7 @@ impl Request {
     /// Makes it a request without a conversation, whose output cannot be capped.
     pub(super) fn into_media(mut self, output_tokens: u64) -> Self {
         (self.kind, self.stream, self.history) = (Kind::Media, false, History::default());
-        (self.can_cap, self.demand.cap) = (false, Some(output_tokens.min(MOST_TOKENS)));
+        (self.can_cap, self.factors.cap) = (false, Some(output_tokens.min(MOST_TOKENS)));
         self
     }
 
@@ -168,21 +172,21 @@ impl Request {
         codec: &'static dyn Api,
         names: (&'static str, &'static str),
         id: &str,
-        sent: &Sent<'_>,
+        sent: &HttpRequest<'_>,
     ) -> Self {
         // Prices are looked up and cached by the URL.
         let url = sent.target.url.rsplit_once(id).map_or("", |(before, _)| before);
         let mut request =
-            Self::new(codec, names, "", &Sent { target: Target { url, ..sent.target }, ..*sent });
+            Self::new(codec, names, "", &HttpRequest { target: Target { url, ..sent.target }, ..*sent });
         (request.kind, request.can_cap) = (Kind::ReadJob { id: id.into() }, false);
-        request.demand.known = Some(WorstCase { outputs: 1, ..WorstCase::default() });
+        request.factors.known = Some(WorstCase { outputs: 1, ..WorstCase::default() });
         request
     }
 
     /// Ollama's server passes on models whose names end in `cloud`, and runs the others itself.
     pub(super) fn run_at_ollama(&mut self, target: &Target<'_>) {
-        (self.provider, self.demand.seller) = ("ollama", Some("ollama".into()));
-        self.demand.is_local = !target.is_at("ollama.com") && !self.model.ends_with("cloud");
+        (self.provider, self.factors.seller) = ("ollama", Some("ollama".into()));
+        self.factors.is_local = !target.is_at("ollama.com") && !self.model.ends_with("cloud");
     }
 
     /// The result of a call, wherever it lies in `body`. [`History::results`] lacks those of a reply's earlier
@@ -205,18 +209,18 @@ impl Request {
 
     /// The output cap that the request has.
     pub fn output_cap(&self) -> Option<u64> {
-        self.demand.cap
+        self.factors.cap
     }
 
-    /// Whether it could be sent once more without its caller or its provider being any the wiser.
+    /// Whether it can be sent again with no effect on its caller or its provider, other than the cost.
     pub fn can_be_resent(&self) -> bool {
-        let uses_server_tools = self.demand.tool_uses + self.demand.searches > 0;
+        let uses_server_tools = self.factors.tool_uses + self.factors.searches > 0;
         self.can_repeat && !uses_server_tools && !self.stream && matches!(self.kind, Kind::Generation)
     }
 
     /// `stored_history_tokens` is the size of what the provider keeps under `history.stored_under`.
     pub fn worst_case(&self, stored_history_tokens: u64) -> WorstCase {
-        let mut worst = self.demand.worst_case(&self.model, stored_history_tokens);
+        let mut worst = self.factors.worst_case(&self.model, stored_history_tokens);
         if self.kind == Kind::Media && worst.usd_per_output_token == 0.0 {
             worst.output_tokens = 0;
         }
@@ -257,11 +261,11 @@ impl Request {
 
     /// The model whose price [`Self::cost`] goes by.
     pub fn billed_model<'a>(&'a self, reply: &'a Reply) -> &'a str {
-        self.demand.billed_as(&self.model, reply.served_model.as_deref()).0
+        self.factors.billed_as(&self.model, reply.served_model.as_deref()).0
     }
 
     /// The dollars for `reply.usage`. `None` if there is none, or its price is unknown.
     pub fn cost(&self, reply: &Reply) -> Option<f64> {
-        self.demand.cost(&self.model, reply.served_model.as_deref(), reply.usage.as_ref()?)
+        self.factors.cost(&self.model, reply.served_model.as_deref(), reply.usage.as_ref()?)
     }
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use record::{FIRST_BYTES, Hash};
-use record::{GENESIS, Line, MAX_LINE_BYTES, Sealer, TORN_MARK, link_through};
+use record::{GENESIS, Line, MAX_LINE_BYTES, RecordHasher, TORN_MARK, link_through};
 pub use verify::Verifier;
 
 /// Leaves room in a line for the record's other fields, and for a torn mark.
@@ -21,7 +21,7 @@ const MAX_CONTENT_BYTES: usize = MAX_LINE_BYTES - 1024;
 /// each other as processes do, a fork shares nothing, and a log that was deleted is noticed.
 pub struct Log {
     path: PathBuf,
-    sealer: Sealer,
+    hasher: RecordHasher,
     /// The highest record seen, by which a log that was cut is noticed.
     seen: AtomicU64,
     /// The end as our last append left it. While the length is the same, nobody else has written, and
@@ -54,7 +54,8 @@ impl Log {
         if let Some(directory) = path.parent().and_then(|parent| File::open(parent).ok()) {
             directory.sync_all()?;
         }
-        let log = Self { path, sealer: Sealer::new(key), seen: AtomicU64::new(0), latest: Mutex::new(None) };
+        let log =
+            Self { path, hasher: RecordHasher::new(key), seen: AtomicU64::new(0), latest: Mutex::new(None) };
         log.head()?;
         Ok(log)
     }
@@ -77,7 +78,7 @@ impl Log {
         let seq = seq.saturating_add(1);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         bytes.reserve(kind.len() + data.len() + 256);
-        let hash = self.sealer.write(&mut bytes, seq, now, kind, data, &link);
+        let hash = self.hasher.write(&mut bytes, seq, now, kind, data, &link);
         file.write_all(&bytes)?;
         file.sync_all()?;
         self.seen.fetch_max(seq, Ordering::Relaxed);
@@ -129,7 +130,7 @@ impl Log {
             if torn_from == 0 {
                 break;
             }
-            match self.sealer.read(&tail[start..torn_from]) {
+            match self.hasher.read(&tail[start..torn_from]) {
                 Ok(Line::Torn) => torn_from = start,
                 Ok(Line::Record { seq, hash, .. }) => {
                     (end.seq, end.head, end.link) = (seq, hash, hash);

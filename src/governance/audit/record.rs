@@ -24,17 +24,17 @@ pub const TORN_MARK: &[u8] = b" <torn>";
 const OPENING: &[u8] = br#"{"v":1,"seq":"#;
 const PREV: &[u8] = br#","prev":""#;
 const HASH: &[u8] = br#","hash":""#;
-const SEAL_BYTES: usize = HASH.len() + 64 + 2;
+const HASH_FIELD_BYTES: usize = HASH.len() + 64 + 2;
 
 /// SHA-256, or HMAC-SHA-256 if there is a key.
-pub struct Sealer(Option<Hmac<Sha256>>);
+pub struct RecordHasher(Option<Hmac<Sha256>>);
 
 pub enum Line {
     Record { seq: u64, prev: Hash, hash: Hash },
     Torn,
 }
 
-impl Sealer {
+impl RecordHasher {
     pub fn new(key: Option<&[u8]>) -> Self {
         Self(key.map(|key| Hmac::new_from_slice(key).expect("HMAC takes a key of any length")))
     }
@@ -80,8 +80,8 @@ impl Sealer {
     }
 
     fn record(&self, line: &[u8]) -> Result<Line, &'static str> {
-        let Some((seq, prev, hash)) = frame(line) else { return Err(misshapen(line)) };
-        if self.hash(&line[..line.len() - SEAL_BYTES]) == hash {
+        let Some((seq, prev, hash)) = frame(line) else { return Err(format_problem(line)) };
+        if self.hash(&line[..line.len() - HASH_FIELD_BYTES]) == hash {
             return Ok(Line::Record { seq, prev, hash });
         }
         let claims_key = line.split(|&byte| byte == b',').nth(3) == Some(br#""keyed":true"#);
@@ -128,7 +128,7 @@ fn is_fragment(line: &[u8]) -> bool {
     !line.contains(&b'\r') && (shared == OPENING.len() || line[shared..].iter().all(is_padding))
 }
 
-fn misshapen(line: &[u8]) -> &'static str {
+fn format_problem(line: &[u8]) -> &'static str {
     if line.starts_with("\u{feff}".as_bytes()) {
         "begins with a byte order mark, which the log never has: use the file as it was written"
     } else if line.contains(&b'\r') {

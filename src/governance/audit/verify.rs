@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Take};
 use std::path::Path;
 
-use super::record::{GENESIS, Hash, Line, MAX_LINE_BYTES, Sealer, link_through};
+use super::record::{GENESIS, Hash, Line, MAX_LINE_BYTES, RecordHasher, link_through};
 
 #[derive(Default)]
 pub struct Verification {
@@ -19,7 +19,7 @@ pub struct Verification {
 
 pub struct Verifier {
     reader: BufReader<Take<File>>,
-    sealer: Sealer,
+    hasher: RecordHasher,
     /// A saved head, until it has been met.
     awaited: Option<Hash>,
     link: Hash,
@@ -42,7 +42,7 @@ impl Verifier {
         }
         Ok(Self {
             reader: BufReader::with_capacity(1 << 16, file.take(length)),
-            sealer: Sealer::new(key),
+            hasher: RecordHasher::new(key),
             awaited: saved_head,
             link: GENESIS,
             line: Vec::new(),
@@ -76,7 +76,7 @@ impl Verifier {
         if self.line.len() == MAX_LINE_BYTES {
             return Err("is longer than the limit of 16 MiB");
         }
-        match self.sealer.read(&self.line)? {
+        match self.hasher.read(&self.line)? {
             Line::Torn => {
                 self.link = link_through(&self.link, &self.line);
                 self.found.torn_lines += 1;

@@ -1,4 +1,4 @@
-//! Tells commands that only read from all others. Nothing here runs one.
+//! Distinguishes commands that only read from all others. Nothing here runs a command.
 
 mod programs;
 pub mod syntax;

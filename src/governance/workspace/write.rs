@@ -16,12 +16,12 @@ const IS_PROTECTED: Failure = Failure::Denied("is an audit log or a protected pa
 
 /// Files and directories that are refused by what they are, whatever name leads to them.
 #[derive(Default)]
-struct Barred {
+struct ForbiddenFiles {
     git: Vec<(u64, u64)>,
     protected: Vec<(u64, u64)>,
 }
 
-impl Barred {
+impl ForbiddenFiles {
     fn check(&self, found: &Metadata) -> Result<(), Failure> {
         match identity(found) {
             id if self.git.contains(&id) => Err(IS_GIT),
@@ -84,19 +84,19 @@ impl Workspace {
         if path.iter().chain(&place).any(names_git) {
             return Err(IS_GIT);
         }
-        let mut barred = Barred::default();
+        let mut forbidden = ForbiddenFiles::default();
         for other in protected {
             // By name as well, since it may not exist yet.
             if folded(&place).starts_with(folded(other)) {
                 return Err(IS_PROTECTED);
             }
-            barred.protected.extend(self.root.metadata(other).as_ref().map(identity));
+            forbidden.protected.extend(self.root.metadata(other).as_ref().map(identity));
         }
         let (Some(parent), Some(name)) = (place.parent(), place.file_name()) else {
             return Err(Failure::Io(io::ErrorKind::IsADirectory.into()));
         };
         let mut directory = self.root.try_clone()?;
-        barred.enter(&directory)?;
+        forbidden.enter(&directory)?;
         for step in parent {
             if may_create && directory.symlink_metadata(step).is_err() {
                 let raced = |error: io::Error| if directory.is_dir(step) { Ok(()) } else { Err(error) };
@@ -104,12 +104,12 @@ impl Workspace {
             }
             // `place` had no links. One that is here now came after the checks, and is not followed.
             directory = directory.open_dir_nofollow(step)?;
-            barred.enter(&directory)?;
+            forbidden.enter(&directory)?;
         }
         let old = match open_regular(&directory, name.as_ref()) {
             Ok(mut old) => {
                 let found = old.metadata()?;
-                barred.check(&found)?;
+                forbidden.check(&found)?;
                 let mut first = [0; FIRST_BYTES.len()];
                 if old.read_exact(&mut first).is_ok() && first == FIRST_BYTES {
                     return Err(IS_PROTECTED);

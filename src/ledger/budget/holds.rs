@@ -7,7 +7,7 @@ use crate::base::clock::Clock;
 use crate::base::fork;
 use crate::base::sync::lock;
 use crate::ledger::period::Expiry;
-use crate::ledger::{Amount, HostError, Standing, Totals};
+use crate::ledger::{Amount, HostError, Totals, WaitStatus};
 
 /// A hold on one budget.
 pub struct Ticket {
@@ -26,7 +26,7 @@ pub enum Denial {
     Stopped,
 }
 
-/// A hold that was not granted, with the totals and the room that decided it.
+/// A hold that was denied, with the totals and the limits at that moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Denied {
     pub totals: Totals,
@@ -35,7 +35,7 @@ pub struct Denied {
 }
 
 enum HoldId {
-    /// The hold lasts until it is settled, so it needs no name.
+    /// The hold never expires, so it needs no id.
     Lasting,
     Expiring(Expiry),
     Stored(String),
@@ -72,24 +72,24 @@ impl Budget {
         amount: Amount,
         room: Amount,
         thread: ThreadId,
-        standing: Standing,
+        standing: WaitStatus,
     ) -> Result<Result<Ticket, Denied>, HostError> {
         let is_claimant = standing.is_first && standing.waiting > 0 && self.spans_processes();
-        let gives_way =
-            |state: &State| state.standstill.as_ref().is_some_and(|it| it.gives_way(standing.now_ns));
-        let claim = if is_claimant && !gives_way(&lock(&self.state)) { amount } else { Amount::ZERO };
+        let is_yielding =
+            |state: &State| state.stall.as_ref().is_some_and(|it| it.is_yielding(standing.now_ns));
+        let claim = if is_claimant && !is_yielding(&lock(&self.state)) { amount } else { Amount::ZERO };
         let stored = match &self.backing.store {
             Some(store) => Some((store.hold(amount, room, standing, claim)?, store.steering()?)),
             None => None,
         };
-        let mut cut_off = None;
+        let mut share_error = None;
         let outcome = self.update(|state| {
-            cut_off = state.cut_off;
+            share_error = state.share_error;
             self.forget_parents_threads(state);
             let id = match stored {
                 Some(((id, totals), steering)) => {
                     (state.totals, state.steering) = (totals, steering);
-                    self.take_note(state);
+                    self.update_notable(state);
                     id.map(HoldId::Stored)
                 }
                 None => state.hold(amount, room, standing.may_pass),
@@ -98,7 +98,7 @@ impl Budget {
                 let denied = state.denial(amount, room);
                 // A call that cannot fit even once all holds are gone is about to be shortened or refused.
                 if is_claimant && denied.totals.used.plus(amount).above(denied.room).is_none() {
-                    state.standstill.get_or_insert_default().note(amount, denied, standing.now_ns);
+                    state.stall.get_or_insert_default().note(amount, denied, standing.now_ns);
                     if self.record.get().is_some() {
                         state.claims.renew(claim, Clock::Monotonic.unix_ns());
                     }
@@ -106,15 +106,15 @@ impl Budget {
                 return Err(denied);
             };
             if standing.is_first {
-                state.standstill = None;
+                state.stall = None;
                 state.claims.withdraw();
             }
             let held = state.held_by_thread.entry(thread).or_default();
             *held = held.plus(amount);
             Ok(Ticket { amount, thread, generation: fork::generation(), id })
         });
-        if cut_off.is_some() || self.record.get().is_some() {
-            self.check_reach()?;
+        if share_error.is_some() || self.record.get().is_some() {
+            self.ensure_reachable()?;
             if outcome.is_err() && self.charge_abandoned_holds() {
                 return self.hold(amount, room, thread, standing);
             }
@@ -137,7 +137,7 @@ impl Budget {
         outcome
     }
 
-    /// Undoes a hold that was made a moment ago. It wakes nobody, or two calls that each wait for another
+    /// Undoes a hold that was just made. It wakes no waiter, because two calls that each wait for a different
     /// budget would keep waking each other.
     pub fn cancel(&self, ticket: Ticket) -> Result<Totals, HostError> {
         self.end_hold(ticket, Amount::ZERO)
@@ -165,7 +165,7 @@ impl Budget {
         });
         match (&self.backing.store, ticket.id) {
             (Some(store), HoldId::Stored(id)) => {
-                store.settle(&id, actual)?.map_or(Ok(totals), |seen| self.heard(&**store, seen))
+                store.settle(&id, actual)?.map_or(Ok(totals), |seen| self.apply_store_totals(&**store, seen))
             }
             _ => Ok(totals),
         }

@@ -13,9 +13,9 @@ use std::thread::ThreadId;
 pub use holds::{Denial, Denied, Ticket};
 pub use saved::SavedBudget;
 
-use super::claims::{Claims, Standstill};
-use super::host::{self, Record};
+use super::claims::{ClaimStall, Claims};
 use super::period::Schedule;
+use super::shared_memory::{Record, ShareError};
 use super::{Amount, Backing, HostError, LedgerStore, Steering, Totals};
 use crate::base::fork::Home;
 use crate::base::money::Money;
@@ -50,16 +50,16 @@ impl BudgetSettings {
     }
 }
 
-/// The totals above which a budget has something to say.
+/// The totals above which a budget stops, warns or asks for a wrap-up.
 #[derive(Clone, Copy)]
-struct Marks {
+struct Thresholds {
     /// The most that may be used and held.
     room: Amount,
     warn: Amount,
     wrap_up: Amount,
 }
 
-impl Marks {
+impl Thresholds {
     fn new(settings: &BudgetSettings, limits: Amount) -> Self {
         let is_ceiling = settings.kind == Kind::Ceiling && limits.cost != Amount::UNLIMITED.cost;
         let reach = Amount { cost: Money(is_ceiling.into()), ..Amount::ZERO };
@@ -72,8 +72,9 @@ impl Marks {
 struct State {
     /// With a store, the totals as last seen.
     totals: Totals,
-    /// The largest cost that came without a hold, which is a ceiling's guess at the next.
-    dearest: Money,
+    /// The largest cost that was charged without a hold. A cost ceiling assumes that the next step costs as
+    /// much.
+    largest_charge: Money,
     /// What calls of this process cost beyond their holds.
     overrun: Amount,
     warned: bool,
@@ -81,16 +82,16 @@ struct State {
     /// For a budget that has a period and no store.
     schedule: Option<Box<Schedule>>,
     /// Whether it has no store, period or record, so that one test selects the fast way to charge.
-    is_plain: bool,
+    is_local_only: bool,
     /// Random, and names this budget in snapshots.
     id: Option<u64>,
     /// Set in a process that cannot reach the totals that other processes have.
-    cut_off: Option<host::Cause>,
+    share_error: Option<ShareError>,
     /// As last seen in the store.
     steering: Steering,
     /// For a budget that has a record.
     claims: Claims,
-    standstill: Option<Box<Standstill>>,
+    stall: Option<Box<ClaimStall>>,
 }
 
 impl State {
@@ -106,7 +107,7 @@ impl State {
     #[inline(always)]
     fn charge(&mut self, amount: Amount) -> Totals {
         self.totals.used = self.totals.used.plus(amount);
-        self.dearest = self.dearest.max(amount.cost);
+        self.largest_charge = self.largest_charge.max(amount.cost);
         self.totals
     }
 }
@@ -114,24 +115,26 @@ impl State {
 pub struct Budget {
     pub settings: BudgetSettings,
     pub backing: Backing<dyn LedgerStore>,
-    /// By the guard's own limits.
-    own: Marks,
-    /// Up to here there is nothing to say: the least of those marks.
+    /// The thresholds of the guard's own limits, which an operator's limits may override.
+    own: Thresholds,
+    /// The lowest of those thresholds. Below it, a charge needs no further check.
     lowest_threshold: Amount,
     state: Mutex<State>,
-    /// Where the state is kept once the budget has left its process. It is set while `state` is locked.
+    /// The shared memory that holds the state once the budget is forked or pickled. It is set while `state`
+    /// is locked.
     record: OnceLock<Record>,
-    /// False while there is nothing to say, so that a step that spends nothing takes no lock.
+    /// Set when a stop, a warning or a wrap-up may be due. While it is clear, a step that spends nothing
+    /// takes no lock.
     notable: AtomicBool,
     home: Home,
 }
 
 impl Budget {
     pub fn new(settings: BudgetSettings, backing: Backing<dyn LedgerStore>) -> Self {
-        let own = Marks::new(&settings, settings.limits);
+        let own = Thresholds::new(&settings, settings.limits);
         Self {
             settings,
-            state: Mutex::new(State { is_plain: backing.store.is_none(), ..State::default() }),
+            state: Mutex::new(State { is_local_only: backing.store.is_none(), ..State::default() }),
             backing,
             own,
             lowest_threshold: own.room.zip(own.warn, u64::min).zip(own.wrap_up, u64::min),
@@ -179,16 +182,18 @@ impl Budget {
         self.steering().over(self.own.room)
     }
 
-    /// The same under the guard's own limits.
+    /// The most that may be used and held under the guard's own limits.
     pub fn own_room(&self) -> Amount {
         self.own.room
     }
 
-    fn marks(&self, steering: Steering) -> Marks {
-        steering.limits.map_or(self.own, |_| Marks::new(&self.settings, steering.over(self.settings.limits)))
+    fn thresholds(&self, steering: Steering) -> Thresholds {
+        steering
+            .limits
+            .map_or(self.own, |_| Thresholds::new(&self.settings, steering.over(self.settings.limits)))
     }
 
-    /// Changes the state, once it has caught up with the time.
+    /// Begins any new period and expires old holds, and then changes the state.
     #[inline(always)]
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
@@ -209,22 +214,22 @@ impl Budget {
             || self.notable.load(Ordering::Relaxed)
             || state.warned
         {
-            self.take_note(state);
+            self.update_notable(state);
         }
         outcome
     }
 
     #[cold]
-    fn take_note(&self, state: &mut State) {
-        let (used, marks) = (state.totals.used, self.marks(state.steering));
-        let warning_due = used.above(marks.warn).is_some();
+    fn update_notable(&self, state: &mut State) {
+        let (used, thresholds) = (state.totals.used, self.thresholds(state.steering));
+        let warning_due = used.above(thresholds.warn).is_some();
         // A new period or a reset elsewhere arms the warning again.
         state.warned &= warning_due;
-        let notable = self.forecast(state).above(marks.room).is_some()
-            || used.above(marks.wrap_up).is_some()
+        let notable = self.forecast(state).above(thresholds.room).is_some()
+            || used.above(thresholds.wrap_up).is_some()
             || state.steering.halt == Some(Denial::Stopped)
             || (warning_due && !state.warned)
-            || state.cut_off.is_some();
+            || state.share_error.is_some();
         self.notable.store(notable, Ordering::Relaxed);
     }
 
@@ -232,20 +237,20 @@ impl Budget {
     fn forecast(&self, state: &State) -> Amount {
         match self.settings.kind {
             Kind::Budget => state.totals.used,
-            Kind::Ceiling => state.totals.used.plus(Amount { cost: state.dearest, ..Amount::ZERO }),
+            Kind::Ceiling => state.totals.used.plus(Amount { cost: state.largest_charge, ..Amount::ZERO }),
         }
     }
 
-    /// Takes note of what a store reported.
-    pub fn saw(&self, totals: Totals, steering: Steering) {
+    /// Replaces the totals and the steering with those that a store has reported.
+    pub fn set_totals(&self, totals: Totals, steering: Steering) {
         self.update(|state| {
             (state.totals, state.steering) = (totals, steering);
-            self.take_note(state);
+            self.update_notable(state);
         });
     }
 
-    fn heard(&self, store: &dyn LedgerStore, totals: Totals) -> Result<Totals, HostError> {
-        self.saw(totals, store.steering()?);
+    fn apply_store_totals(&self, store: &dyn LedgerStore, totals: Totals) -> Result<Totals, HostError> {
+        self.set_totals(totals, store.steering()?);
         Ok(totals)
     }
 
@@ -253,7 +258,7 @@ impl Budget {
     #[inline(always)]
     pub fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
         let mut state = lock(&self.state);
-        if state.is_plain {
+        if state.is_local_only {
             return Ok(self.update_private(&mut state, |state| state.charge(amount)));
         }
         drop(state);
@@ -263,28 +268,28 @@ impl Budget {
     #[cold]
     fn charge_slowly(&self, amount: Amount) -> Result<Totals, HostError> {
         match &self.backing.store {
-            Some(store) => self.heard(&**store, store.charge(amount)?),
+            Some(store) => self.apply_store_totals(&**store, store.charge(amount)?),
             None => Ok(self.update(|state| state.charge(amount))),
         }
     }
 
-    fn check_reach(&self) -> Result<(), HostError> {
-        lock(&self.state).cut_off.map_or(Ok(()), |cause| Err(cause.error(self.name())))
+    fn ensure_reachable(&self) -> Result<(), HostError> {
+        lock(&self.state).share_error.map_or(Ok(()), |cause| Err(cause.error(self.name())))
     }
 
     /// The totals without asking a store.
     pub fn last_totals(&self) -> Totals {
-        let plain = Some(lock(&self.state)).filter(|state| state.is_plain).map(|state| state.totals);
+        let plain = Some(lock(&self.state)).filter(|state| state.is_local_only).map(|state| state.totals);
         plain.unwrap_or_else(|| self.update(|state| state.totals))
     }
 
     pub fn totals(&self) -> Result<Totals, HostError> {
         match &self.backing.store {
-            Some(store) => self.heard(&**store, store.totals()?),
+            Some(store) => self.apply_store_totals(&**store, store.totals()?),
             None => {
                 self.charge_abandoned_holds();
                 let totals = self.last_totals();
-                self.check_reach().map(|()| totals)
+                self.ensure_reachable().map(|()| totals)
             }
         }
     }
@@ -303,10 +308,10 @@ impl Budget {
             state.schedule.iter_mut().for_each(|schedule| schedule.note_reset());
         });
         self.backing.queue.note_change();
-        self.check_reach()
+        self.ensure_reachable()
     }
 
-    /// Whether nothing that it limits has been counted, here or in a run that has `spent` so much.
+    /// Whether the budget has counted none of the things that it limits, also given the run's `spent`.
     pub fn is_idle(&self, spent: Amount) -> bool {
         let Totals { used, held } = self.last_totals();
         let counted = used.plus(held).plus(spent);

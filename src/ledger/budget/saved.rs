@@ -47,7 +47,7 @@ impl Budget {
             self.update(|state| SavedBudget {
                 id: state.id(),
                 used: state.totals.used.plus(state.totals.held),
-                dearest_step: state.dearest,
+                dearest_step: state.largest_charge,
                 warned: state.warned,
                 period_ends_at: state.schedule.as_ref().map(|schedule| schedule.period_end()),
             })
@@ -67,7 +67,7 @@ impl Budget {
                 return;
             }
             state.totals.used = state.totals.used.zip(saved.used, u64::max);
-            state.dearest = state.dearest.max(saved.dearest_step);
+            state.largest_charge = state.largest_charge.max(saved.dearest_step);
             state.warned |= saved.warned;
         });
     }
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn a_hold_counts_as_used_except_in_the_budget_that_has_it() {
         let [original, copy] = [(); 2].map(|()| Budget::in_memory(settings(Kind::Budget)));
-        let standing = crate::ledger::Standing::default();
+        let standing = crate::ledger::WaitStatus::default();
         let Ok(Ok(ticket)) = original.hold(cost(40), original.room(), std::thread::current().id(), standing)
         else {
             panic!("the hold fits");

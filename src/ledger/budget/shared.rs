@@ -1,8 +1,8 @@
-//! A budget that has left its process: how its state is kept in a [`Record`].
+//! Keeps a budget's state in shared memory, once the budget has been forked or pickled.
 //!
-//! Each change loads the state, goes the way of any change in memory, and saves the state again. The record
-//! also says which process has each hold, so that those of a process that has died can be charged, and
-//! has the claims of those that wait.
+//! Each change loads the state from the [`Record`], updates it as if it were private, and saves it again. The
+//! record also names the process of each hold, so that a dead process's holds can be charged, and lists the
+//! claims of waiting processes.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,8 +12,8 @@ use crate::base::money::Money;
 use crate::base::sync::lock;
 use crate::ledger::Amount;
 use crate::ledger::claims::{Claim, Claims};
-use crate::ledger::host::{Cause, Locked, Record, Shareable};
 use crate::ledger::period::Expiry;
+use crate::ledger::shared_memory::{Locked, Record, ShareError, Shareable};
 
 /// One hold that expires, or all the lasting holds of one process.
 struct Held {
@@ -33,7 +33,7 @@ fn sum<'a>(holds: impl IntoIterator<Item = &'a Held>) -> Amount {
 impl State {
     fn load(&mut self, record: &Locked) -> Vec<Held> {
         let numbers = record.read();
-        let Some((&[tokens, calls, cost, dearest, warned, id, since_ns, holds_made, claims], rest)) =
+        let Some((&[tokens, calls, cost, largest_charge, warned, id, since_ns, holds_made, claims], rest)) =
             numbers.split_first_chunk()
         else {
             return vec![];
@@ -56,7 +56,8 @@ impl State {
         };
         let holds: Vec<_> = holds.as_chunks().0.iter().map(held).collect();
         (self.totals.used, self.totals.held) = (amount(tokens, calls, cost), sum(&holds));
-        (self.dearest, self.warned, self.id) = (Money(dearest), warned != 0, Some(id).filter(|id| *id != 0));
+        (self.largest_charge, self.warned, self.id) =
+            (Money(largest_charge), warned != 0, Some(id).filter(|id| *id != 0));
         if let Some(schedule) = &mut self.schedule {
             (schedule.since_ns, schedule.holds_made) = (since_ns, holds_made);
             schedule.holds = holds.iter().map(|held| (held.expiry, held.amount)).collect();
@@ -86,7 +87,7 @@ impl State {
             .collect()
     }
 
-    fn save(&self, record: &Locked, loaded: Vec<Held>) -> Result<(), Cause> {
+    fn save(&self, record: &Locked, loaded: Vec<Held>) -> Result<(), ShareError> {
         let holds = self.holds(loaded, record.member);
         let (since_ns, holds_made) = self.schedule.as_ref().map_or((0, 0), |it| (it.since_ns, it.holds_made));
         let Amount { tokens, calls, cost } = self.totals.used;
@@ -95,7 +96,7 @@ impl State {
             tokens,
             calls,
             cost.0,
-            self.dearest.0,
+            self.largest_charge.0,
             self.warned.into(),
             self.id.unwrap_or(0),
             since_ns,
@@ -140,19 +141,19 @@ impl Budget {
         let locked = record.lock();
         let mut holds = locked.as_ref().map(|locked| state.load(locked)).unwrap_or_default();
         let outcome = change(state, &mut holds);
-        self.take_note(state);
+        self.update_notable(state);
         let saved = locked.and_then(|locked| {
             state.save(&locked, holds).map(|()| locked.set_flag(self.notable.load(Relaxed)))
         });
         if let Err(cause) = saved {
-            self.cut_off(state, cause);
+            self.mark_unreachable(state, cause);
         }
         outcome
     }
 
-    fn cut_off(&self, state: &mut State, cause: Cause) {
-        state.cut_off = Some(cause);
-        self.take_note(state);
+    fn mark_unreachable(&self, state: &mut State, cause: ShareError) {
+        state.share_error = Some(cause);
+        self.update_notable(state);
     }
 
     /// Charges in full what processes that have ended still hold, since their calls may have been billed.
@@ -185,26 +186,26 @@ impl Budget {
 }
 
 impl Shareable for Budget {
-    fn share(&self) -> Result<Record, Cause> {
+    fn share(&self) -> Result<Record, ShareError> {
         let mut state = lock(&self.state);
         if let Some(record) = self.record.get() {
             return Ok(*record);
         }
-        let record = state.cut_off.map_or_else(Record::create, Err)?;
+        let record = state.share_error.map_or_else(Record::create, Err)?;
         let locked = record.lock()?;
         state.save(&locked, vec![])?;
         locked.set_flag(self.notable.load(Relaxed));
-        state.is_plain = false;
+        state.is_local_only = false;
         Ok(*self.record.get_or_init(|| record))
     }
 
-    fn join(&self, record: Result<Record, Cause>) {
+    fn join(&self, record: Result<Record, ShareError>) {
         let mut state = lock(&self.state);
-        state.is_plain = false;
+        state.is_local_only = false;
         match record {
             Ok(record) => drop(self.record.set(record)),
-            Err(cause) if self.record.get().is_none() && state.cut_off.is_none() => {
-                self.cut_off(&mut state, cause)
+            Err(cause) if self.record.get().is_none() && state.share_error.is_none() => {
+                self.mark_unreachable(&mut state, cause)
             }
             Err(_) => {}
         }

@@ -6,11 +6,11 @@ use crate::base::verdict::{Cause, Nudge, Stop};
 use crate::ledger::{Amount, Dimension, HostError, Totals};
 
 impl Budget {
-    /// The stop, if the budget is spent or has been stopped.
+    /// The error to raise if the budget is spent or has been stopped.
     pub fn stop(&self) -> Result<Option<Box<Stop>>, HostError> {
         // Another process may have changed the totals.
         self.last_totals();
-        self.check_reach()?;
+        self.ensure_reachable()?;
         let over = || {
             let state = lock(&self.state);
             let forecast = self.forecast(&state);
@@ -35,7 +35,8 @@ impl Budget {
         }))
     }
 
-    /// The stop, if no more work should begin: the budget has reached a limit, or has been stopped.
+    /// The error to raise if no more work should begin, because the budget has reached a limit or has been
+    /// stopped.
     pub fn stop_for_new_work(&self) -> Result<Option<Box<Stop>>, HostError> {
         let Totals { used, held } = self.totals()?;
         if self.is_stopped() {
@@ -51,7 +52,7 @@ impl Budget {
         self.steering().halt == Some(Denial::Stopped)
     }
 
-    /// The command that has set this limit, unless it is the guard's own.
+    /// The command by which an operator has set this limit. `None` if the guard's own limit applies.
     pub fn set_from_outside(&self, dimension: Dimension) -> Option<String> {
         let limit = self.steering().limits?.get(dimension);
         let option = dimension.setting().replace('_', "-");
@@ -83,11 +84,11 @@ impl Budget {
     pub fn warning(&self) -> Option<String> {
         let (dimension, used) = self.update(|state| {
             let dimension =
-                state.totals.used.above(self.marks(state.steering).warn).filter(|_| !state.warned)?;
+                state.totals.used.above(self.thresholds(state.steering).warn).filter(|_| !state.warned)?;
             state.warned = true;
             Some((dimension, state.totals.used))
         })?;
-        let (used, limit) = self.standing(dimension, used);
+        let (used, limit) = self.used_and_limit(dimension, used);
         let outside =
             self.set_from_outside(dimension).map(|by| format!(" The limit was set from outside, by {by}."));
         Some(format!(
@@ -99,11 +100,11 @@ impl Budget {
 
     pub fn wrap_up(&self) -> Option<Box<Nudge>> {
         let used = self.last_totals().used;
-        let (used, limit) = self.standing(used.above(self.marks(self.steering()).wrap_up)?, used);
+        let (used, limit) = self.used_and_limit(used.above(self.thresholds(self.steering()).wrap_up)?, used);
         Some(Nudge::wrap_up(self.name(), &used, &format!("budget of {limit}")))
     }
 
-    fn standing(&self, dimension: Dimension, used: Amount) -> (String, String) {
+    fn used_and_limit(&self, dimension: Dimension, used: Amount) -> (String, String) {
         (dimension.words(used.get(dimension)), dimension.words(self.limits().get(dimension)))
     }
 }

@@ -11,7 +11,7 @@ pub use window::{Delay, Demand, Load, Reason};
 
 use self::replies::ReplyLengths;
 use self::window::Window;
-use super::host::{self, Record, Shareable};
+use super::shared_memory::{Record, ShareError, Shareable};
 use super::{Backing, HostError, Queue};
 use crate::base::clock::{Clock, to_seconds};
 use crate::base::hash;
@@ -43,7 +43,7 @@ pub trait WindowStore: Send + Sync {
 enum State {
     Private(Window),
     Shared(Record),
-    CutOff(host::Cause),
+    Unreachable(ShareError),
 }
 
 /// A counted call.
@@ -94,12 +94,12 @@ impl Limiter {
                 let outcome = change(&mut window, self.clock.now_ns());
                 locked.write(&window.save()).map(|()| outcome)
             }),
-            State::CutOff(cause) => Err(*cause),
+            State::Unreachable(cause) => Err(*cause),
         };
         outcome.map(Some).map_err(|cause| cause.error("RateLimitGuard"))
     }
 
-    fn tell_store(
+    fn notify_store(
         &self,
         tell: impl FnOnce(&dyn WindowStore) -> Result<(), HostError>,
     ) -> Result<(), HostError> {
@@ -162,7 +162,7 @@ impl Limiter {
     /// Uncounts a call that was not sent after all. If that fails it counts for its minute, which is the safe side.
     pub fn give_back(&self, slot: Slot) {
         drop(self.give_back_in_memory(&slot, slot.load));
-        drop(slot.id.map(|id| self.tell_store(|store| store.give_back(&id))));
+        drop(slot.id.map(|id| self.notify_store(|store| store.give_back(&id))));
     }
 
     /// Replaces a call's reservation by the tokens that it used. Any beyond it count from now.
@@ -171,7 +171,7 @@ impl Limiter {
             return self.add(tokens - slot.load.tokens);
         };
         self.give_back_in_memory(slot, Load { calls: 0, tokens: unused })?;
-        let told = slot.id.as_ref().map_or(Ok(()), |id| self.tell_store(|store| store.lower(id, tokens)));
+        let told = slot.id.as_ref().map_or(Ok(()), |id| self.notify_store(|store| store.lower(id, tokens)));
         self.wake_waiters();
         told
     }
@@ -183,19 +183,19 @@ impl Limiter {
         }
         let load = Load { calls: 0, tokens: tokens.min(MOST_TOKENS) };
         self.update(|window, now_ns| window.take(&Demand::new(load, Load::UNLIMITED), now_ns))?;
-        self.tell_store(|store| store.add(load.tokens))
+        self.notify_store(|store| store.add(load.tokens))
     }
 
     /// Holds back the calls to a model, as its provider has asked.
     pub fn pause(&self, model: u64, delay_ns: u64) -> Result<(), HostError> {
         let delay_ns = delay_ns.min(pause::LONGEST_DELAY_NS);
         self.update(|window, now_ns| window.pause(model, delay_ns, now_ns))?;
-        self.tell_store(|store| store.pause(model, delay_ns))
+        self.notify_store(|store| store.pause(model, delay_ns))
     }
 
     pub fn reset(&self) -> Result<(), HostError> {
         self.update(|window, _| *window = Window::default())?;
-        self.tell_store(|store| store.reset()).map(|()| self.wake_waiters())
+        self.notify_store(|store| store.reset()).map(|()| self.wake_waiters())
     }
 
     /// Where a call waits. Each model has its own queue, so that a paused one holds up no other. So do requests
@@ -274,12 +274,12 @@ impl Delay {
 }
 
 impl Shareable for Limiter {
-    fn share(&self) -> Result<Record, host::Cause> {
+    fn share(&self) -> Result<Record, ShareError> {
         let mut state = lock(&self.state);
         let window = match &*state {
             State::Private(window) => window,
             State::Shared(record) => return Ok(*record),
-            State::CutOff(cause) => return Err(*cause),
+            State::Unreachable(cause) => return Err(*cause),
         };
         // Outside Linux the clock starts when it is first read, which has to be before a fork.
         self.clock.now_ns();
@@ -290,10 +290,10 @@ impl Shareable for Limiter {
         Ok(record)
     }
 
-    fn join(&self, record: Result<Record, host::Cause>) {
+    fn join(&self, record: Result<Record, ShareError>) {
         let mut state = lock(&self.state);
         if matches!(*state, State::Private(_)) {
-            *state = record.map_or_else(State::CutOff, State::Shared);
+            *state = record.map_or_else(State::Unreachable, State::Shared);
         }
     }
 }

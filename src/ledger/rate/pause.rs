@@ -1,4 +1,4 @@
-//! A provider's request to leave a model alone for a while, and the gradual return after it.
+//! Pauses the calls to a model for a provider's `Retry-After`, and then ramps them up gradually.
 //!
 //! The stores follow the same rules, in `_sqlite_window.py` and `window.lua`.
 
@@ -35,7 +35,8 @@ impl Pause {
         now_ns >= self.until_ns.saturating_add(RETURN_NS).min(self.next_ns.saturating_add(IDLE_NS))
     }
 
-    /// Takes another rejection. One that comes during the delay is of an earlier call, and says nothing of the pace.
+    /// Handles another rejection. One that arrives during the delay answers an earlier call, so it does not
+    /// slow the pace.
     pub fn renew(&mut self, now_ns: u64, until_ns: u64) {
         if now_ns >= self.until_ns {
             self.pace = (self.pace / 2).max(SLOWEST_PACE);

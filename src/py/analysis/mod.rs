@@ -19,7 +19,7 @@ fn parsed<T: DeserializeOwned>(json: &str) -> PyResult<T> {
 #[pyfunction]
 fn trace_summary(py: Python<'_>, paths: Vec<PathBuf>, progress: bool, query: &str) -> PyResult<String> {
     let query = parsed(query)?;
-    reading(py, paths, progress, |inputs, watch| analysis::summarize(inputs, watch, &query))
+    reading(py, paths, progress, |inputs, listener| analysis::summarize(inputs, listener, &query))
 }
 
 #[pyfunction]
@@ -32,15 +32,15 @@ fn trace_timelines(
     replayed: &str,
 ) -> PyResult<String> {
     let (wanted, replayed): (Vec<_>, Vec<_>) = (parsed(wanted)?, parsed(replayed)?);
-    reading(py, paths, progress, |inputs, watch| {
-        analysis::timelines(inputs, watch, &wanted, longest, &replayed)
+    reading(py, paths, progress, |inputs, listener| {
+        analysis::timelines(inputs, listener, &wanted, longest, &replayed)
     })
 }
 
 #[pyfunction]
 fn trace_search(py: Python<'_>, paths: Vec<PathBuf>, search: &str) -> PyResult<String> {
     let search = parsed(search)?;
-    reading(py, paths, false, |inputs, watch| analysis::search(inputs, watch, &search))
+    reading(py, paths, false, |inputs, listener| analysis::search(inputs, listener, &search))
 }
 
 #[pyfunction]
@@ -53,7 +53,9 @@ fn trace_loops(
 ) -> PyResult<String> {
     let guard_set = GuardSet::of(py, Some(guards))?;
     let config = &guard_set.get().config;
-    reading(py, paths, progress, |inputs, watch| analysis::find_loops(inputs, watch, config, with_stops))
+    reading(py, paths, progress, |inputs, listener| {
+        analysis::find_loops(inputs, listener, config, with_stops)
+    })
 }
 
 #[pyfunction]
@@ -65,8 +67,8 @@ fn trace_export(
     write: Py<PyAny>,
 ) -> PyResult<String> {
     let (format, mut failure) = (parsed(format)?, None);
-    let exported = reading(py, paths, progress, |inputs, watch| {
-        analysis::export(inputs, watch, &format, |text| {
+    let exported = reading(py, paths, progress, |inputs, listener| {
+        analysis::export(inputs, listener, &format, |text| {
             failure = Python::attach(|py| write.bind(py).call_blocking((text,)).err());
             if failure.is_some() { Err(ReadError::Interrupted) } else { Ok(()) }
         })

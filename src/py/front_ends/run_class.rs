@@ -157,11 +157,11 @@ impl PyRun {
     fn snapshot<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyBytes>> {
         let py = this.py();
         // The restored run could not be given the result that a step event waits for.
-        tracing::only_latch(py, Self::end_awaited(this, |_| true, None))?;
+        tracing::ignore_stop(py, Self::end_awaited(this, |_| true, None))?;
         let mut saved = this.get().core.snapshot(|error| Ok(save_error(error.0.bind(py))?))?;
         saved.guard_classes = class_names(this.get().guards(py).bind(py))?;
         saved.trace = RunTrace::existing(this)
-            .map(|trace| trace.get().home())
+            .map(|trace| trace.get().run_span())
             .map(|ids| (format!("{:032x}", ids.trace), format!("{:016x}", ids.run)));
         Ok(PyBytes::new(py, &saved.to_bytes()))
     }

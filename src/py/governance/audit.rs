@@ -21,7 +21,7 @@ pub struct AuditChain {
 impl AuditChain {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, key: Option<&[u8]>) -> PyResult<Self> {
-        Ok(Self { log: patiently(py, &path, || Log::open(&path, key))?, path })
+        Ok(Self { log: retry_on_signal(py, &path, || Log::open(&path, key))?, path })
     }
 
     fn append(
@@ -36,11 +36,11 @@ impl AuditChain {
         let kind_bytes = json.len();
         encode::object(&mut json, &PyValue(data), max_bytes);
         let (kind, data) = json.split_at(kind_bytes);
-        patiently(py, &self.path, || self.log.append(kind, data)).map(hex::encode)
+        retry_on_signal(py, &self.path, || self.log.append(kind, data)).map(hex::encode)
     }
 
     fn head(&self, py: Python<'_>) -> PyResult<Option<String>> {
-        Ok(patiently(py, &self.path, || self.log.head())?.map(hex::encode))
+        Ok(retry_on_signal(py, &self.path, || self.log.head())?.map(hex::encode))
     }
 }
 
@@ -52,9 +52,9 @@ pub fn verify_audit_chain(
     key: Option<&[u8]>,
     head: Option<Hash>,
 ) -> PyResult<(u64, u64, Option<String>, Option<String>)> {
-    let mut verifier = patiently(py, &path, || Verifier::open(&path, key, head))?;
+    let mut verifier = retry_on_signal(py, &path, || Verifier::open(&path, key, head))?;
     loop {
-        if let Some(found) = patiently(py, &path, || verifier.advance(1 << 14))? {
+        if let Some(found) = retry_on_signal(py, &path, || verifier.advance(1 << 14))? {
             return Ok((found.records, found.torn_lines, found.head.map(hex::encode), found.problem));
         }
         py.check_signals()?;
@@ -62,7 +62,7 @@ pub fn verify_audit_chain(
 }
 
 /// Works without the interpreter, and lets a signal's handler run if one ends a wait for the lock.
-fn patiently<T: Send>(
+fn retry_on_signal<T: Send>(
     py: Python<'_>,
     path: &Path,
     mut work: impl FnMut() -> io::Result<T> + Send,

@@ -1,4 +1,4 @@
-//! A model call's way from its hold to its charge, with the Python objects that go with it.
+//! Drives a model call from its hold to its charge, and keeps the Python objects that go with it.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use super::history_steps;
 use crate::base::sync::lock;
 use crate::guards::stream::Channels;
-use crate::meter::{Charge, Conversation, Exchange, JobChange, Memory, Outcome, requested};
+use crate::meter::{Charge, Conversation, Exchange, JobChange, MeterState, Outcome, requested};
 use crate::py::errors::class;
 use crate::py::numbers::dollars;
 use crate::py::prices::{unpriced_error, warn_unpriced};
@@ -18,12 +18,12 @@ use crate::run::{Chain, Host, ModelCall};
 use crate::trace::record::{self, Spending};
 use crate::wire::{Channel, Reply};
 
-pub type SharedMemory = Arc<Mutex<Memory<Live, Py<Call>>>>;
+pub type SharedState = Arc<Mutex<MeterState<Live, Py<Call>>>>;
 
-/// Who tells of the call.
+/// Where the call was seen: in an HTTP request, or by a framework's adapter.
 pub enum Source {
     Wire {
-        memory: SharedMemory,
+        memory: SharedState,
         server: u64,
         may_note: bool,
         /// A subscription pays for it, so its dollars are what it would have cost.
@@ -36,7 +36,8 @@ pub enum Source {
 /// What a `StreamGuard` has seen of this call, the run to stop when it trips, and whether it is enforced.
 pub type StreamWatch = (Channels<Channel>, Py<PyRun>, bool);
 
-/// Whatever leaves here is dropped after the lock is, since dropping an object can run Python code.
+/// Whatever is taken out of this is dropped after the lock is released, since dropping an object can run
+/// Python code.
 #[derive(Default)]
 pub struct State {
     pub hold: Option<Py<PyHold>>,
@@ -146,7 +147,8 @@ impl Call {
             (Some(hold), _) => hold.get().release()?,
             _ => {}
         }
-        self.with_conversation(|conversation| self.catch_up(py, conversation, body)).transpose()?;
+        self.with_conversation(|conversation| self.report_history_steps(py, conversation, body))
+            .transpose()?;
         if let Some(what) = self.exchange.unpriced().filter(|_| self.exchange.is_paid())
             && self.chain(|chain| chain.has_cost_cap())
         {
@@ -159,21 +161,27 @@ impl Call {
         Ok(self.admission.is_some())
     }
 
-    /// A forecast that has put its output cap in this very request holds just what the request allows.
+    /// Whether `joined`, an earlier report of this request, holds enough for it. It does if it has put its
+    /// own output cap into the request.
     fn is_held_by(&self, joined: &Self) -> bool {
         let is_same =
             joined.run.is(&self.run) && joined.exchange.request.model == self.exchange.request.model;
         matches!(self.source, Source::Adapter { .. }) && joined.exchange.may_cap() && is_same
     }
 
-    /// Makes steps of what has happened since the last request.
-    fn catch_up(&self, py: Python<'_>, conversation: &mut Conversation<Live>, body: &[u8]) -> PyResult<()> {
+    /// Reports the tool calls that have run since the last request, as its history shows them.
+    fn report_history_steps(
+        &self,
+        py: Python<'_>,
+        conversation: &mut Conversation<Live>,
+        body: &[u8],
+    ) -> PyResult<()> {
         let run = self.run.bind(py);
         if let Some(stop) = conversation.refusal() {
             return Err(Live::raise_again(stop.clone()).into());
         }
-        let answers = conversation.answers(&run.get().core, &self.exchange.request, body);
-        history_steps::report(run, &self.recorder, answers).inspect_err(|stop| {
+        let steps = conversation.claim_steps(&run.get().core, &self.exchange.request, body);
+        history_steps::report(run, &self.recorder, steps).inspect_err(|stop| {
             let is = |name| class(py, name).is_ok_and(|class| stop.is_instance(py, &class));
             // A budget goes on refusing by itself, for as long as it has reason to.
             if is("GuardError") && !is("BudgetExceeded") && !is("StoreError") {
@@ -252,12 +260,13 @@ impl Call {
         call.run.get().core.close_call(&call.report);
         let Source::Wire { memory, server, .. } = &call.source else { return call.settle(py, ending) };
         let (request, reply) = (&call.exchange.request, call.exchange.reply(Reply::clone));
-        let (is_strict, attempt) = (call.exchange.found_server_strict(), call.exchange.attempt());
+        let (rejects_usage_option, attempt) =
+            (call.exchange.server_rejects_usage_option(), call.exchange.attempt());
         let mut remembered = lock(memory);
-        remembered.pace.note(*server, &attempt);
+        remembered.trials.note(*server, &attempt);
         remembered.note_reply(request, &call.exchange.worst, &reply);
-        if is_strict {
-            remembered.note_strict(*server);
+        if rejects_usage_option {
+            remembered.note_rejects_usage_option(*server);
         }
         let change = remembered.follow_jobs(&request.kind, &reply, || this.clone().unbind());
         drop(remembered);
@@ -289,7 +298,7 @@ impl Call {
     pub fn start_over(&self, py: Python<'_>) -> PyResult<()> {
         if let Source::Wire { memory, server, .. } = &self.source {
             let attempt = self.exchange.attempt();
-            lock(memory).pace.note(*server, &attempt);
+            lock(memory).trials.note(*server, &attempt);
         }
         let was_cut = self.exchange.cut_at().is_some();
         let settled = self.settle(py, Ending::new(if was_cut { Outcome::Finished } else { Outcome::Free }));

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::call::{Call, Source};
-use crate::meter::{Exchange, Permissions};
+use crate::meter::{AllowedEdits, Exchange};
 use crate::prompt::{MAX_DEPTH, PromptSize};
 use crate::py::prices::PyUsage;
 use crate::py::run::{PyRun, context, open_turn};
@@ -53,17 +53,17 @@ pub fn declare_call<'py>(
         Request::declared(&name(model), provider.as_deref(), PyValue::of(prompt), max_output_tokens);
     let request = request.ok_or_else(too_deep)?;
     let worst = request.worst_case(0);
-    let permissions = Permissions {
+    let allowed = AllowedEdits {
         least_output_tokens: least_output_tokens.map(|least| least.max(worst.least_output_tokens)),
         may_cap: can_cap,
-        ..Permissions::default()
+        ..AllowedEdits::default()
     };
     let turn = open_turn(run, source, Some(model), call_id, None)?;
     let source = Source::Adapter { turn: turn.clone().unbind(), provider };
     let shared_limits = recorder.get().shared_limits.as_ref().map(|limits| limits.bind(py));
     let (own_holds, shared) = (context::own_holds(py)?, recorder.get().shared_limits());
     let draw = |cost| run.get().core.chain(shared, |chain| chain.draw_from(&own_holds, cost));
-    let exchange = Exchange::new(request, worst, permissions, draw);
+    let exchange = Exchange::new(request, worst, allowed, draw);
     let call = Call::open(exchange, source, turn.get(), run, shared_limits, recorder, parent)?;
     turn.get().belongs_to(&call).map(|()| call)
 }

@@ -1,11 +1,11 @@
-//! Reports the steps that a request tells of.
+//! Reports the steps whose results are in a request's history.
 
 use pyo3::exceptions::{PyRecursionError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyString};
 
-use crate::meter::{Answer, Content};
+use crate::meter::{ClaimedStep, Content};
 use crate::py::errors::class;
 use crate::py::run::{Outcome, PyRun, ToolCall};
 use crate::py::tracing::{self, Recorder, convert};
@@ -28,13 +28,13 @@ fn value<'py>(py: Python<'py>, content: &Content) -> PyResult<Bound<'py, PyAny>>
     }
 }
 
-fn report_one(run: &Bound<'_, PyRun>, recorder: &Py<Recorder>, answer: &Answer) -> PyResult<()> {
+fn report_one(run: &Bound<'_, PyRun>, recorder: &Py<Recorder>, step: &ClaimedStep) -> PyResult<()> {
     let py = run.py();
-    let values = value(py, &answer.arguments).and_then(|args| Ok((args, value(py, &answer.result)?)));
-    let (args, result) = values.inspect_err(|_| run.get().core.cancel_step(answer.open))?;
-    let (failed, open) = (answer.failed, Some(answer.open));
+    let values = value(py, &step.arguments).and_then(|args| Ok((args, value(py, &step.result)?)));
+    let (args, result) = values.inspect_err(|_| run.get().core.cancel_step(step.open))?;
+    let (failed, open) = (step.failed, Some(step.open));
     let outcome = Outcome { result: Some(&result), failed, open, ..Outcome::default() };
-    let call = ToolCall::new(run, &answer.tool, &args, Origin::new(Source::History));
+    let call = ToolCall::new(run, &step.tool, &args, Origin::new(Source::History));
     tracing::report_call(call, &outcome, Some(recorder), || {
         (convert::failure(&PyBool::new(py, failed)), None)
     })
@@ -42,12 +42,12 @@ fn report_one(run: &Bound<'_, PyRun>, recorder: &Py<Recorder>, answer: &Answer) 
 }
 
 /// Reports every step, since its tool has run, and then raises the first stop among them.
-pub fn report(run: &Bound<'_, PyRun>, recorder: &Py<Recorder>, answers: Vec<Answer>) -> PyResult<()> {
-    let (py, mut first_stop, mut answers) = (run.py(), Ok(()), answers.iter());
-    while let Some(answer) = answers.next() {
-        match report_one(run, recorder, answer) {
+pub fn report(run: &Bound<'_, PyRun>, recorder: &Py<Recorder>, steps: Vec<ClaimedStep>) -> PyResult<()> {
+    let (py, mut first_stop, mut steps) = (run.py(), Ok(()), steps.iter());
+    while let Some(step) = steps.next() {
+        match report_one(run, recorder, step) {
             Err(error) if !error.is_instance(py, &class(py, "GuardError")?) => {
-                answers.for_each(|answer| run.get().core.cancel_step(answer.open));
+                steps.for_each(|step| run.get().core.cancel_step(step.open));
                 return Err(error);
             }
             outcome => first_stop = first_stop.and(outcome),

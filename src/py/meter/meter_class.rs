@@ -4,10 +4,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::call::{Call, Ending, SharedMemory, Source};
+use super::call::{Call, Ending, SharedState, Source};
 use crate::base::hash;
 use crate::base::sync::lock;
-use crate::meter::{Conversation, Exchange, Outcome, Permissions, Scope};
+use crate::meter::{AllowedEdits, Conversation, Exchange, Outcome, Scope};
 use crate::py::guard_set::GuardSet;
 use crate::py::run::{Latest, Live, PyRun, Shared, context, open_turn};
 use crate::py::shutdown::BlockingCall;
@@ -26,7 +26,7 @@ pub struct Meter {
     no_run: Py<PyRun>,
     lowers_output_cap: bool,
     nudges: bool,
-    memory: SharedMemory,
+    memory: SharedState,
 }
 
 /// Reads headers through a Python function that takes a name in lower case.
@@ -59,8 +59,8 @@ impl Meter {
         })
     }
 
-    /// `None` for a request that is none of the meter's business. Without `may_edit`, as for a body that has been
-    /// signed, the request is sent as it is or not at all. Without `may_cap` it gets no output cap.
+    /// `None` for a request that is no model call. Without `may_edit`, as for a signed body, the request is
+    /// sent unchanged or not at all. Without `may_cap` it gets no output cap.
     #[pyo3(signature = (method, url, header, body, may_edit=true, *, may_cap=true, is_list_price=false))]
     #[allow(clippy::too_many_arguments)]
     fn request<'py>(
@@ -94,27 +94,27 @@ impl Meter {
         let memory = lock(&self.memory);
         let (stored_tokens, uploaded) =
             (memory.stored_tokens(&request, tokens_used), memory.uploaded(&request));
-        let is_strict = request.lacks_usage_option && memory.is_strict(server);
+        let rejects_usage_option = request.lacks_usage_option && memory.rejects_usage_option(server);
         drop(memory);
         let worst = uploaded.unwrap_or_else(|| request.worst_case(stored_tokens));
         let may_cap = may_cap && may_edit && self.lowers_output_cap && request.can_cap;
         // A server that is given a key for the request would answer the second attempt with the first one's reply.
         let may_try = may_cap && request.can_be_resent();
-        let trial_cap = may_try.then(|| lock(&self.memory).pace.trial_cap(server, &worst)).flatten();
+        let trial_cap = may_try.then(|| lock(&self.memory).trials.trial_cap(server, &worst)).flatten();
         let has_key = || header_reader(header)("idempotency-key").is_some();
-        let permissions = Permissions {
+        let allowed = AllowedEdits {
             trial_cap: trial_cap.filter(|cap| 2 * cap <= worst.output_tokens && !has_key()),
             least_output_tokens: may_cap.then_some(worst.least_output_tokens),
             may_cap,
             may_edit,
-            is_strict,
+            rejects_usage_option,
         };
         let may_note = may_edit && self.nudges;
         let source = Source::Wire { memory: self.memory.clone(), server, may_note, is_list_price };
         let shared_limits = self.shared_limits.as_ref().map(|limits| limits.bind(py));
         let (own_holds, shared) = (context::own_holds(py)?, shared_limits.map(|limits| &limits.get().core));
         let draw = |cost| run.get().core.chain(shared, |chain| chain.draw_from(&own_holds, cost));
-        let exchange = Exchange::new(request, worst, permissions, draw);
+        let exchange = Exchange::new(request, worst, allowed, draw);
         let call = Call::open(exchange, source, turn, &run, shared_limits, recorder, None)?;
         lock(&call.get().state).conversation = conversation;
         Ok(Some(call))
@@ -166,7 +166,8 @@ impl Meter {
         open_run: Option<Bound<'py, PyRun>>,
         request: &Request,
     ) -> PyResult<(Bound<'py, PyRun>, Box<Conversation<Live>>)> {
-        // A conversation's run keeps its recorder alive, and so its address taken.
+        // The recorder's address is a safe scope: each conversation's run keeps the recorder alive, so it is
+        // not reused.
         let scope =
             open_run.as_ref().map_or(!(self.recorder.as_ptr() as u64), |run| run.get().core.identity());
         let (latest, is_inside_step) = (Latest::get(py)?, tracing::is_inside_step(py, None)?);
@@ -189,7 +190,7 @@ impl Meter {
             .into_iter()
             .chain(earlier.filter(|other| !other.is(&run)))
             .collect();
-        // A call that a tool makes is no reason to forget whose tool that is.
+        // A model call from inside a tool must not replace the conversation that asked for that tool.
         let place = latest.filter(|_| is_inside_step).map_or(conversation.place(), |outer| outer.get().place);
         Latest { runs, place, prompts }.set(py).map(|()| (run, conversation))
     }

@@ -55,7 +55,7 @@ fn installed_price(name: &str, provider: Option<&str>) -> Option<Record> {
         let found =
             provided(py, "installed_price").and_then(|find| find.call_blocking((name, provider))?.extract());
         found.unwrap_or_else(|error| {
-            prices::look_again();
+            prices::invalidate_caches();
             if error.is_instance_of::<PyKeyboardInterrupt>(py) {
                 // SAFETY: it takes no arguments, and any thread may call it at any time.
                 unsafe { pyo3::ffi::PyErr_SetInterrupt() };
@@ -90,7 +90,7 @@ fn cost_or_warn(
     cost
 }
 
-/// The refusal of a call that a dollar cap cannot allow for.
+/// The error for a call that a dollar cap must refuse, because its price is unknown.
 pub fn unpriced_error(py: Python<'_>, name: &str) -> PyErr {
     let cause = match prices::find(name, None, None) {
         _ if name == UNSEEN_UPLOAD => {

@@ -17,7 +17,7 @@ use crate::base::money::Money;
 use crate::guards::pipeline::Plan;
 use crate::ledger::Period;
 use crate::recordings::Outcomes;
-use crate::replay::{Ladder, Measure, Rungs, Space};
+use crate::replay::{Ladder, Measure, Rungs, SearchSpace};
 
 fn built_in<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, GuardSet>> {
     let guard_set = GuardSet::of(guards.py(), Some(guards))?;
@@ -44,10 +44,10 @@ fn replay_files(
         let name: Option<String> = guards.bind(py).get_item(*position)?.getattr("period")?.extract()?;
         periods.extend(name.as_deref().and_then(Period::named).map(|period| (*position, period)));
     }
-    reading(py, paths, progress, |inputs, watch| {
+    reading(py, paths, progress, |inputs, listener| {
         let outcomes = Outcomes::load(outcomes.as_deref(), inputs)?;
-        let report = crate::replay::replay(inputs, &outcomes, watch, config, &periods)?;
-        if detailed { report.detailed(inputs, &outcomes, watch, &config.plan) } else { Ok(report) }
+        let report = crate::replay::replay(inputs, &outcomes, listener, config, &periods)?;
+        if detailed { report.detailed(inputs, &outcomes, listener, &config.plan) } else { Ok(report) }
     })
 }
 
@@ -111,12 +111,12 @@ fn tune_files(
     progress: bool,
 ) -> PyResult<String> {
     let ladders = ladders.into_iter().map(GivenLadder::checked).collect::<PyResult<_>>()?;
-    let space = Space { current: plan(current)?, is_current_chosen, fixed: plan(fixed)?, ladders };
-    reading(current.py(), paths, progress, |inputs, watch| {
+    let space = SearchSpace { current: plan(current)?, is_current_chosen, fixed: plan(fixed)?, ladders };
+    reading(current.py(), paths, progress, |inputs, listener| {
         crate::replay::tune(
             inputs,
             &Outcomes::load(outcomes.as_deref(), inputs)?,
-            watch,
+            listener,
             &space,
             (max_false_stops, &curve),
         )

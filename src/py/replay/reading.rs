@@ -8,31 +8,31 @@ use pyo3::prelude::*;
 use serde::Serialize;
 
 use super::progress_bar::ProgressBar;
-use crate::recordings::{Input, ReadError, Watch};
+use crate::recordings::{Input, ProgressListener, ReadError};
 
 /// A read that is over sooner shows no bar.
-const QUIET: Duration = Duration::from_millis(300);
+const BAR_DELAY: Duration = Duration::from_millis(300);
 /// Looking for signals takes the GIL, which a busy thread may be slow to give up.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Watcher {
+struct TerminalListener {
     began: Instant,
     /// When the inputs were last begun, since some commands read them twice.
     pass_began: Instant,
-    looked: Instant,
+    checked: Instant,
     read_bytes: u64,
     bar: Option<ProgressBar>,
     signal: Option<PyErr>,
 }
 
-impl Watch for Watcher {
+impl ProgressListener for TerminalListener {
     fn advanced(&mut self, input_bytes: u64) -> Result<(), ReadError> {
         self.read_bytes += input_bytes;
-        if self.looked.elapsed() < BETWEEN_LOOKS {
+        if self.checked.elapsed() < CHECK_INTERVAL {
             return Ok(());
         }
-        self.looked = Instant::now();
-        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > QUIET) {
+        self.checked = Instant::now();
+        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > BAR_DELAY) {
             bar.show_reading(self.read_bytes, self.pass_began.elapsed());
         }
         self.signalled()
@@ -43,7 +43,7 @@ impl Watch for Watcher {
     }
 
     fn fitted(&mut self, done: u64, total: u64) -> Result<(), ReadError> {
-        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > QUIET) {
+        if let Some(bar) = self.bar.as_mut().filter(|_| self.began.elapsed() > BAR_DELAY) {
             bar.show_fitting(done, total);
         }
         self.signalled()
@@ -62,18 +62,19 @@ pub fn reading<T: Serialize>(
     py: Python<'_>,
     paths: Vec<PathBuf>,
     progress: bool,
-    read: impl FnOnce(&[Input], &mut dyn Watch) -> Result<T, ReadError> + Send,
+    read: impl FnOnce(&[Input], &mut dyn ProgressListener) -> Result<T, ReadError> + Send,
 ) -> PyResult<String> {
     read_to_json(
         py,
         paths,
         progress,
-        Box::new(|inputs, watch| read(inputs, watch).map(|answer| serde_json::to_string(&answer))),
+        Box::new(|inputs, listener| read(inputs, listener).map(|answer| serde_json::to_string(&answer))),
     )
 }
 
-type Read<'a> =
-    dyn FnOnce(&[Input], &mut dyn Watch) -> Result<serde_json::Result<String>, ReadError> + Send + 'a;
+type Read<'a> = dyn FnOnce(&[Input], &mut dyn ProgressListener) -> Result<serde_json::Result<String>, ReadError>
+    + Send
+    + 'a;
 
 fn read_to_json(
     py: Python<'_>,
@@ -84,9 +85,10 @@ fn read_to_json(
     let inputs = py.detach(|| Input::gather(paths));
     let (began, bar) =
         (Instant::now(), progress.then(|| ProgressBar::new(inputs.iter().map(Input::size).sum())).flatten());
-    let mut watcher = Watcher { began, pass_began: began, looked: began, read_bytes: 0, bar, signal: None };
-    let answer = py.detach(|| read(&inputs, &mut watcher));
-    let json = answer.map_err(|problem| match (watcher.signal.take(), &problem) {
+    let mut listener =
+        TerminalListener { began, pass_began: began, checked: began, read_bytes: 0, bar, signal: None };
+    let answer = py.detach(|| read(&inputs, &mut listener));
+    let json = answer.map_err(|problem| match (listener.signal.take(), &problem) {
         (Some(signal), _) => signal,
         (None, ReadError::Io { error, .. }) => std::io::Error::new(error.kind(), problem.to_string()).into(),
         (None, _) => PyValueError::new_err(problem.to_string()),

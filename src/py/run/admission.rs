@@ -14,7 +14,7 @@ use super::host::PyRun;
 use crate::base::clock::{Clock, to_seconds};
 use crate::ledger::Amount;
 use crate::py::provided::provided;
-use crate::run::{Admission, Attempt, ModelCall, OpenHold, Place, Request};
+use crate::run::{Admission, Attempt, ModelCall, OpenHold, QueuePlace, Request};
 
 /// Whether a wait would only switch greenlets. Every synchronous call asks, so the usual answer takes one look-up.
 fn is_in_greenlet(py: Python<'_>) -> PyResult<bool> {
@@ -37,7 +37,7 @@ pub struct PyAdmission {
     direct: Option<DirectHold>,
     // The caller's, which may hand its attempts to a worker thread.
     own_holds: Vec<Arc<OpenHold>>,
-    place: Place,
+    place: QueuePlace,
     is_resent: AtomicBool,
     output_tokens: AtomicU64,
 }
@@ -55,7 +55,7 @@ impl PyAdmission {
             call,
             direct: None,
             own_holds: context::own_holds(run.py())?,
-            place: Place::default(),
+            place: QueuePlace::default(),
             is_resent: false.into(),
             output_tokens: 0.into(),
         })

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use super::host::PyRun;
-use crate::meter::{Place, RecentPrompts};
+use crate::meter::{ConversationPlace, RecentPrompts};
 use crate::py::variable::Variable;
 
 /// A program may ask a model about a call before it makes that call.
@@ -16,7 +16,7 @@ pub static LATEST: Variable = Variable::new("stepguard.conversation");
 pub struct Latest {
     /// The own runs of that conversation and of earlier ones that still waited for tools, the latest first.
     pub runs: Vec<Py<PyRun>>,
-    pub place: Place,
+    pub place: ConversationPlace,
     pub prompts: RecentPrompts,
 }
 

@@ -25,7 +25,7 @@ fn name_of(value: &Bound<'_, PyAny>) -> String {
 /// The failure that an exception, a message or a flag stands for.
 pub fn failure(error: &Bound<'_, PyAny>) -> Option<Failure> {
     if error.is_instance_of::<PyGeneratorExit>() {
-        // Its consumer has had enough, which is no fault of the generator's.
+        // The consumer has closed the generator early, which is no failure.
         None
     } else if error.is_instance_of::<PyBaseException>() {
         let type_name = error.get_type().name().map(|name| name_of(&name)).unwrap_or_default();

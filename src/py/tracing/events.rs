@@ -1,10 +1,10 @@
-//! A span's events: notes, costs, steps, and what is said of steps.
+//! A span's events: notes, costs, steps, and the results, errors and retries of steps.
 
 use pyo3::prelude::*;
 
 use super::convert;
 use super::span::{Place, Span, TOOL_PREFIX};
-use super::span_life::only_latch;
+use super::span_life::ignore_stop;
 use super::steps::locate;
 use crate::base::sync::lock;
 use crate::guards::step::Observation;
@@ -78,7 +78,7 @@ impl Span {
             Ok(open) => open,
             Err(refusal) => {
                 let refusal = place.blocked(&call, refusal, spending);
-                return only_latch(py, self.charge(spending).map(|()| None)).and(Err(refusal));
+                return ignore_stop(py, self.charge(spending).map(|()| None)).and(Err(refusal));
             }
         };
         lock(&self.state).announced = true;
@@ -156,9 +156,9 @@ impl Span {
         let number = of_step.map(|step| ("of_step", step));
         let record =
             Record { failure: number.and(failure.as_ref()), spending, ..place.record(Phase::Event, name) };
-        place.write_for_run(&record, data, |fields, style| {
+        place.write_for_run(&record, data, |fields, settings| {
             let result = number.and(result.as_ref().map(PyValue::of));
-            StepFields { number, args: None, result }.write(fields, style);
+            StepFields { number, args: None, result }.write(fields, settings);
             // A reader joins a step and its outcome by itself.
             unreported.iter().filter(|_| !amends_step).for_each(|tool| fields.name("tool", tool.as_bytes()));
         })?;

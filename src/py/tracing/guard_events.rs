@@ -1,4 +1,4 @@
-//! Records what a run's guards say, for every tracer that has come to the run.
+//! Records a run's stops, nudges and warnings, for every tracer that is attached to the run.
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -28,10 +28,10 @@ impl RunTrace {
         attributes.iter().try_for_each(|name| data.set_item(name, subject.getattr_opt(*name)?))?;
         data.set_item("message", subject.str()?)?;
         let name = format!("guard.{kind}");
-        let ids = place.map_or_else(|| trace.home(), |place| place.ids);
+        let ids = place.map_or_else(|| trace.run_span(), |place| place.ids);
         let record = Record::new(Phase::Event, &ids, name.as_bytes());
         // The data is ours, and so is kept even where content is left out.
-        let line = |style: &_, _| record.line(style, Some(PyValue::of(&data)), |_| {});
+        let line = |settings: &_, _| record.line(settings, Some(PyValue::of(&data)), |_| {});
         trace.write(py, place.and_then(|place| place.author()), |_| true, line)
     }
 

@@ -24,7 +24,7 @@ pub use placing::{continue_trace, inside, is_recorded, make_own, place_in, place
 pub use recorder::Recorder;
 pub use run_trace::RunTrace;
 pub use span::{Role, Span, TOOL_PREFIX};
-pub use span_life::{Reply, only_latch};
+pub use span_life::{Reply, ignore_stop};
 pub use steps::{check_call, is_inside_step, report_call};
 
 use super::value::{PyValue, utf8};

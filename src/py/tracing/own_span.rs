@@ -5,9 +5,9 @@ use std::time::Instant;
 use pyo3::prelude::*;
 
 use super::convert;
-use super::placing::tie;
+use super::placing::attach_tracer;
 use super::recorder::Recorder;
-use super::run_trace::{RunTrace, Tie};
+use super::run_trace::{Attachment, RunTrace};
 use super::span::{self, Place};
 use crate::base::sync::lock;
 use crate::py::run::PyRun;
@@ -16,14 +16,15 @@ use crate::trace::record::{Phase, Record};
 const NAME: &str = "agent.run";
 
 pub fn give_own_sink(run: &Bound<'_, PyRun>, recorder: &Bound<'_, Recorder>) -> PyResult<()> {
-    tie(recorder, run, span::current(run.py())?.as_ref().map(Bound::get), Tie::OwnSink).map(drop)
+    attach_tracer(recorder, run, span::current(run.py())?.as_ref().map(Bound::get), Attachment::OwnSink)
+        .map(drop)
 }
 
 #[inline]
 fn own_place(run: &Bound<'_, PyRun>) -> Option<Place> {
     let trace = RunTrace::existing(run)?;
-    let writer = trace.get().writers().into_iter().find(|writer| writer.tie == Tie::OwnSink)?;
-    let (run, ids) = (run.clone().unbind(), trace.get().home());
+    let writer = trace.get().writers().into_iter().find(|writer| writer.attachment == Attachment::OwnSink)?;
+    let (run, ids) = (run.clone().unbind(), trace.get().run_span());
     Some(Place {
         run,
         trace: trace.unbind(),

@@ -1,9 +1,10 @@
-//! Finds the place of a new span or record, and ties tracers to the runs that they come to.
+//! Finds the trace and parent of a new span or record, and attaches tracers to the runs that they are used
+//! in.
 
 use pyo3::prelude::*;
 
 use super::recorder::Recorder;
-use super::run_trace::{RunTrace, Tie, Writer};
+use super::run_trace::{Attachment, RunTrace, Writer};
 use super::span::{self, Place, Span};
 use crate::base::sync::lock;
 use crate::py::run::{Latest, PyRun, context};
@@ -17,7 +18,8 @@ fn samples(recorder: &Bound<'_, Recorder>, parent: Option<&Span>) -> bool {
 
 /// The run's trace. A new one begins below `parent`, or else below the nearest ancestor that has one.
 pub fn trace_below<'py>(run: &Bound<'py, PyRun>, parent: Option<&Span>) -> PyResult<Bound<'py, RunTrace>> {
-    let above = || parent.map(|span| span.place.ids).or_else(|| Some(RunTrace::around(run)?.get().home()));
+    let above =
+        || parent.map(|span| span.place.ids).or_else(|| Some(RunTrace::around(run)?.get().run_span()));
     RunTrace::or_new(run, || Ids::new(above().as_ref(), None))
 }
 
@@ -32,83 +34,86 @@ pub fn trace_of<'py>(run: &Bound<'py, PyRun>) -> PyResult<Option<Bound<'py, RunT
 }
 
 fn inherit(run: &Bound<'_, PyRun>) -> PyResult<()> {
-    let is_made =
-        |trace: Bound<'_, RunTrace>| lock(&trace.get().writers).iter().any(|writer| writer.tie == Tie::Maker);
+    let is_made = |trace: Bound<'_, RunTrace>| {
+        lock(&trace.get().writers).iter().any(|writer| writer.attachment == Attachment::Maker)
+    };
     if RunTrace::existing(run).is_some_and(is_made) {
         return Ok(());
     }
     let (around, span) = (RunTrace::around(run), span::current(run.py())?);
-    let is_inherited =
-        |trace: &Bound<'_, RunTrace>| trace.get().writers().iter().any(|writer| writer.tie == Tie::Inherited);
+    let is_inherited = |trace: &Bound<'_, RunTrace>| {
+        trace.get().writers().iter().any(|writer| writer.attachment == Attachment::Inherited)
+    };
     if let Some(trace) = RunTrace::existing(run).filter(is_inherited) {
         // The run is being used again, for another task.
         let above = span
             .as_ref()
             .map(|span| span.get().place.ids)
-            .or(around.as_ref().map(|trace| trace.get().home()));
-        trace.get().leave_task(Ids::new(above.as_ref(), None));
+            .or(around.as_ref().map(|trace| trace.get().run_span()));
+        trace.get().reset_for_new_task(Ids::new(above.as_ref(), None));
         run.get().core.restart_added_guards();
     }
     let Some(around) = around else { return Ok(()) };
     let trace = trace_below(run, span.as_ref().map(Bound::get))?;
     around.get().writers().iter().try_for_each(|writer| {
-        let tie = if writer.records_all { Tie::Inherited } else { Tie::UsedInside };
-        RunTrace::attach(&trace, run, writer.recorder.0.bind(run.py()), tie, writer.recording)
+        let attachment = if writer.records_all { Attachment::Inherited } else { Attachment::UsedInside };
+        RunTrace::attach(&trace, run, writer.recorder.0.bind(run.py()), attachment, writer.recording)
     })
 }
 
-/// Ties a tracer to a run, and gives the run's trace, the tie, and whether the tracer records it.
-pub fn tie<'py>(
+/// Attaches a tracer to a run. Returns the run's trace, the kind of attachment, and whether the tracer
+/// records it.
+pub fn attach_tracer<'py>(
     recorder: &Bound<'py, Recorder>,
     run: &Bound<'py, PyRun>,
     parent: Option<&Span>,
-    tie: Tie,
-) -> PyResult<(Bound<'py, RunTrace>, Tie, bool)> {
-    let known = if tie == Tie::UsedInside { trace_of(run)? } else { None };
+    attachment: Attachment,
+) -> PyResult<(Bound<'py, RunTrace>, Attachment, bool)> {
+    let known = if attachment == Attachment::UsedInside { trace_of(run)? } else { None };
     let trace = known.map_or_else(|| trace_below(run, parent), Ok)?;
-    let (tie, recording) = match trace.get().writer(recorder.as_unbound()) {
+    let (attachment, recording) = match trace.get().writer(recorder.as_unbound()) {
         Some(known) => known,
         None => {
             let recording = samples(recorder, parent);
-            RunTrace::attach(&trace, run, recorder, tie, recording)?;
-            (tie, recording)
+            RunTrace::attach(&trace, run, recorder, attachment, recording)?;
+            (attachment, recording)
         }
     };
-    Ok((trace, tie, recording))
+    Ok((trace, attachment, recording))
 }
 
-pub fn tie_once(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>, how: Tie) -> PyResult<()> {
-    if is_tied(recorder, run) {
+pub fn attach_once(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>, how: Attachment) -> PyResult<()> {
+    if is_attached(recorder, run) {
         return Ok(());
     }
-    tie(recorder, run, span::current(run.py())?.as_ref().map(Bound::get), how).map(drop)
+    attach_tracer(recorder, run, span::current(run.py())?.as_ref().map(Bound::get), how).map(drop)
 }
 
-fn is_tied(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>) -> bool {
+fn is_attached(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>) -> bool {
     RunTrace::existing(run).is_some_and(|trace| trace.get().writer(recorder.as_unbound()).is_some())
 }
 
 /// From now on the run has the tracer's guards, and is traced.
 pub fn use_in(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>) -> PyResult<()> {
-    tie_once(recorder, run, Tie::UsedInside)
+    attach_once(recorder, run, Attachment::UsedInside)
 }
 
 /// The same, for a run that was made with the tracer's guards.
 pub fn make_own(recorder: &Bound<'_, Recorder>, run: &Bound<'_, PyRun>) -> PyResult<()> {
-    tie_once(recorder, run, Tie::Maker)
+    attach_once(recorder, run, Attachment::Maker)
 }
 
-/// The current run, and how the tracer comes to it. Outside any, it is that of the conversation which has just
-/// asked for tools, or else the tracer's implicit one.
-pub fn current_run<'py>(recorder: &Bound<'py, Recorder>) -> PyResult<(Bound<'py, PyRun>, Tie)> {
+/// The current run, and how the tracer attaches to it. Outside any run, that is the run of the conversation
+/// which has just asked for tools, or else the tracer's implicit run.
+pub fn current_run<'py>(recorder: &Bound<'py, Recorder>) -> PyResult<(Bound<'py, PyRun>, Attachment)> {
     let py = recorder.py();
     if let Some(run) = context::current(py)? {
-        return Ok((run, Tie::UsedInside));
+        return Ok((run, Attachment::UsedInside));
     }
     let awaiting = Latest::get(py)?.and_then(|latest| latest.get().awaiting_results(py).next());
-    Ok(match awaiting.map(|run| run.into_bound(py)).filter(|run| is_tied(recorder, run)) {
-        Some(run) => (run, Tie::Maker),
-        None => (recorder.get().implicit_run.bind(py).call0()?.cast_into()?, Tie::Maker),
+    Ok(match awaiting.map(|run| run.into_bound(py)).filter(|run| is_attached(recorder, run)) {
+        Some(run) => (run, Attachment::Maker),
+        None => (recorder.get().implicit_run.bind(py).call0()?.cast_into()?, Attachment::Maker),
     })
 }
 
@@ -127,7 +132,7 @@ pub fn place_of_call(
     if recorder.get().outputs.is_empty() {
         return is_recorded(run)?.then(|| inside(run)).transpose();
     }
-    new_span(recorder, run.clone(), current, Tie::UsedInside).map(Some)
+    new_span(recorder, run.clone(), current, Attachment::UsedInside).map(Some)
 }
 
 /// The place of a tracer's new span in `run`, below `parent`.
@@ -135,20 +140,20 @@ pub fn new_span(
     recorder: &Bound<'_, Recorder>,
     run: Bound<'_, PyRun>,
     parent: Option<&Span>,
-    how: Tie,
+    how: Attachment,
 ) -> PyResult<Place> {
     let is_own = |parent: &&Span| parent.place.recorder.as_ref().is_some_and(|own| own.is(recorder));
     if let Some(sibling) = parent.filter(|parent| is_own(parent) && parent.place.run.is(&run)) {
         return Ok(sibling.place.below(run.py()));
     }
-    let (trace, how, recording) = tie(recorder, &run, parent, how)?;
-    let home = trace.get().home();
-    let ids = Ids::new(parent.map(|span| &span.place.ids), Some(home.run));
+    let (trace, how, recording) = attach_tracer(recorder, &run, parent, how)?;
+    let run_span = trace.get().run_span();
+    let ids = Ids::new(parent.map(|span| &span.place.ids), Some(run_span.run));
     let (ids, recording) = match parent {
         // An implicit run never ends, so each of its outermost spans is a trace of its own.
         None if !run.get().core.options.latching => (ids, recorder.get().samples()),
         None => (
-            Ids { trace: home.trace, parent: lock(&trace.get().blocks).map(|_| home.span), ..ids },
+            Ids { trace: run_span.trace, parent: lock(&trace.get().blocks).map(|_| run_span.span), ..ids },
             recording,
         ),
         Some(parent) if is_own(&parent) => (ids, parent.place.recording),
@@ -158,7 +163,7 @@ pub fn new_span(
         run: run.unbind(),
         trace: trace.unbind(),
         recorder: Some(recorder.clone().unbind()),
-        is_own_run: how == Tie::Maker,
+        is_own_run: how == Attachment::Maker,
         recording,
         ids,
     })
@@ -170,7 +175,7 @@ pub fn in_run(run: &Bound<'_, PyRun>, trace: Bound<'_, RunTrace>) -> PyResult<Pl
     Ok(match span::current(py)?.filter(|span| span.get().place.trace.is(&trace)) {
         Some(span) => span.get().place.at(py, span.get().place.ids),
         None => {
-            let ids = trace.get().home();
+            let ids = trace.get().run_span();
             Place {
                 run: run.clone().unbind(),
                 trace: trace.unbind(),
@@ -198,7 +203,7 @@ pub fn inside(outer: &Bound<'_, PyAny>) -> PyResult<Place> {
     let run = outer.cast::<PyRun>()?;
     let trace = trace_of(run)?.map_or_else(|| trace_below(run, parent), Ok)?;
     match trace.get().writers().iter().find(|writer| writer.records_all && writer.recording) {
-        Some(writer) => new_span(writer.recorder.0.bind(py), run.clone(), parent, writer.tie),
+        Some(writer) => new_span(writer.recorder.0.bind(py), run.clone(), parent, writer.attachment),
         None => Ok(in_run(run, trace)?.below(py)),
     }
 }
@@ -221,7 +226,7 @@ pub fn continue_trace(run: &Bound<'_, PyRun>, trace_id: &str, run_id: &str) -> P
     };
     let above = span::current(run.py())?
         .map(|span| span.get().place.ids)
-        .or_else(|| Some(RunTrace::around(run)?.get().home()));
+        .or_else(|| Some(RunTrace::around(run)?.get().run_span()));
     let parent = above.filter(|above| above.trace == trace).map(|above| above.span);
     RunTrace::or_new(run, || Ids { trace, run: id, span: id, parent }).map(drop)
 }

@@ -7,13 +7,13 @@ use super::file::PyTraceFile;
 use crate::py::run::{Core, PyRun};
 use crate::py::shutdown::BlockingCall;
 use crate::trace::ids::chance;
-use crate::trace::record::Style;
+use crate::trace::record::RecordSettings;
 
 #[pyclass(frozen, module = "stepguard._core")]
 pub struct Recorder {
-    pub style: Style,
+    pub settings: RecordSettings,
     /// For a record that comes from a tracer which leaves content out.
-    pub style_without_content: Style,
+    pub settings_without_content: RecordSettings,
     /// The tracer's budgets and rate limits, which its calls answer to whichever run is current.
     pub shared_limits: Option<Py<PyRun>>,
     /// Each is a `TraceFile`, or a callable that takes a line and does not raise. Its number is equal for

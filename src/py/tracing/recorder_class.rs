@@ -4,14 +4,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::placing::{current_run, new_span, tie_once};
+use super::placing::{attach_once, current_run, new_span};
 use super::recorder::Recorder;
-use super::run_trace::{RunTrace, Tie};
+use super::run_trace::{Attachment, RunTrace};
 use super::span::{Role, Span};
 use crate::base::sync::lock;
 use crate::py::run::{PyRun, enforcing};
 use crate::py::value::{self, PyValue, utf8};
-use crate::trace::record::Style;
+use crate::trace::record::RecordSettings;
 
 #[pymethods]
 impl Recorder {
@@ -35,13 +35,18 @@ impl Recorder {
         missing_guards: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let (session_id, metadata) = (session_id.map(utf8), metadata.map(PyValue::of));
-        let style =
-            Style::new(&utf8(service), session_id.as_deref(), metadata, capture_content, max_value_bytes);
-        let (mut style_without_content, enforcing) = (style.clone(), enforcing(mode)?);
-        style_without_content.content = false;
+        let settings = RecordSettings::new(
+            &utf8(service),
+            session_id.as_deref(),
+            metadata,
+            capture_content,
+            max_value_bytes,
+        );
+        let (mut settings_without_content, enforcing) = (settings.clone(), enforcing(mode)?);
+        settings_without_content.content = false;
         Ok(Self {
-            style,
-            style_without_content,
+            settings,
+            settings_without_content,
             shared_limits,
             outputs,
             sampling_rate,
@@ -54,7 +59,7 @@ impl Recorder {
     /// The current run, or else the implicit one. From now on it has the tracer's guards, and is traced.
     fn run<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyRun>> {
         let (run, how) = current_run(this)?;
-        tie_once(this, &run, how).map(|()| run)
+        attach_once(this, &run, how).map(|()| run)
     }
 
     /// The span of a whole run. If it `owns` the run, entering the span enters the run.
@@ -67,9 +72,9 @@ impl Recorder {
         owns: bool,
     ) -> PyResult<Span> {
         let is_first = RunTrace::existing(&run).is_none_or(|trace| lock(&trace.get().writers).is_empty());
-        let mut place = new_span(this, run, parent.as_ref().map(Bound::get), Tie::Maker)?;
+        let mut place = new_span(this, run, parent.as_ref().map(Bound::get), Attachment::Maker)?;
         if is_first {
-            place.ids = place.trace.get().home();
+            place.ids = place.trace.get().run_span();
         }
         Ok(Span::new(
             value::name(name).into_owned(),

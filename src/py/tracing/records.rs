@@ -8,7 +8,7 @@ use super::span::Place;
 use crate::base::verdict::quoted;
 use crate::py::numbers::impossible;
 use crate::py::value::PyValue;
-use crate::trace::record::{Fields, Phase, Record, Style};
+use crate::trace::record::{Fields, Phase, Record, RecordSettings};
 
 impl Place {
     pub fn record<'a>(&'a self, phase: Phase, name: &'a str) -> Record<'a> {
@@ -24,8 +24,12 @@ impl Place {
         more: impl FnOnce(&mut Fields),
     ) -> PyResult<()> {
         let Some((recorder, true)) = self.author() else { return Ok(()) };
-        let (recorder, style) = (recorder.get(), &recorder.get().style);
-        recorder.emit(data.py(), &record.line(style, style.content.then_some(PyValue::of(data)), more), &[])
+        let (recorder, settings) = (recorder.get(), &recorder.get().settings);
+        recorder.emit(
+            data.py(),
+            &record.line(settings, settings.content.then_some(PyValue::of(data)), more),
+            &[],
+        )
     }
 
     /// Writes a step or a cost, which the run's own trace must have whichever tracer it comes through.
@@ -33,16 +37,18 @@ impl Place {
         &self,
         record: &Record<'_>,
         data: &Bound<'_, PyAny>,
-        more: impl Fn(&mut Fields, &Style),
+        more: impl Fn(&mut Fields, &RecordSettings),
     ) -> PyResult<()> {
         self.trace.get().write(
             data.py(),
             self.author(),
             |writer| writer.records_all,
-            |style, is_author| {
+            |settings, is_author| {
                 // Other tracers have not seen the span start.
                 let record = Record { phase: if is_author { record.phase } else { Phase::Event }, ..*record };
-                record.line(style, style.content.then_some(PyValue::of(data)), |fields| more(fields, style))
+                record.line(settings, settings.content.then_some(PyValue::of(data)), |fields| {
+                    more(fields, settings)
+                })
             },
         )
     }
@@ -54,7 +60,7 @@ impl Place {
         }
         let (record, data): (_, Bound<'_, PyDict>) =
             (self.record(Phase::Event, "run.outcome"), [("outcome", outcome)].into_py_dict(py)?);
-        let line = |style: &Style, _| record.line(style, Some(PyValue::of(&data)), |_| {});
+        let line = |settings: &RecordSettings, _| record.line(settings, Some(PyValue::of(&data)), |_| {});
         self.trace.get().write(py, self.author(), |writer| writer.records_all, line)
     }
 

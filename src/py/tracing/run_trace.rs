@@ -11,11 +11,11 @@ use super::recorder::Recorder;
 use crate::base::sync::lock;
 use crate::py::run::{PyRun, Shared};
 use crate::trace::ids::Ids;
-use crate::trace::record::Style;
+use crate::trace::record::RecordSettings;
 
-/// How a tracer has come to a run.
+/// Why a tracer is attached to a run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tie {
+pub enum Attachment {
     /// It made the run, with its guards.
     Maker,
     /// It stands for the run's own `sink`.
@@ -29,7 +29,7 @@ pub enum Tie {
 #[derive(Clone)]
 pub struct Writer {
     pub recorder: Shared<Recorder>,
-    pub tie: Tie,
+    pub attachment: Attachment,
     /// False if it has no sink, or has left the trace out of its sample.
     pub recording: bool,
     /// Whether it records all the run's steps and costs, and not only those that it reports.
@@ -40,7 +40,7 @@ pub struct Writer {
 #[pyclass(frozen, module = "stepguard._core")]
 pub struct RunTrace {
     /// The run's own span, which its records belong to when no other of its spans is current.
-    home: Mutex<Ids>,
+    run_span: Mutex<Ids>,
     has_sink: AtomicBool,
     pub writers: Mutex<Vec<Writer>>,
     /// For a run with a sink of its own: how many `with` blocks are open, and since when.
@@ -64,7 +64,7 @@ impl RunTrace {
         let fresh = Bound::new(
             run.py(),
             Self {
-                home: ids().into(),
+                run_span: ids().into(),
                 has_sink: false.into(),
                 writers: Mutex::default(),
                 blocks: Mutex::default(),
@@ -75,15 +75,15 @@ impl RunTrace {
         Ok(Self::existing(run).unwrap_or(fresh))
     }
 
-    /// The trace of the nearest ancestor that a tracer has come to.
+    /// The trace of the nearest ancestor that has a tracer attached.
     pub fn around<'py>(run: &Bound<'py, PyRun>) -> Option<Bound<'py, Self>> {
         let ancestors = run.get().core.ancestors();
         let mut traces = ancestors.iter().filter_map(|ancestor| Self::existing(ancestor.0.bind(run.py())));
         traces.find(|trace| !lock(&trace.get().writers).is_empty())
     }
 
-    pub fn home(&self) -> Ids {
-        *lock(&self.home)
+    pub fn run_span(&self) -> Ids {
+        *lock(&self.run_span)
     }
 
     /// Whether any of its tracers has ever had a sink.
@@ -93,11 +93,12 @@ impl RunTrace {
     }
 
     /// Lets go of the tracers of an earlier task. Unless the run has a sink of its own, it gets new `ids`.
-    pub fn leave_task(&self, ids: Ids) {
+    pub fn reset_for_new_task(&self, ids: Ids) {
         let mut writers = lock(&self.writers);
-        let _former: Vec<_> = writers.extract_if(.., |writer| writer.tie != Tie::OwnSink).collect();
+        let _former: Vec<_> =
+            writers.extract_if(.., |writer| writer.attachment != Attachment::OwnSink).collect();
         if writers.is_empty() {
-            *lock(&self.home) = ids;
+            *lock(&self.run_span) = ids;
         }
         drop(writers);
     }
@@ -106,24 +107,31 @@ impl RunTrace {
         lock(&self.writers).iter().cloned().collect()
     }
 
-    pub fn writer(&self, recorder: &Py<Recorder>) -> Option<(Tie, bool)> {
+    pub fn writer(&self, recorder: &Py<Recorder>) -> Option<(Attachment, bool)> {
         lock(&self.writers)
             .iter()
             .find(|writer| writer.recorder.0.is(recorder))
-            .map(|writer| (writer.tie, writer.recording))
+            .map(|writer| (writer.attachment, writer.recording))
     }
 
-    /// Ties a tracer to the run, unless it has a tie. One that did not make the run brings its guards along.
+    /// Attaches a tracer to the run, unless it is attached already. A tracer that did not make the run adds
+    /// its guards to it.
     pub fn attach(
         this: &Bound<'_, Self>,
         run: &Bound<'_, PyRun>,
         recorder: &Bound<'_, Recorder>,
-        tie: Tie,
+        attachment: Attachment,
         recording: bool,
     ) -> PyResult<()> {
-        // The guards come first, so that no thread finds the tie and takes a step without them.
-        if let Some(choose) = recorder.get().missing_guards.as_ref().filter(|_| tie != Tie::Maker) {
-            run.get().add_guards(choose.bind(run.py()), tie == Tie::Inherited, recorder.get().enforcing)?;
+        // The guards are added first, so that no thread sees the attachment and takes a step without them.
+        if let Some(choose) =
+            recorder.get().missing_guards.as_ref().filter(|_| attachment != Attachment::Maker)
+        {
+            run.get().add_guards(
+                choose.bind(run.py()),
+                attachment == Attachment::Inherited,
+                recorder.get().enforcing,
+            )?;
         }
         let mut writers = lock(&this.get().writers);
         if writers.iter().any(|writer| writer.recorder.0.is(recorder)) {
@@ -132,15 +140,16 @@ impl RunTrace {
         let had_sink = writers.iter().any(|writer| !writer.recorder.0.get().outputs.is_empty());
         writers.push(Writer {
             recorder: recorder.into(),
-            tie,
+            attachment,
             recording,
-            records_all: tie != Tie::UsedInside || !had_sink,
+            records_all: attachment != Attachment::UsedInside || !had_sink,
         });
         drop(writers);
         if !recorder.get().outputs.is_empty() && !this.get().has_sink.swap(true, Relaxed) {
             run.get().listen(this);
         }
-        // Events may tell again of a step's failure, which the run then has to know of.
+        // A later `tool.error` event may repeat a step's failure, so the run must keep track of its steps to
+        // count it once.
         if !recorder.get().outputs.is_empty() || run.get().core.guards().plan.counts_results() {
             run.get().core.watch();
         }
@@ -154,7 +163,7 @@ impl RunTrace {
         py: Python<'_>,
         author: Author<'_>,
         meant_for: impl Fn(&Writer) -> bool,
-        line: impl Fn(&Style, bool) -> Vec<u8>,
+        line: impl Fn(&RecordSettings, bool) -> Vec<u8>,
     ) -> PyResult<()> {
         if self.has_sink() { self.write_to_sinks(py, author, &meant_for, &line) } else { Ok(()) }
     }
@@ -165,7 +174,7 @@ impl RunTrace {
         py: Python<'_>,
         author: Author<'_>,
         meant_for: &dyn Fn(&Writer) -> bool,
-        line: &dyn Fn(&Style, bool) -> Vec<u8>,
+        line: &dyn Fn(&RecordSettings, bool) -> Vec<u8>,
     ) -> PyResult<()> {
         let is_author = |writer: &Writer| author.is_some_and(|(recorder, _)| writer.recorder.0.is(recorder));
         let others = lock(&self.writers)
@@ -180,13 +189,16 @@ impl RunTrace {
             Ok::<_, PyErr>(())
         };
         if let Some((recorder, true)) = author {
-            emit(recorder.get(), line(&recorder.get().style, true))?;
+            emit(recorder.get(), line(&recorder.get().settings, true))?;
         }
-        let hides_content = author.is_some_and(|(recorder, _)| !recorder.get().style.content);
+        let hides_content = author.is_some_and(|(recorder, _)| !recorder.get().settings.content);
         others.iter().map(|writer| writer.recorder.0.get()).try_for_each(|recorder| {
             emit(
                 recorder,
-                line(if hides_content { &recorder.style_without_content } else { &recorder.style }, false),
+                line(
+                    if hides_content { &recorder.settings_without_content } else { &recorder.settings },
+                    false,
+                ),
             )
         })
     }

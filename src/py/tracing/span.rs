@@ -35,7 +35,8 @@ pub enum Role {
     Owner,
 }
 
-/// Whatever leaves here is dropped after the lock is, since dropping an object can run Python code.
+/// Whatever is taken out of this is dropped after the lock is released, since dropping an object can run
+/// Python code.
 #[derive(Default)]
 pub struct State {
     pub used: bool,

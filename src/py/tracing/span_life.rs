@@ -13,7 +13,7 @@ use crate::py::run::{AwaitedStep, Outcome, PyRun, ToolCall, Verdict};
 use crate::trace::record::{Fields, Phase, Record, Spending};
 
 /// Drops a stop, which the run has latched, but lets an interrupt through.
-pub fn only_latch(py: Python<'_>, verdict: Verdict) -> Verdict {
+pub fn ignore_stop(py: Python<'_>, verdict: Verdict) -> Verdict {
     verdict.or_else(|error| if error.is_instance_of::<PyException>(py) { Ok(None) } else { Err(error) })
 }
 
@@ -74,7 +74,7 @@ impl Span {
         // No result can follow a step event once its span or its run has ended.
         let is_due =
             |awaited: &mut AwaitedStep| self.role != Role::Inner || awaited.span_id == place.ids.span;
-        let awaited = only_latch(py, PyRun::end_awaited(run, is_due, None)).map(drop);
+        let awaited = ignore_stop(py, PyRun::end_awaited(run, is_due, None)).map(drop);
         if !place.recording && step.is_none() && reply.is_none() {
             return awaited;
         }

@@ -77,10 +77,10 @@ impl Place {
         let failure = convert::failure(refusal.value(call.args.py()));
         let record =
             Record { failure: failure.as_ref(), spending, ..self.record(Phase::Event, "guard.blocked") };
-        let written = self.write_for_run(&record, call.args, |fields, style| {
+        let written = self.write_for_run(&record, call.args, |fields, settings| {
             fields.name("tool", call.tool.as_bytes());
             StepFields { number: None, args: Some(PyValue::of(call.args)), result: None }
-                .write(fields, style);
+                .write(fields, settings);
         });
         written.err().unwrap_or(refusal)
     }
@@ -93,10 +93,10 @@ impl Place {
         result: Option<&Bound<'_, PyAny>>,
         more: impl Fn(&mut Fields),
     ) -> PyResult<()> {
-        self.write_for_run(record, args, |fields, style| {
+        self.write_for_run(record, args, |fields, settings| {
             let result = result.filter(|result| !result.is_none()).map(PyValue::of);
             StepFields { number: Some(("step", numbers.step)), args: Some(PyValue::of(args)), result }
-                .write(fields, style);
+                .write(fields, settings);
             fields.count("turn", numbers.turn);
             if numbers.conversation != 0 {
                 fields.count("conversation", numbers.conversation.into());

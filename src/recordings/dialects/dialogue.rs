@@ -7,12 +7,12 @@ use crate::recordings::{Output, Transcript};
 
 const CALLS_UNREAD: &str = "this run seems to have tool calls, in its text or in a form that is not read, so it \
                             is left out; convert them to OpenAI's `tool_calls`, or write the run as `steps`";
-/// A run under suspicion is held back for this many messages, in case a call that is understood comes.
+/// A run that seems to have unread calls is held back for this many messages, in case a readable call comes.
 const MOST_HELD: u32 = 1000;
 
 pub struct Dialogue {
     pub run: Transcript,
-    /// The most telling of its messages' dialects.
+    /// The most specific of its messages' dialects.
     pub dialect: &'static str,
     calls: Calls,
     /// That of the latest reply.

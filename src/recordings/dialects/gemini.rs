@@ -22,14 +22,14 @@ fn recognises(content: Node<'_>) -> bool {
 
 /// A streamed reply is saved as a content for each chunk.
 fn parse(content: Node<'_>) -> Result<Message<'_>, Unread> {
-    read(content).map(Message::into_piece)
+    read(content).map(Message::into_reply_part)
 }
 
 fn read(content: Node<'_>) -> Result<Message<'_>, Unread> {
     let mut parts = Vec::new();
     let role = read_recorded_gemini(content, &mut |part| parts.push(widen(part)));
     if role == Role::Unknown {
-        return Err(Unread::stranger(content));
+        return Err(Unread::unknown_role(content));
     }
     let has_call = parts.iter().any(|part| matches!(part, Part::Call { .. }));
     let (role, blocks) = (if has_call { Role::Model } else { role }, content.get("parts"));
@@ -75,5 +75,5 @@ fn parse_event(event: Node<'_>) -> Result<Message<'_>, Unread> {
     .with_details(event);
     message.dialect = "adk";
     // Each model call reports its usage once, at its end.
-    Ok(if message.usage.is_null() { message.into_piece() } else { message })
+    Ok(if message.usage.is_null() { message.into_reply_part() } else { message })
 }

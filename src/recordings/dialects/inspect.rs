@@ -21,12 +21,12 @@ pub fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
         recorded.pick(["role", "content", "tool_calls", "tool_call_id", "function", "error", "tool_error"]);
     let (role, error) = (Role::named(role.str()), error.or(old_error));
     if role == Role::Unknown {
-        return Err(Unread::stranger(recorded));
+        return Err(Unread::unknown_role(recorded));
     } else if role == Role::Tool {
         let content = if content.is_truthy() { content } else { error.get("message").or(error).or(content) };
         return Ok(Message::of(
             "inspect",
-            vec![Item::result(id.words(), function.str(), content, error.is_truthy())],
+            vec![Item::result(id.plain_text(), function.str(), content, error.is_truthy())],
         ));
     }
     let mut parts = Vec::new();
@@ -34,7 +34,7 @@ pub fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
         let [kind, text, id, name, arguments, content, error] =
             block.pick(["type", "text", "id", "name", "arguments", "result", "error"]);
         if kind.str() == "tool_use" {
-            let (id, tool, failed) = (id.words(), name.str(), error.is_truthy());
+            let (id, tool, failed) = (id.plain_text(), name.str(), error.is_truthy());
             parts.extend([
                 Part::Call { id, tool, arguments, hosted: true },
                 Part::Result { id, tool, content, failed },
@@ -45,7 +45,7 @@ pub fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
     }
     parts.extend(calls.items().map(|call| {
         let [id, function, arguments] = call.pick(["id", "function", "arguments"]);
-        Part::Call { id: id.words(), tool: function.str(), arguments, hosted: false }
+        Part::Call { id: id.plain_text(), tool: function.str(), arguments, hosted: false }
     }));
     Message::from_parts("inspect", role, content, &parts).with_details(recorded).checked(recorded, content)
 }

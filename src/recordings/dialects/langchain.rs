@@ -35,16 +35,17 @@ fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
     let [content, id, name, status, extra] =
         fields.pick(["content", "tool_call_id", "name", "status", "additional_kwargs"]);
     if role == Role::Tool {
-        let result = Item::result(id.words(), name.str(), content, status.str() == "error");
+        let result = Item::result(id.plain_text(), name.str(), content, status.str() == "error");
         return Ok(Message::of(NAME, vec![result]).with_details(fields));
     }
     let mut message = Message::from_parts(NAME, role, content, &parts_of(fields));
     for call in fields.get("invalid_tool_calls").items() {
         let [id, name, arguments, error] = call.pick(["id", "name", "args", "error"]);
         let tool = name.as_str().filter(|name| !name.is_empty()).unwrap_or("invalid_tool_call");
-        message
-            .items
-            .extend([Item::call(id.words(), tool, arguments), Item::result(id.words(), tool, error, true)]);
+        message.items.extend([
+            Item::call(id.plain_text(), tool, arguments),
+            Item::result(id.plain_text(), tool, error, true),
+        ]);
     }
     // Before LangChain had calls of its own, it kept only the provider's.
     if !message.items.iter().any(Item::is_call) && extra.is_object() {
@@ -61,7 +62,7 @@ fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
 fn parts_of(fields: Node<'_>) -> Vec<Part<'_>> {
     let [valid, invalid] = fields.pick(["tool_calls", "invalid_tool_calls"]);
     let listed: HashSet<_> =
-        valid.items().chain(invalid.items()).map(|call| call.get("id").words()).collect();
+        valid.items().chain(invalid.items()).map(|call| call.get("id").plain_text()).collect();
     let (mut parts, valid) = (Vec::new(), valid.items().count());
     read_recorded_chat(fields, &mut |part| match part {
         // The codec gives the listed calls first.

@@ -18,7 +18,7 @@ pub enum Item<'a> {
     /// A reply of the model begins.
     Reply,
     /// A reply begins, or goes on if the model was the last to speak.
-    Piece,
+    ReplyPart,
     Text(Cow<'a, str>),
     Call {
         id: Cow<'a, str>,
@@ -98,9 +98,9 @@ impl<'a> Message<'a> {
     }
 
     /// Makes its reply a piece of a longer one.
-    pub(super) fn into_piece(mut self) -> Self {
+    pub(super) fn into_reply_part(mut self) -> Self {
         if let Some(first @ Item::Reply) = self.items.first_mut() {
-            *first = Item::Piece;
+            *first = Item::ReplyPart;
         }
         self
     }
@@ -151,23 +151,23 @@ impl<'a> Message<'a> {
     }
 
     pub fn is_reply(&self) -> bool {
-        self.items.iter().any(|item| matches!(item, Item::Reply | Item::Piece))
+        self.items.iter().any(|item| matches!(item, Item::Reply | Item::ReplyPart))
     }
 
     pub fn add_to(self, run: &mut Transcript) {
         let is_reply = self.is_reply();
-        run.at(self.time);
+        run.set_time(self.time);
         if is_reply {
             run.set_model(self.model);
         }
         for item in self.items {
             match item {
-                Item::Time(seconds) => run.at(seconds),
-                Item::Instruction(text) => run.instruct(&text),
+                Item::Time(seconds) => run.set_time(seconds),
+                Item::Instruction(text) => run.add_instruction(&text),
                 Item::Prompt(content) => run.user(content),
                 Item::Reply => run.begin_message(),
-                Item::Piece => run.continue_reply(),
-                Item::Text(text) => run.say(&text),
+                Item::ReplyPart => run.continue_reply(),
+                Item::Text(text) => run.add_text(&text),
                 Item::Call { id, tool, args } => run.call(&id, &tool, args),
                 Item::Result { id, tool, content, failed } => _ = run.result(&id, &tool, content, failed),
             }

@@ -18,7 +18,7 @@ pub use message::{Item, Message};
 use unread::Unread;
 
 use super::Transcript;
-use crate::json::{Flaw, Node};
+use crate::json::{Node, ParseError};
 
 /// The name for messages that several dialects would write alike.
 pub const PLAIN: &str = "messages";
@@ -52,12 +52,12 @@ pub fn parse(message: Node<'_>) -> Result<Message<'_>, Unread> {
     match (of(message), message.as_str()) {
         (Some(dialect), _) => (dialect.parse)(message),
         (None, Some(text)) => Ok(Message::of(PLAIN, vec![Item::prompt(text)])),
-        (None, None) => Err(Unread::stranger(message)),
+        (None, None) => Err(Unread::unknown_role(message)),
     }
 }
 
 /// Adds a message of any dialect to a run. Where it fails for a call, it also rejects the run.
-pub fn read(message: Node<'_>, run: &mut Transcript) -> Result<(), Flaw> {
+pub fn read(message: Node<'_>, run: &mut Transcript) -> Result<(), ParseError> {
     match parse(message) {
         Ok(message) => {
             message.add_to(run);
@@ -67,7 +67,7 @@ pub fn read(message: Node<'_>, run: &mut Transcript) -> Result<(), Flaw> {
             if unread == Unread::Call {
                 run.reject();
             }
-            Err(Flaw::new(unread.reason()))
+            Err(ParseError::new(unread.reason()))
         }
     }
 }

@@ -20,12 +20,12 @@ fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
     let mut parts = Vec::new();
     let role = read_recorded(recorded, &mut |part| parts.push(part));
     if role == Role::Unknown {
-        return Err(Unread::stranger(recorded));
+        return Err(Unread::unknown_role(recorded));
     }
     let mut message = Message::from_parts(PLAIN, role, content, &parts).with_details(recorded);
     if named.is_null() {
         // A reply of the Responses API is a series of items, which may have messages among them.
-        message = message.into_piece();
+        message = message.into_reply_part();
         message.dialect = "openai-responses";
     } else if role == Role::Tool || calls.or(old_call).is_truthy() {
         message.dialect = "openai-chat";

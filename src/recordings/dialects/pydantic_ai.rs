@@ -21,12 +21,12 @@ fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
     for part in parts.items() {
         let [kind, content, id, tool, arguments, outcome, time] =
             part.pick(["part_kind", "content", "tool_call_id", "tool_name", "args", "outcome", "timestamp"]);
-        let (id, tool) = (id.words(), tool.str());
+        let (id, tool) = (id.plain_text(), tool.str());
         if !is_response {
             items.push(Item::Time(timestamp(time)));
         }
         items.push(match kind.str() {
-            "system-prompt" => Item::Instruction(content.words().into()),
+            "system-prompt" => Item::Instruction(content.plain_text().into()),
             "text" => Item::Text(content.str().into()),
             "tool-call" | "builtin-tool-call" => Item::call(id, tool, arguments),
             "tool-return" | "builtin-tool-return" => {

@@ -19,16 +19,16 @@ fn names_speaker(name: &str) -> bool {
 fn parse(turn: Node<'_>) -> Result<Message<'_>, Unread> {
     let value = turn.any(["value", "content"]);
     let items = match turn.any(["from", "role"]).str() {
-        "system" => vec![Item::Instruction(value.words().into())],
+        "system" => vec![Item::Instruction(value.plain_text().into())],
         "human" | "user" => vec![Item::Prompt(Content::result(value))],
         "gpt" | "chatgpt" | "assistant" | "model" | "bard" | "bing" => {
-            vec![Item::Reply, Item::Text(value.words().into())]
+            vec![Item::Reply, Item::Text(value.plain_text().into())]
         }
-        "function_call" | "tool_call" => calls(value.words()).ok_or(Unread::Call)?,
+        "function_call" | "tool_call" => calls(value.plain_text()).ok_or(Unread::Call)?,
         "observation" | "tool" | "function" | "function_response" | "tool_response" => {
             vec![Item::result("", "", value, false)]
         }
-        _ => return Err(Unread::stranger(turn)),
+        _ => return Err(Unread::unknown_role(turn)),
     };
     Message::of("sharegpt", items).with_details(turn).checked(turn, value)
 }
@@ -38,7 +38,7 @@ fn calls(text: &str) -> Option<Vec<Item<'_>>> {
     let text = text.trim_ascii();
     let said = text.strip_prefix("<think>").and_then(|text| text.split_once("</think>"));
     let text = said.map_or(text, |(_, said)| said.trim_ascii());
-    let mut message = Message::of("", vec![Item::Piece]);
+    let mut message = Message::of("", vec![Item::ReplyPart]);
     match Outline::parse(text) {
         Some(outline) => {
             for call in outline.root().one_or_many() {

@@ -7,13 +7,13 @@ use crate::json::{Node, Outline};
 pub enum Unread {
     Role,
     Nameless,
-    /// It costs the whole run.
+    /// A call in an unknown form, for which the whole run is left out.
     Call,
 }
 
 impl Unread {
     /// For a message whose speaker is unknown.
-    pub(super) fn stranger(message: Node<'_>) -> Self {
+    pub(super) fn unknown_role(message: Node<'_>) -> Self {
         let mut blocks = message.any(["content", "parts"]).items();
         let has_call = is_call(message) || names_call(message.any(["role", "from"]).str());
         if has_call || blocks.any(is_call) { Self::Call } else { Self::Role }

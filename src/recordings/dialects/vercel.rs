@@ -3,7 +3,7 @@
 use super::{Dialect, Item, Message, Unread};
 use crate::json::Node;
 use crate::recordings::Content;
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::wire::Role;
 
 pub const DIALECT: Dialect = Dialect { recognises, parse };
@@ -20,8 +20,8 @@ fn parse(recorded: Node<'_>) -> Result<Message<'_>, Unread> {
     let [role, parts, content, invocations] = recorded.pick(["role", "parts", "content", "toolInvocations"]);
     let blocks = parts.or(content);
     let items = match Role::named(role.str()) {
-        Role::Unknown => return Err(Unread::stranger(recorded)),
-        Role::System => vec![Item::Instruction(words(blocks).into())],
+        Role::Unknown => return Err(Unread::unknown_role(recorded)),
+        Role::System => vec![Item::Instruction(message_text(blocks).into())],
         Role::User => vec![Item::Prompt(Content::result(blocks))],
         Role::Tool => {
             blocks.items().filter(|block| block.get("type").str() == "tool-result").map(result).collect()
@@ -57,7 +57,11 @@ fn replies<'a>(blocks: Node<'a>, invocations: Node<'a>) -> Vec<Item<'a>> {
 
 /// A call, and its result if it has one yet.
 fn invoke<'a>(call: Node<'a>, tool: &'a str, items: &mut Vec<Item<'a>>) {
-    items.push(Item::call(call.get("toolCallId").words(), tool, call.any(["input", "args", "rawInput"])));
+    items.push(Item::call(
+        call.get("toolCallId").plain_text(),
+        tool,
+        call.any(["input", "args", "rawInput"]),
+    ));
     if !call.any(["output", "result", "errorText"]).is_null() {
         items.push(result(call));
     }
@@ -70,5 +74,5 @@ fn result(block: Node<'_>) -> Item<'_> {
     let wrapper = if block.get("type").str() == "tool-result" { output } else { Node::NULL };
     let [kind, value] = wrapper.pick(["type", "value"]);
     let failed = error.is_truthy() || is_error.is_true() || kind.str().starts_with("error-");
-    Item::result(id.words(), name.str(), value.or(output).or(old).or(error), failed)
+    Item::result(id.plain_text(), name.str(), value.or(output).or(old).or(error), failed)
 }

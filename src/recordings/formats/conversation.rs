@@ -1,11 +1,11 @@
 //! A conversation in any dialect: a list of messages, an object that holds one, or a message on each line.
 
 use super::steps::read_labels;
-use super::{Edge, Format, Reader};
+use super::{Boundary, Format, Reader};
 use crate::json::Node;
 use crate::prices::Usage;
 use crate::recordings::Output;
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::recordings::dialects::{self, Dialogue, unread};
 
 /// Its name is also the source of conversations that name none. They often have a file each, so the file's
@@ -56,7 +56,7 @@ impl Reader for Conversations {
             value.any(["cost_usd", "total_cost_usd", "total_cost", "cost"]),
         ];
         dialogue.run.set_model(model.str());
-        dialogue.run.instruct(&words(system.get("parts").or(system)));
+        dialogue.run.add_instruction(&message_text(system.get("parts").or(system)));
         if unread::holds_calls(value) || value.get("intermediate_steps").is_truthy() {
             dialogue.suspect();
         }
@@ -75,7 +75,7 @@ impl Reader for Conversations {
             && (value.as_str().is_some() || (value.get("v").is_null() && unread::is_call(value)))
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         self.loose.take().into_iter().for_each(|dialogue| finish(dialogue, out));
     }
 }

@@ -1,9 +1,9 @@
 //! The sessions that Gemini CLI records: one document, or a header and then a line for each change.
 
-use super::{Edge, Format, Reader, count};
+use super::{Boundary, Format, Reader, count};
 use crate::json::{Node, Outline};
 use crate::prices::Totals;
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::recordings::dialects::{Item, Message, gemini};
 use crate::recordings::time::timestamp;
 use crate::recordings::{Content, Output, Transcript};
@@ -35,7 +35,7 @@ impl Sessions {
 impl Reader for Sessions {
     fn read(&mut self, value: Node<'_>, out: &mut Output<'_>) {
         if is_header(value) {
-            self.end(Edge::File, out);
+            self.end(Boundary::File, out);
             let run = self.run.insert(out.begin(value));
             run.set_id(value.get("sessionId").str());
             value.get("messages").items().for_each(|message| parse(message).add_to(run));
@@ -54,7 +54,7 @@ impl Reader for Sessions {
         self.run.is_some() && (id.as_str().and(kind.as_str()).is_some() || !update.or(rewind).is_null())
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         self.add_latest();
         self.run.take().into_iter().for_each(|run| out.finish(run));
     }
@@ -68,13 +68,17 @@ fn parse(recorded: Node<'_>) -> Message<'_> {
     if kind.str() == "user" && !repeats_results {
         message.items.push(Item::Prompt(Content::result(content)));
     } else if kind.str() == "gemini" {
-        message.items.extend([Item::Reply, Item::Text(words(content).into())]);
+        message.items.extend([Item::Reply, Item::Text(message_text(content).into())]);
         for call in calls.items() {
-            message.items.push(Item::call(call.get("id").words(), call.get("name").str(), call.get("args")));
+            message.items.push(Item::call(
+                call.get("id").plain_text(),
+                call.get("name").str(),
+                call.get("args"),
+            ));
         }
         for call in calls.items() {
             let [id, result, status, time] = call.pick(["id", "result", "status", "timestamp"]);
-            let result = gemini::result_in(result, id.words(), status.str() == "error");
+            let result = gemini::result_in(result, id.plain_text(), status.str() == "error");
             message.items.extend([Item::Time(timestamp(time)), result]);
         }
         let [input, tool, cache_read, output, reasoning] =

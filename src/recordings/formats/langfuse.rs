@@ -1,11 +1,11 @@
 //! Langfuse's traces and observations, from its UI, its API and its SDKs.
 
-use super::{Edge, Format, Reader, count};
+use super::{Boundary, Format, Reader, count};
 use crate::json::Node;
 use crate::prices::Totals;
 use crate::recordings::Output;
-use crate::recordings::spans::messages::{Heard, Reply};
-use crate::recordings::spans::{self, Attributes, Span, Table, Work, conventions, opened};
+use crate::recordings::spans::messages::{ModelInput, Reply};
+use crate::recordings::spans::{self, Attributes, Span, SpanKind, Table, conventions, with_decoded};
 use crate::recordings::time::timestamp;
 use crate::recordings::transcript::key;
 
@@ -69,8 +69,8 @@ impl Reader for Observations {
         }
     }
 
-    fn end(&mut self, of: Edge, out: &mut Output<'_>) {
-        if of == Edge::Input {
+    fn end(&mut self, of: Boundary, out: &mut Output<'_>) {
+        if of == Boundary::Input {
             self.0.finish(out);
         }
     }
@@ -83,7 +83,7 @@ impl Observations {
         if first.as_str().is_some() {
             return out.damage(value, ONLY_IDS);
         }
-        let id = first.any(TRACE_ID).or(trace.get("id")).words();
+        let id = first.any(TRACE_ID).or(trace.get("id")).plain_text();
         if let Some(open) = self.0.trace(id, value, out).filter(|_| !id.is_empty()) {
             let scores = trace.get("scores").or(value.get("scores")).items();
             let scores = scores.filter(|score| score.any(["observationId", "observation_id"]).is_null());
@@ -100,8 +100,10 @@ impl Observations {
         }
         let [id, level] = value.pick(["id", "level"]);
         let mut span = read_work(value);
-        (span.id, span.parent) =
-            (key(id.words()), key(value.any(["parentObservationId", "parent_observation_id"]).words()));
+        (span.id, span.parent) = (
+            key(id.plain_text()),
+            key(value.any(["parentObservationId", "parent_observation_id"]).plain_text()),
+        );
         (span.started, span.ended) =
             (timestamp(value.any(START)), timestamp(value.any(["endTime", "end_time"])));
         if level.str() == "ERROR" {
@@ -119,22 +121,22 @@ fn score(score: Node<'_>) -> Option<(&str, Option<f64>, bool)> {
 
 fn read_work(value: Node<'_>) -> Span {
     let [kind, name, input, output, metadata] = value.pick(["type", "name", "input", "output", "metadata"]);
-    let mut span = Span { work: Work::Group, ..Span::default() };
+    let mut span = Span { work: SpanKind::Group, ..Span::default() };
     if kind.str() == "GENERATION" {
         let model = value.any(["model", "providedModelName", "provided_model_name"]);
-        (span.work, span.name, span.model) = (Work::Model, name.str().into(), model.str().into());
-        (span.heard, span.reply) = (Heard::of(input), Reply::of(output));
+        (span.work, span.name, span.model) = (SpanKind::Model, name.str().into(), model.str().into());
+        (span.input, span.reply) = (ModelInput::of(input), Reply::of(output));
         span.set_usage(tokens(value), cost(value));
         if !span.reply.is_empty() {
             return span;
         }
     }
     // An observation that came through OpenTelemetry keeps its attributes, which may say more.
-    opened(metadata, |metadata| {
-        opened(metadata.get("attributes"), |attributes| {
+    with_decoded(metadata, |metadata| {
+        with_decoded(metadata.get("attributes"), |attributes| {
             let attributes = Attributes::of(attributes);
-            if kind.str() == "TOOL" || conventions::work(&attributes) == Work::Tool {
-                (span.work, span.args) = (Work::Tool, conventions::arguments(input));
+            if kind.str() == "TOOL" || conventions::work(&attributes) == SpanKind::Tool {
+                (span.work, span.args) = (SpanKind::Tool, conventions::arguments(input));
                 span.name.clear();
                 conventions::read_result(output, &mut span);
             }
@@ -142,21 +144,22 @@ fn read_work(value: Node<'_>) -> Span {
         });
     });
     if span.name.starts_with("(merged") {
-        span.work = Work::Group;
+        span.work = SpanKind::Group;
     }
     span
 }
 
 fn cost(value: Node<'_>) -> Option<f64> {
-    let details = opened(value.any(["costDetails", "cost_details"]), |details| details.get("total").as_f64());
+    let details =
+        with_decoded(value.any(["costDetails", "cost_details"]), |details| details.get("total").as_f64());
     let total = value.any(["totalCost", "total_cost", "calculatedTotalCost", "calculated_total_cost"]);
-    details.or(total.words().parse().ok())
+    details.or(total.plain_text().parse().ok())
 }
 
 /// Langfuse counts each token under one name, and sums those that hold `input` and those that hold `output`.
 fn tokens(value: Node<'_>) -> Totals {
     let mut totals = Totals::default();
-    opened(value.any(["usageDetails", "usage_details"]), |details| {
+    with_decoded(value.any(["usageDetails", "usage_details"]), |details| {
         for (name, tokens) in details.members().map(|(name, tokens)| (name, count(tokens).min(Totals::LIMIT)))
         {
             let add = |total: &mut u64| *total = (*total + tokens).min(Totals::LIMIT);

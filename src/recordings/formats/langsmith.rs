@@ -1,11 +1,11 @@
 //! LangSmith's runs, each of which is a span: as the SDK sends them, in a post and a patch, or exported whole.
 
-use super::{Edge, Format, Reader, count};
+use super::{Boundary, Format, Reader, count};
 use crate::json::Node;
 use crate::prices::Totals;
 use crate::recordings::Output;
-use crate::recordings::spans::messages::{Heard, Reply};
-use crate::recordings::spans::{self, Span, Table, Work, conventions};
+use crate::recordings::spans::messages::{ModelInput, Reply};
+use crate::recordings::spans::{self, Span, SpanKind, Table, conventions};
 use crate::recordings::time::timestamp;
 use crate::recordings::transcript::key;
 
@@ -52,8 +52,8 @@ impl Reader for Runs {
         value.get("operation").str() == "patch" && !value.get("trace_id").is_null()
     }
 
-    fn end(&mut self, of: Edge, out: &mut Output<'_>) {
-        if of == Edge::Input {
+    fn end(&mut self, of: Boundary, out: &mut Output<'_>) {
+        if of == Boundary::Input {
             self.0.finish(out);
         }
     }
@@ -63,7 +63,7 @@ impl Reader for Runs {
 fn trace_of(run: Node<'_>) -> Option<&str> {
     let [trace, order, parent] = run.pick(["trace_id", "dotted_order", "parent_run_id"]);
     let root = || Some(order.str().split('.').next()?.split_once('Z')?.1);
-    trace.as_str().or_else(root).or_else(|| parent.is_null().then(|| run.any(ID).words()))
+    trace.as_str().or_else(root).or_else(|| parent.is_null().then(|| run.any(ID).plain_text()))
 }
 
 impl Runs {
@@ -72,24 +72,24 @@ impl Runs {
         let [kind, name, parent, started, ended, error, status] =
             run.pick(["run_type", "name", "parent_run_id", "start_time", "end_time", "error", "status"]);
         let (id, parent) =
-            (key(run.any(ID).words()), if parent.is_null() { holder } else { key(parent.words()) });
+            (key(run.any(ID).plain_text()), if parent.is_null() { holder } else { key(parent.plain_text()) });
         let work = match kind.str() {
-            "llm" => Work::Model,
-            "tool" => Work::Tool,
+            "llm" => SpanKind::Model,
+            "tool" => SpanKind::Tool,
             "" => self.0.work_of(trace, id),
-            _ => Work::Group,
+            _ => SpanKind::Group,
         };
         let (name, started, ended) = (name.str().into(), timestamp(started), timestamp(ended));
         let mut span = Span { id, parent, work, name, started, ended, ..Span::default() };
         // A patch that has overtaken its post may be of either.
-        if matches!(work, Work::Model | Work::Unknown) {
+        if matches!(work, SpanKind::Model | SpanKind::Unknown) {
             read_model(run, &mut span);
         }
-        if matches!(work, Work::Tool | Work::Unknown) {
+        if matches!(work, SpanKind::Tool | SpanKind::Unknown) {
             read_tool(run, &mut span);
         }
         if error.is_truthy() || status.str() == "error" {
-            span.fail(error.words());
+            span.fail(error.plain_text());
         }
         let scores =
             run.get("feedback_stats").members().map(|(name, stats)| (name, stats.get("avg").as_f64(), false));
@@ -113,7 +113,7 @@ fn unwrapped<'a>(value: Node<'a>, wrapper: &str) -> Node<'a> {
 
 fn read_tool(run: Node<'_>, span: &mut Span) {
     let [inputs, outputs, extra] = run.pick(["inputs", "outputs", "extra"]);
-    span.call_id = key(extra.get("tool_call_id").words());
+    span.call_id = key(extra.get("tool_call_id").plain_text());
     span.args = conventions::arguments(unwrapped(inputs, "input"));
     conventions::read_result(unwrapped(outputs, "output"), span);
 }
@@ -123,7 +123,7 @@ fn read_model(run: Node<'_>, span: &mut Span) {
     let [metadata, parameters] = extra.pick(["metadata", "invocation_params"]);
     let model =
         metadata.get("ls_model_name").or(parameters.any(["model", "model_name"])).or(inputs.get("model"));
-    (span.model, span.heard, span.reply) = (model.str().into(), Heard::of(inputs), Reply::of(outputs));
+    (span.model, span.input, span.reply) = (model.str().into(), ModelInput::of(inputs), Reply::of(outputs));
 
     let generation = outputs.get("generations").items().flat_map(Node::one_or_many).next();
     let message = generation.unwrap_or(Node::NULL).get("message");
@@ -136,7 +136,7 @@ fn read_model(run: Node<'_>, span: &mut Span) {
         run.get("token_usage").or(run),
     ];
     let tokens = usages.into_iter().map(tokens).find(|tokens| tokens.input > 0 || tokens.output > 0);
-    span.set_usage(tokens.unwrap_or_default(), costs.or(run).get("total_cost").words().parse().ok());
+    span.set_usage(tokens.unwrap_or_default(), costs.or(run).get("total_cost").plain_text().parse().ok());
 }
 
 fn tokens(usage: Node<'_>) -> Totals {

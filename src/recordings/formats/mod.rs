@@ -70,12 +70,12 @@ pub trait Reader: Send {
     }
 
     /// Called before and after each list, and at the end of each file and of all input.
-    fn end(&mut self, _of: Edge, _out: &mut Output<'_>) {}
+    fn end(&mut self, _of: Boundary, _out: &mut Output<'_>) {}
 }
 
 /// Each implies those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Edge {
+pub enum Boundary {
     List,
     File,
     Input,
@@ -105,7 +105,7 @@ pub fn input_with_cache(input: u64, cache_read: u64, cache_write: u64) -> u64 {
 
 /// A count that was recorded, or zero.
 pub fn count(value: Node<'_>) -> u64 {
-    value.words().parse::<f64>().map_or(0, |number| number as u64)
+    value.plain_text().parse::<f64>().map_or(0, |number| number as u64)
 }
 
 #[cfg(test)]

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::{Edge, Format, Reader};
+use super::{Boundary, Format, Reader};
 use crate::json::Node;
 use crate::prompt::base64;
 use crate::recordings::Output;
 use crate::recordings::spans::conventions::{self, OPENINFERENCE_KIND};
-use crate::recordings::spans::{Attributes, Table, opened};
+use crate::recordings::spans::{Attributes, Table, with_decoded};
 use crate::recordings::time::timestamp;
 use crate::recordings::transcript::key;
 
@@ -65,8 +65,8 @@ impl Reader for Spans {
         value.any(["resourceLogs", "resourceMetrics", "resource_logs", "resource_metrics"]).is_array()
     }
 
-    fn end(&mut self, of: Edge, out: &mut Output<'_>) {
-        if of == Edge::Input {
+    fn end(&mut self, of: Boundary, out: &mut Output<'_>) {
+        if of == Boundary::Input {
             self.0.finish(out);
         }
     }
@@ -80,7 +80,7 @@ impl Spans {
         }
         let [name, kind, events, status, code, message] =
             value.pick(["name", "span_kind", "events", "status", "status_code", "status_message"]);
-        let (mut span, is_openinference) = opened(value.get("attributes"), |attributes| {
+        let (mut span, is_openinference) = with_decoded(value.get("attributes"), |attributes| {
             let mut attributes = Attributes::of(attributes);
             // A data frame has a column for each.
             let columns =
@@ -94,7 +94,7 @@ impl Spans {
             };
             events.items().filter(has_content).for_each(|event| attributes.extend(event.get("attributes")));
             let mut span = conventions::read(conventions::work(&attributes), name.str(), &attributes, events);
-            let code = status.any(["code", "status_code"]).or(code).or(status).words();
+            let code = status.any(["code", "status_code"]).or(code).or(status).plain_text();
             if matches!(code, "2" | "STATUS_CODE_ERROR" | "ERROR" | "Error")
                 || attributes.any(&["error.type"]).is_truthy()
             {

@@ -21,7 +21,7 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
     let mut run = out.begin(value);
     run.label.source = file_stem(&run.label.file).into();
     read_labels(value, &mut run, out);
-    let (mut latest_turn, mut blemish) = (None, None);
+    let (mut latest_turn, mut field_error) = (None, None);
     for (number, step) in (1..).zip(value.get("steps").items()) {
         let [tool, args, observation, result, error, turn, time, input, output, cost] = step.pick([
             "tool",
@@ -46,9 +46,9 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
         let whole = turn.as_f64().filter(|turn| *turn >= 0.0 && turn.fract() == 0.0).map(|turn| turn as u64);
         let seconds = time.as_f64().filter(|seconds| (0.0..EARLIEST_DATE).contains(seconds));
         if whole.is_none() && !turn.is_null() {
-            blemish.get_or_insert((step, "a step's `turn` must be a whole number, 0 or more"));
+            field_error.get_or_insert((step, "a step's `turn` must be a whole number, 0 or more"));
         } else if seconds.is_none() && !time.is_null() {
-            blemish.get_or_insert((step, "a step's `t` must be the seconds since its run began"));
+            field_error.get_or_insert((step, "a step's `t` must be the seconds since its run began"));
         }
         if whole.is_none() || whole != latest_turn {
             run.begin_reply();
@@ -56,8 +56,8 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
         latest_turn = whole;
         add_spending(&mut run, count(input), count(output), step.get("cache_read_tokens"), cost.as_f64());
         // Times count from the run's start, not from its first result.
-        run.at(seconds.map(|_| 0.0));
-        run.at(seconds);
+        run.set_time(seconds.map(|_| 0.0));
+        run.set_time(seconds);
         run.step(ToolStep {
             tool: tool.into(),
             args: Content::exact(args),
@@ -68,7 +68,7 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
             ended: seconds,
         });
     }
-    if let Some((step, reason)) = blemish {
+    if let Some((step, reason)) = field_error {
         out.damage(step, reason);
     }
     out.finish(run);
@@ -91,11 +91,11 @@ fn add_spending(run: &mut Transcript, input: u64, output: u64, cached: Node<'_>,
 /// and is still played, without one.
 pub fn read_labels(value: Node<'_>, run: &mut Transcript, out: &mut Output<'_>) {
     let [id, source, task, outcome, model] = value.pick(["id", "source", "task", "outcome", "model"]);
-    run.set_id(id.words());
-    run.set_task(task.words());
+    run.set_id(id.plain_text());
+    run.set_task(task.plain_text());
     run.set_model(model.str());
     if !source.is_null() {
-        run.label.source = source.words().into();
+        run.label.source = source.plain_text().into();
     }
     run.set_outcome(Outcome::named(outcome.str()));
     if run.label.outcome.is_none() && !outcome.is_null() {

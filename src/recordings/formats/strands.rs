@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Edge, Format, Reader, count};
+use super::{Boundary, Format, Reader, count};
 use crate::json::{Node, Outline};
 use crate::recordings::Output;
 use crate::recordings::dialects::{self, Dialogue};
@@ -68,7 +68,7 @@ impl Reader for Sessions {
         let is_another =
             |open: &Session| open.home != home || number < open.next || open.waiting.contains_key(&number);
         if self.0.as_ref().is_some_and(is_another) {
-            self.end(Edge::Input, out);
+            self.end(Boundary::Input, out);
         }
         let session = self.0.get_or_insert_with(|| Session {
             dialogue: Dialogue::new(out.begin(value)),
@@ -81,8 +81,8 @@ impl Reader for Sessions {
         session.dialogue.flush(out);
     }
 
-    fn end(&mut self, of: Edge, out: &mut Output<'_>) {
-        if let Some(mut session) = self.0.take_if(|_| of == Edge::Input) {
+    fn end(&mut self, of: Boundary, out: &mut Output<'_>) {
+        if let Some(mut session) = self.0.take_if(|_| of == Boundary::Input) {
             session.read_waiting(true, out);
             session.dialogue.finish(out);
         }

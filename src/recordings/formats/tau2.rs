@@ -40,13 +40,13 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
         }
         let mut dialogue = Dialogue::new(out.begin(simulation));
         let run = &mut dialogue.run;
-        run.set_id(id.words());
-        run.set_task(task.words());
+        run.set_id(id.plain_text());
+        run.set_task(task.plain_text());
         // Each domain numbers its tasks from zero.
         run.label.task = hash::pair(run.label.task, hash::bytes(domain.as_bytes()));
         run.set_model(model);
         run.set_outcome(outcome(simulation));
-        run.instruct(policy);
+        run.add_instruction(policy);
         for (place, message) in messages.items().enumerate() {
             for message in message.get("tool_messages").or(message).one_or_many() {
                 add(message, place == 0, &mut dialogue, out);
@@ -65,7 +65,7 @@ fn add(recorded: Node<'_>, is_first: bool, dialogue: &mut Dialogue, out: &mut Ou
     }
     let parsed = dialects::parse(recorded).map(|mut message| {
         match &mut message.items[..] {
-            [Item::Result { id: answered, .. }] if answered.is_empty() => *answered = id.words().into(),
+            [Item::Result { id: answered, .. }] if answered.is_empty() => *answered = id.plain_text().into(),
             // The opening greeting is the benchmark's, and no model wrote it.
             [Item::Reply, Item::Text(text)] if is_first && usage.is_null() => {
                 message.items = vec![Item::Instruction(std::mem::take(text))];

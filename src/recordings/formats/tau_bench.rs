@@ -24,12 +24,12 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
     let [task, trial, reward, info, messages] = value.pick(["task_id", "trial", "reward", "info", "traj"]);
     let mut dialogue = Dialogue::new(out.begin(value));
     let run = &mut dialogue.run;
-    run.set_task(task.words());
+    run.set_task(task.plain_text());
     // Each domain numbers its tasks from zero.
     run.label.task =
         hash::pair(run.label.task, hash::bytes(info.get("task").get("instruction").str().as_bytes()));
     if !trial.is_null() {
-        run.set_id(&format!("{}_trial_{}", task.words(), trial.words()));
+        run.set_id(&format!("{}_trial_{}", task.plain_text(), trial.plain_text()));
     }
     // A run that used up its steps was never graded, and one that crashed has a reward of zero by default.
     let [grading, error] = info.pick(["reward_info", "error"]);

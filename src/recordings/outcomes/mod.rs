@@ -8,12 +8,12 @@ mod tables;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nearby::Nearby;
+use nearby::NearbyReports;
 use rows::Rows;
 pub use swe_bench::is_report;
 
 use super::input::stem;
-use super::{Damages, Input, Label, Lines, Outcome, ReadError, mended};
+use super::{Damages, Input, Label, Lines, Outcome, ReadError, without_lone_surrogates};
 use crate::json::Outline;
 
 /// What a file says of a run. `None` if its evaluation failed.
@@ -22,13 +22,13 @@ type Verdict = Option<Outcome>;
 #[derive(Default)]
 pub struct Outcomes {
     given: Option<Rows>,
-    nearby: Nearby,
+    nearby: NearbyReports,
     disputed: AtomicU64,
 }
 
 /// How well the outcomes fitted the runs that have been read.
 #[derive(Clone, Debug, serde::Serialize)]
-pub struct Joined {
+pub struct OutcomeMatches {
     pub files: u64,
     pub rows: u64,
     /// The rows that matched a run.
@@ -50,7 +50,7 @@ impl Outcomes {
         });
         let is_other = |input: &&Input| file.is_none_or(|file| !is_same(input, file));
         let reports = inputs.iter().filter(is_other).filter_map(report).collect();
-        Ok(Self { given: given.transpose()?, nearby: Nearby::new(reports, inputs), ..Self::default() })
+        Ok(Self { given: given.transpose()?, nearby: NearbyReports::new(reports, inputs), ..Self::default() })
     }
 
     /// Whether an input is the file of outcomes, which may lie among the recordings.
@@ -82,12 +82,12 @@ impl Outcomes {
     }
 
     /// `None` if there was no file to join.
-    pub fn joined(&self) -> Option<Joined> {
+    pub fn joined(&self) -> Option<OutcomeMatches> {
         // The file that was given is judged alone, so that no other hides that it matched nothing.
         let files = self.given.as_ref().map_or(&self.nearby.reports[..], std::slice::from_ref);
         let unmatched: Vec<_> = files.iter().flat_map(Rows::unmatched).collect();
         let rows = files.iter().map(Rows::count).sum();
-        (!files.is_empty()).then(|| Joined {
+        (!files.is_empty()).then(|| OutcomeMatches {
             files: files.len() as u64,
             rows,
             matched: rows - unmatched.len() as u64,
@@ -114,5 +114,5 @@ fn report(input: &Input) -> Option<Rows> {
     let is_candidate = name.trim_end_matches(".gz").ends_with(".json") && input.size().is_some();
     let mut lines = is_candidate.then(|| Lines::open(input, unwatched))?.ok()?;
     let text = swe_bench::may_begin(lines.peek()).then(|| text_of(lines))?.ok()?;
-    swe_bench::read(&name, Outline::parse(&mended(&text))?.root())
+    swe_bench::read(&name, Outline::parse(&without_lone_surrogates(&text))?.root())
 }

@@ -10,22 +10,22 @@ use crate::recordings::Input;
 const TRAJECTORY: &str = ".traj";
 
 #[derive(Default)]
-pub struct Nearby {
+pub struct NearbyReports {
     pub reports: Vec<Rows>,
     /// The reports that list each id.
     listing: HashMap<String, Vec<usize>>,
     /// The reports that also judge what they do not list.
-    sweeping: Vec<usize>,
+    omitting_unsolved: Vec<usize>,
     /// Each folder that has a report somewhere in it, with the names of all the files in there.
     folders: HashMap<PathBuf, HashSet<PathBuf>>,
 }
 
-impl Nearby {
+impl NearbyReports {
     pub fn new(reports: Vec<Rows>, inputs: &[Input]) -> Self {
         let mut nearby = Self::default();
         for (index, report) in reports.iter().enumerate() {
             report.ids().for_each(|id| nearby.listing.entry(id.to_owned()).or_default().push(index));
-            nearby.sweeping.extend(report.omits_unsolved.then_some(index));
+            nearby.omitting_unsolved.extend(report.omits_unsolved.then_some(index));
             for folder in Path::new(&report.file).ancestors().skip(1) {
                 nearby.folders.entry(folder.to_owned()).or_default();
             }
@@ -56,7 +56,8 @@ impl Nearby {
                 |names: &HashSet<PathBuf>| names.contains(name) || names.contains(Path::new(TRAJECTORY));
             branch.is_some_and(|branch| !self.folders.get(branch).is_some_and(is_other))
         };
-        let candidates = keys.iter().filter_map(|key| self.listing.get(*key)).flatten().chain(&self.sweeping);
+        let candidates =
+            keys.iter().filter_map(|key| self.listing.get(*key)).flatten().chain(&self.omitting_unsolved);
         candidates
             .map(|&index| &self.reports[index])
             .filter(applies)

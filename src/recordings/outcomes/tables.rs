@@ -1,9 +1,9 @@
 //! Outcomes as people keep them: CSV, or JSON that maps ids to outcomes or lists records.
 
 use super::{Rows, Verdict, swe_bench};
-use crate::json::{Flaw, Node, Outline, Raw};
+use crate::json::{Node, Outline, ParseError, Raw};
 use crate::recordings::output::Locator;
-use crate::recordings::{Damage, Outcome, ReadError, mended};
+use crate::recordings::{Damage, Outcome, ReadError, without_lone_surrogates};
 
 /// The names of columns and keys, in lower case and without separators. The first that is present counts.
 const IDS: &[&str] = &[
@@ -59,7 +59,7 @@ const HEADER_ROWS: usize = 10;
 pub fn read(file: &str, text: &str) -> Result<Rows, ReadError> {
     let mut table = Table(Rows::new(file));
     match text.trim_ascii_start().starts_with(['{', '[']) {
-        true => table.json(&mended(text))?,
+        true => table.json(&without_lone_surrogates(text))?,
         false => table.csv(text)?,
     }
     match table.0.count() {
@@ -177,10 +177,9 @@ impl Table {
         let (mut locator, mut rest) = (Locator::new("", text, 1), text.trim_ascii_start());
         while !rest.is_empty() {
             let Some((outline, after)) = Outline::parse_first(rest) else {
-                let flaw = Raw::parse_first(rest).err().unwrap_or_else(|| Flaw::new("not JSON"));
-                return Err(
-                    self.refuse(locator.place(rest.get(flaw.offset..).unwrap_or(rest)).line, flaw.reason)
-                );
+                let problem = Raw::parse_first(rest).err().unwrap_or_else(|| ParseError::new("not JSON"));
+                return Err(self
+                    .refuse(locator.place(rest.get(problem.offset..).unwrap_or(rest)).line, problem.reason));
             };
             let is_all = after.is_empty() && self.0.count() == 0;
             if let Some(report) = is_all.then(|| swe_bench::read(&self.0.file, outline.root())).flatten() {
@@ -197,12 +196,12 @@ impl Table {
     fn value(&mut self, value: Node<'_>, locator: &mut Locator<'_>) -> Result<(), ReadError> {
         let line = locator.place(value.text()).line;
         match (member(value, IDS), member(value, OUTCOMES)) {
-            (Some(id), Some(outcome)) => return self.add(id.words(), outcome.words(), line),
+            (Some(id), Some(outcome)) => return self.add(id.plain_text(), outcome.plain_text(), line),
             (None, None) if value.is_object() => {}
             _ => return Err(self.refuse(line, "a record needs both an `id` and an `outcome`")),
         }
         value.members().try_for_each(|(id, said)| {
-            self.add(id, member(said, OUTCOMES).unwrap_or(said).words(), locator.place(said.text()).line)
+            self.add(id, member(said, OUTCOMES).unwrap_or(said).plain_text(), locator.place(said.text()).line)
         })
     }
 }

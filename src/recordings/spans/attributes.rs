@@ -50,7 +50,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
-/// What an OTLP `AnyValue` holds. A list or a map stays as it is, for [`opened`].
+/// What an OTLP `AnyValue` holds. A list or a map stays as it is, for [`with_decoded`].
 fn scalar(value: Node<'_>) -> Node<'_> {
     match value.members().next() {
         Some(_) if is_compound(value) => value,
@@ -66,7 +66,7 @@ fn is_compound(value: Node<'_>) -> bool {
 
 /// Shows `read` the list or object that a value spells, as JSON in a string or in OTLP's types. Any other
 /// value is shown as it is.
-pub fn opened<T>(value: Node<'_>, read: impl FnOnce(Node<'_>) -> T) -> T {
+pub fn with_decoded<T>(value: Node<'_>, read: impl FnOnce(Node<'_>) -> T) -> T {
     if is_compound(value) {
         let mut json = String::new();
         write_plain(value, DEEPEST, &mut json);
@@ -75,7 +75,7 @@ pub fn opened<T>(value: Node<'_>, read: impl FnOnce(Node<'_>) -> T) -> T {
     let text = Some(value.str().trim_ascii_start()).filter(|text| text.starts_with(['{', '[', '"']));
     match text.and_then(Outline::parse) {
         // Each level of quoting doubles the backslashes, so there cannot be many.
-        Some(outline) if outline.root().as_str().is_some() => opened(outline.root(), read),
+        Some(outline) if outline.root().as_str().is_some() => with_decoded(outline.root(), read),
         Some(outline) => read(outline.root()),
         None => read(value),
     }
@@ -86,8 +86,8 @@ fn write_plain(value: Node<'_>, depth: u8, json: &mut String) {
         return json.push_str("null");
     };
     if !is_compound(value) {
-        let is_integer = kind.starts_with("int") && inner.words().parse::<i64>().is_ok();
-        return json.push_str(if is_integer { inner.words() } else { inner.text() });
+        let is_integer = kind.starts_with("int") && inner.plain_text().parse::<i64>().is_ok();
+        return json.push_str(if is_integer { inner.plain_text() } else { inner.text() });
     }
     let is_list = kind.starts_with("array");
     json.push(if is_list { '[' } else { '{' });

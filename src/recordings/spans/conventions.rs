@@ -4,8 +4,8 @@
 use std::ops::ControlFlow::{self, Continue};
 
 use super::flattened::Flattened;
-use super::messages::{Heard, Reply, Said, Visit, Walk, in_order};
-use super::{Attributes, Span, Work, opened, recorded};
+use super::messages::{MessagePart, ModelInput, Reply, Visit, Walk, in_order};
+use super::{Attributes, Span, SpanKind, recorded, with_decoded};
 use crate::json::Node;
 use crate::prices::Totals;
 use crate::recordings::Content;
@@ -62,36 +62,36 @@ const FINISH: &[&str] = &[
 const COST: &[&str] = &["gen_ai.usage.cost", "llm.cost.total", "operation.cost", "gen_ai.cost.total_cost"];
 
 /// `Unknown` for a span that is not of an agent at all.
-pub fn work(attributes: &Attributes<'_>) -> Work {
+pub fn work(attributes: &Attributes<'_>) -> SpanKind {
     let (kind, vercel) = (attributes.any(KIND).str(), attributes.any(&["ai.operationId"]).str());
     let has = |names| !attributes.any(names).is_null();
     match &*kind.to_ascii_lowercase() {
         // Google's ADK adds a span for the joined results of parallel calls.
-        _ if attributes.any(TOOL).str().starts_with("(merged") => Work::Group,
-        "tool" | "execute_tool" => Work::Tool,
-        "llm" | "chat" | "completion" | "text_completion" | "generate_content" => Work::Model,
-        "" | "unknown" if has(TOOL) => Work::Tool,
+        _ if attributes.any(TOOL).str().starts_with("(merged") => SpanKind::Group,
+        "tool" | "execute_tool" => SpanKind::Tool,
+        "llm" | "chat" | "completion" | "text_completion" | "generate_content" => SpanKind::Model,
+        "" | "unknown" if has(TOOL) => SpanKind::Tool,
         "" | "unknown" if !vercel.is_empty() => {
             if vercel.ends_with(".doGenerate") || vercel.ends_with(".doStream") {
-                Work::Model
+                SpanKind::Model
             } else {
-                Work::Group
+                SpanKind::Group
             }
         }
-        "" | "unknown" if has(MODEL) => Work::Model,
-        "" | "unknown" => Work::Unknown,
-        _ => Work::Group,
+        "" | "unknown" if has(MODEL) => SpanKind::Model,
+        "" | "unknown" => SpanKind::Unknown,
+        _ => SpanKind::Group,
     }
 }
 
 /// All of a span but its ids, times and status.
-pub fn read(work: Work, name: &str, attributes: &Attributes<'_>, events: Node<'_>) -> Span {
+pub fn read(work: SpanKind, name: &str, attributes: &Attributes<'_>, events: Node<'_>) -> Span {
     let mut span = Span { work, ..Span::default() };
     match work {
-        Work::Tool => read_tool(name, attributes, events, &mut span),
-        Work::Model => read_model(name, attributes, events, &mut span),
-        Work::Group => span.set_usage(tokens(attributes), None),
-        Work::Unknown => {}
+        SpanKind::Tool => read_tool(name, attributes, events, &mut span),
+        SpanKind::Model => read_model(name, attributes, events, &mut span),
+        SpanKind::Group => span.set_usage(tokens(attributes), None),
+        SpanKind::Unknown => {}
     }
     span
 }
@@ -105,16 +105,16 @@ pub fn tool_in(label: &str) -> &str {
 
 /// A tool's arguments, however they were encoded.
 pub fn arguments(value: Node<'_>) -> Option<Content> {
-    opened(value, |value| recorded(Content::exact(value)))
+    with_decoded(value, |value| recorded(Content::exact(value)))
 }
 
 /// What a tool returned. LangChain wraps it in a message, which has an id that differs each time.
 pub fn read_result(value: Node<'_>, span: &mut Span) {
-    opened(value, |outer| {
+    with_decoded(value, |outer| {
         let message = outer.any(["kwargs", "data"]).or(outer);
         let [id, content, status] = message.pick(["tool_call_id", "content", "status"]);
         if !id.is_null() {
-            (span.call_id, span.failed) = (key(id.words()), status.str() == "error");
+            (span.call_id, span.failed) = (key(id.plain_text()), status.str() == "error");
         }
         span.result = Content::result(if id.is_null() { outer } else { content }).and_then(recorded);
     });
@@ -127,26 +127,27 @@ fn read_tool(name: &str, attributes: &Attributes<'_>, events: Node<'_>, span: &m
     };
     let tool = attributes.any(TOOL).as_str().filter(|tool| !tool.is_empty());
     (span.name, span.names_tool) = (tool.unwrap_or(tool_in(name)).into(), tool.is_some());
-    span.call_id = key(attributes.any(CALL_ID).words());
+    span.call_id = key(attributes.any(CALL_ID).plain_text());
     span.args = arguments(attributes.any(ARGUMENTS).or(event("gen_ai.tool.message", "content")));
     read_result(attributes.any(RESULT).or(event("gen_ai.choice", "message")), span);
     span.failed |= attributes.any(&["gen_ai.tool.status", "tool.status"]).str() == "error";
     // Strands gives both as messages, which hold the call's id.
     if span.args.is_none() {
-        span.args = Heard::of(attributes.any(&INPUT[..1])).calls.pop().and_then(|call| call.args);
+        span.args = ModelInput::of(attributes.any(&INPUT[..1])).calls.pop().and_then(|call| call.args);
     }
     if span.result.is_none() {
-        span.result = Heard::of(attributes.any(&OUTPUT[..1])).answers.pop().and_then(|answer| answer.content);
+        span.result =
+            ModelInput::of(attributes.any(&OUTPUT[..1])).answers.pop().and_then(|answer| answer.content);
     }
 }
 
 fn read_model(name: &str, attributes: &Attributes<'_>, events: Node<'_>, span: &mut Span) {
     (span.name, span.model) = (name.into(), attributes.any(MODEL).str().into());
-    span.call_id = key(attributes.any(&["gen_ai.response.id"]).words());
-    span.set_usage(tokens(attributes), attributes.any(COST).words().parse().ok());
-    span.heard = match Flattened::of(attributes, &["llm.input_messages.", "gen_ai.prompt."], "user") {
-        Some(messages) => Heard::from(|backwards, visit| messages.each(backwards, visit)),
-        None => Heard::of(attributes.any(INPUT)),
+    span.call_id = key(attributes.any(&["gen_ai.response.id"]).plain_text());
+    span.set_usage(tokens(attributes), attributes.any(COST).plain_text().parse().ok());
+    span.input = match Flattened::of(attributes, &["llm.input_messages.", "gen_ai.prompt."], "user") {
+        Some(messages) => ModelInput::from(|backwards, visit| messages.each(backwards, visit)),
+        None => ModelInput::of(attributes.any(INPUT)),
     };
     let mut reply = Reply::default();
     let mut add = |message| {
@@ -156,13 +157,13 @@ fn read_model(name: &str, attributes: &Attributes<'_>, events: Node<'_>, span: &
     let flattened = Flattened::of(attributes, &["llm.output_messages.", "gen_ai.completion."], "assistant");
     _ = flattened.as_ref().map(|messages| messages.each(false, &mut add));
     // Older versions of pydantic-ai keep the events in an attribute.
-    opened(attributes.any(&["events"]).or(events), |events| {
+    with_decoded(attributes.any(&["events"]).or(events), |events| {
         let is_choice = |event: &Node<'_>| name_of(*event) == "gen_ai.choice";
         if flattened.is_none() {
             _ = events.items().filter(is_choice).try_for_each(|event| read_event(event, false, &mut add));
         }
-        if span.heard.is_empty() {
-            span.heard = Heard::from(|backwards, visit| {
+        if span.input.is_empty() {
+            span.input = ModelInput::from(|backwards, visit| {
                 let inputs = events.items().filter(|event| !is_choice(event));
                 in_order(inputs, backwards, |event| read_event(event, backwards, visit))
             });
@@ -174,7 +175,7 @@ fn read_model(name: &str, attributes: &Attributes<'_>, events: Node<'_>, span: &
             span.reply.fill(Reply::of(attributes.any(&[name])));
         }
     }
-    let finish = attributes.any(FINISH).words().to_ascii_lowercase();
+    let finish = attributes.any(FINISH).plain_text().to_ascii_lowercase();
     span.reply.hides_calls |= finish.contains("tool") || finish.contains("function_call");
 }
 
@@ -191,13 +192,18 @@ fn read_event(event: Node<'_>, backwards: bool, visit: Visit<'_>) -> ControlFlow
         _ => return Continue(()),
     };
     let outer = event.get("attributes").or(event);
-    opened(Attributes::of(outer).any(&["gen_ai.event.content"]).or(outer), |body| {
+    with_decoded(Attributes::of(outer).any(&["gen_ai.event.content"]).or(outer), |body| {
         let (fields, walk) = (Attributes::of(body), Walk { role, backwards });
         let content = fields.any(&["message", "content", "message.content"]);
         let id = fields.any(&["id", "tool_call_id"]);
         if role == "tool" && !id.is_null() {
-            let (id, content) = (key(id.words()), Content::result(content));
-            return visit(Some(vec![Said::Result { id, tool: String::new(), content, failed: false }]));
+            let (id, content) = (key(id.plain_text()), Content::result(content));
+            return visit(Some(vec![MessagePart::Result {
+                id,
+                tool: String::new(),
+                content,
+                failed: false,
+            }]));
         }
         let calls = fields.any(&["tool_calls"]);
         walk.value(if calls.is_truthy() { calls } else { content }, 4, visit)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Span, Work};
+use super::{Span, SpanKind};
 
 /// How many spans back a twin is looked for.
 const NEARBY: usize = 16;
@@ -21,13 +21,14 @@ pub fn distinct_calls(mut spans: Vec<Span>) -> Vec<Placed> {
     let mut inner_models = vec![0_usize; spans.len()];
     for &at in &downwards {
         let Some(outer) = above[at] else { continue };
-        scopes[at] = if spans[outer].work == Work::Tool { Some(outer) } else { scopes[outer] };
-        inner_models[outer] += usize::from(spans[at].work == Work::Model);
+        scopes[at] = if spans[outer].work == SpanKind::Tool { Some(outer) } else { scopes[outer] };
+        inner_models[outer] += usize::from(spans[at].work == SpanKind::Model);
     }
     // A model span that holds others is no call of its own. Around a single one, it may know more of that.
     for &at in &downwards {
-        let outer = above[at].filter(|outer| spans[*outer].work == Work::Model && inner_models[*outer] == 1);
-        if let Some(outer) = outer.filter(|_| spans[at].work == Work::Model) {
+        let outer =
+            above[at].filter(|outer| spans[*outer].work == SpanKind::Model && inner_models[*outer] == 1);
+        if let Some(outer) = outer.filter(|_| spans[at].work == SpanKind::Model) {
             let outer = std::mem::take(&mut spans[outer]);
             spans[at].fill(Span { failed: false, ..outer });
         }
@@ -40,8 +41,8 @@ pub fn distinct_calls(mut spans: Vec<Span>) -> Vec<Placed> {
     }
     let mut calls: Vec<Placed> = Vec::new();
     for (at, span) in spans.into_iter().enumerate() {
-        if span.work == Work::Tool || (span.work == Work::Model && inner_models[at] == 0) {
-            match calls.iter_mut().rev().take(NEARBY).find(|earlier| are_twins(&earlier.span, &span)) {
+        if span.work == SpanKind::Tool || (span.work == SpanKind::Model && inner_models[at] == 0) {
+            match calls.iter_mut().rev().take(NEARBY).find(|earlier| are_duplicates(&earlier.span, &span)) {
                 Some(earlier) => earlier.span.fill(span),
                 None => calls.push(Placed { span, scope: scopes[at] }),
             }
@@ -52,16 +53,16 @@ pub fn distinct_calls(mut spans: Vec<Span>) -> Vec<Placed> {
 
 fn is_same_tool_inside(outer: &Span, inner: &Span) -> bool {
     let is_same = outer.name == inner.name || (outer.call_id != 0 && outer.call_id == inner.call_id);
-    outer.work == Work::Tool && inner.work == Work::Tool && is_same
+    outer.work == SpanKind::Tool && inner.work == SpanKind::Tool && is_same
 }
 
 /// Parallel calls overlap too, and may be alike, but one instrumentation gives them one name.
-fn are_twins(first: &Span, second: &Span) -> bool {
+fn are_duplicates(first: &Span, second: &Span) -> bool {
     if first.work != second.work || first.ended.zip(second.started).is_none_or(|(end, start)| start >= end) {
         return false;
     }
     let has_same_id = first.call_id != 0 && first.call_id == second.call_id;
-    if first.work == Work::Tool {
+    if first.work == SpanKind::Tool {
         return has_same_id && first.name == second.name && first.args == second.args;
     }
     let tokens = |span: &Span| span.tokens.map(|tokens| (tokens.input, tokens.output));
@@ -97,7 +98,7 @@ impl Tree {
             }
             let mut outer = next.filter(|at| !path.contains(at));
             while let Some(at) = path.pop() {
-                let is_call = |outer: usize| matches!(spans[outer].work, Work::Model | Work::Tool);
+                let is_call = |outer: usize| matches!(spans[outer].work, SpanKind::Model | SpanKind::Tool);
                 tree.above[at] =
                     outer.and_then(|outer| if is_call(outer) { Some(outer) } else { tree.above[outer] });
                 tree.downwards.push(at);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::Attributes;
-use super::messages::{Message, Said, Visit, in_order};
+use super::messages::{Message, MessagePart, Visit, in_order};
 use crate::collections::sort;
 use crate::json::Node;
 use crate::recordings::Content;
@@ -40,7 +40,7 @@ impl<'a> Flattened<'a> {
 
     fn read(&self, fields: &[Field<'_>]) -> Message {
         let get = |wanted| fields.iter().find(|field| field.1 == wanted).map_or(Node::NULL, |field| field.2);
-        let mut text = get("content").words().to_owned();
+        let mut text = get("content").plain_text().to_owned();
         let mut calls = BTreeMap::<u32, [Node<'_>; 3]>::new();
         for &(_, name, value) in fields {
             let call = name.strip_prefix("tool_calls.").and_then(numbered);
@@ -53,19 +53,19 @@ impl<'a> Flattened<'a> {
                 text.push_str(value.str());
             }
         }
-        let (answered, role) = (get("tool_call_id").words(), get("role").as_str().unwrap_or(self.role));
+        let (answered, role) = (get("tool_call_id").plain_text(), get("role").as_str().unwrap_or(self.role));
         let mut said = vec![match role {
-            "assistant" | "model" | "ai" => Said::Text(text),
+            "assistant" | "model" | "ai" => MessagePart::Text(text),
             "system" | "developer" => return Some(Vec::new()),
             _ if matches!(role, "tool" | "function") || !answered.is_empty() => {
                 let (tool, content) = (get("name").str().into(), Some(Content::Text(text)));
-                Said::Result { id: key(answered), tool, content, failed: false }
+                MessagePart::Result { id: key(answered), tool, content, failed: false }
             }
-            _ => Said::User(Content::Text(text)),
+            _ => MessagePart::User(Content::Text(text)),
         }];
         for [id, tool, args] in calls.into_values() {
-            let (id, args) = (key(id.words()), Content::arguments(args));
-            said.push(Said::Call { id, tool: tool.as_str()?.into(), args });
+            let (id, args) = (key(id.plain_text()), Content::arguments(args));
+            said.push(MessagePart::Call { id, tool: tool.as_str()?.into(), args });
         }
         Some(said)
     }

@@ -1,6 +1,6 @@
 //! Messages of OpenTelemetry's GenAI conventions: a `role`, and `parts` that each have a `type`.
 
-use super::messages::{Message, Said};
+use super::messages::{Message, MessagePart};
 use crate::json::Node;
 use crate::recordings::Content;
 use crate::recordings::transcript::key;
@@ -19,21 +19,21 @@ pub fn read(message: Node<'_>) -> Message {
     let texts = parts.items().filter(|part| part.get("type").str() == "text");
     let text = texts.filter_map(|part| part.get("content").as_str()).collect::<Vec<_>>().join("\n");
     let mut said = match role.str() {
-        "assistant" | "model" => vec![Said::Text(text)],
-        "user" => vec![Said::User(Content::Text(text))],
+        "assistant" | "model" => vec![MessagePart::Text(text)],
+        "user" => vec![MessagePart::User(Content::Text(text))],
         _ => Vec::new(),
     };
     for part in parts.items() {
         let [kind, id, name] = part.pick(["type", "id", "name"]);
-        let id = key(id.words());
+        let id = key(id.plain_text());
         match kind.str() {
             "tool_call" | "server_tool_call" => {
                 let args = Content::arguments(part.any(["arguments", "server_tool_call"]));
-                said.push(Said::Call { id, tool: name.as_str()?.into(), args });
+                said.push(MessagePart::Call { id, tool: name.as_str()?.into(), args });
             }
             "tool_call_response" => {
                 let content = Content::result(part.any(["response", "result"]));
-                said.push(Said::Result { id, tool: name.str().into(), content, failed: false });
+                said.push(MessagePart::Result { id, tool: name.str().into(), content, failed: false });
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::attributes::opened;
+use super::attributes::with_decoded;
 use super::genai;
 use super::span::{is_left_out, recorded, size};
 use crate::json::{Node, Outline};
@@ -31,14 +31,14 @@ pub struct Answer {
 }
 
 /// A part of a message. An id that is absent is zero.
-pub enum Said {
+pub enum MessagePart {
     User(Content),
     Text(String),
     Call { id: u64, tool: String, args: Content },
     Result { id: u64, tool: String, content: Option<Content>, failed: bool },
 }
 
-impl Said {
+impl MessagePart {
     fn of(item: Item<'_>) -> Option<Self> {
         match item {
             Item::Prompt(content) => content.map(Self::User),
@@ -53,7 +53,7 @@ impl Said {
 }
 
 /// The parts of one message, or `None` for one that was not understood.
-pub type Message = Option<Vec<Said>>;
+pub type Message = Option<Vec<MessagePart>>;
 
 /// What a model gave.
 #[derive(Default)]
@@ -82,11 +82,13 @@ impl Reply {
         }
         for said in message.into_iter().flatten() {
             match said {
-                Said::Text(text) if !is_left_out(&text) => {
+                MessagePart::Text(text) if !is_left_out(&text) => {
                     self.hides_calls |= unread::sign_in(&text) == Sign::Sure;
                     self.text.push_str(&text);
                 }
-                Said::Call { id, tool, args } => self.calls.push(Call { id, tool, args: recorded(args) }),
+                MessagePart::Call { id, tool, args } => {
+                    self.calls.push(Call { id, tool, args: recorded(args) })
+                }
                 _ => {}
             }
         }
@@ -111,8 +113,8 @@ impl Reply {
     }
 }
 
-fn is_reply(message: &[Said]) -> bool {
-    message.iter().any(|said| matches!(said, Said::Text(_) | Said::Call { .. }))
+fn is_reply(message: &[MessagePart]) -> bool {
+    message.iter().any(|said| matches!(said, MessagePart::Text(_) | MessagePart::Call { .. }))
 }
 
 fn bytes_of(calls: &[Call]) -> usize {
@@ -121,7 +123,7 @@ fn bytes_of(calls: &[Call]) -> usize {
 
 /// The end of a model's input, from its own last reply on. Earlier spans have the rest.
 #[derive(Default)]
-pub struct Heard {
+pub struct ModelInput {
     /// Those of that reply. Like `answers`, they are listed last first.
     pub calls: Vec<Call>,
     pub answers: Vec<Answer>,
@@ -132,28 +134,28 @@ pub struct Heard {
     has_reply: bool,
 }
 
-impl Heard {
+impl ModelInput {
     pub fn of(input: Node<'_>) -> Self {
-        opened(input, |input| {
+        with_decoded(input, |input| {
             Self::from(|backwards, visit| Walk { role: "user", backwards }.value(input, DEEPEST, visit))
         })
     }
 
     /// `each` visits the messages, backwards if it is told to.
     pub(super) fn from(each: impl Fn(bool, Visit<'_>) -> ControlFlow<()>) -> Self {
-        let (mut heard, mut seen) = (Self::default(), 0);
-        _ = each(true, &mut |message| heard.add_earlier(message.unwrap_or_default()));
-        if heard.user.is_none() {
+        let (mut input, mut seen) = (Self::default(), 0);
+        _ = each(true, &mut |message| input.add_earlier(message.unwrap_or_default()));
+        if input.user.is_none() {
             _ = each(false, &mut |message| {
                 seen += 1;
-                heard.opening = message.iter().flatten().find_map(opening);
-                if heard.opening.is_some() || seen == OPENING_MESSAGES { Break(()) } else { Continue(()) }
+                input.opening = message.iter().flatten().find_map(opening);
+                if input.opening.is_some() || seen == OPENING_MESSAGES { Break(()) } else { Continue(()) }
             });
         }
-        heard
+        input
     }
 
-    fn add_earlier(&mut self, message: Vec<Said>) -> ControlFlow<()> {
+    fn add_earlier(&mut self, message: Vec<MessagePart>) -> ControlFlow<()> {
         let is_reply = is_reply(&message);
         if self.has_reply && !is_reply {
             return Break(());
@@ -161,11 +163,13 @@ impl Heard {
         self.has_reply = is_reply;
         for said in message.into_iter().rev() {
             match said {
-                Said::Call { id, tool, args } => self.calls.push(Call { id, tool, args: recorded(args) }),
-                Said::Result { id, tool, content, failed } => {
+                MessagePart::Call { id, tool, args } => {
+                    self.calls.push(Call { id, tool, args: recorded(args) })
+                }
+                MessagePart::Result { id, tool, content, failed } => {
                     self.answers.push(Answer { id, tool, content: content.and_then(recorded), failed });
                 }
-                Said::User(content) if self.user.is_none() => self.user = recorded(content),
+                MessagePart::User(content) if self.user.is_none() => self.user = recorded(content),
                 _ => {}
             }
         }
@@ -185,8 +189,8 @@ impl Heard {
     }
 }
 
-fn opening(said: &Said) -> Option<Content> {
-    let Said::User(content) = said else { return None };
+fn opening(said: &MessagePart) -> Option<Content> {
+    let MessagePart::User(content) = said else { return None };
     recorded(Content::text(start_of(content.as_str(), OPENING_BYTES)))
 }
 
@@ -203,13 +207,13 @@ pub(super) struct Walk {
 impl Walk {
     pub fn value(self, value: Node<'_>, depth: u8, visit: Visit<'_>) -> ControlFlow<()> {
         let Some(depth) = depth.checked_sub(1) else { return visit(None) };
-        opened(value, |value| match value {
+        with_decoded(value, |value| match value {
             _ if !value.is_truthy() => Continue(()),
             _ if value.is_object() => self.object(value, depth, visit),
             _ if value.is_array() => {
                 in_order(value.items(), self.backwards, |item| self.value(item, depth, visit))
             }
-            _ => visit(self.text(value.words())),
+            _ => visit(self.text(value.plain_text())),
         })
     }
 
@@ -259,8 +263,8 @@ impl Walk {
             "assistant" if text.starts_with(['{', '[']) && SIGNS.iter().any(|sign| text.contains(sign)) => {
                 None
             }
-            "assistant" => Some(vec![Said::Text(text.into())]),
-            _ => Some(vec![Said::User(Content::text(text))]),
+            "assistant" => Some(vec![MessagePart::Text(text.into())]),
+            _ => Some(vec![MessagePart::User(Content::text(text))]),
         }
     }
 }
@@ -279,17 +283,18 @@ pub(super) fn in_order<T>(
 
 fn read(message: Node<'_>) -> Message {
     let said: Message = match dialects::parse(message) {
-        Ok(message) => Some(message.items.into_iter().filter_map(Said::of).collect()),
+        Ok(message) => Some(message.items.into_iter().filter_map(MessagePart::of).collect()),
         // A structured answer may have a `role` of its own.
         Err(Unread::Role) => Some(Vec::new()),
         Err(_) => None,
     };
     // Tracing tools put the calls in places that no API does.
     let [calls, camel, more] = message.pick(["tool_calls", "toolCalls", "additional_kwargs"]);
-    let has_call = said.iter().flatten().any(|said| matches!(said, Said::Call { .. }));
+    let has_call = said.iter().flatten().any(|said| matches!(said, MessagePart::Call { .. }));
     match [calls, camel, more.get("tool_calls")].into_iter().find(|calls| calls.is_truthy()) {
         Some(calls) if !has_call => {
-            let calls: Vec<_> = opened(calls, |calls| calls.items().map(bare_call).collect::<Option<_>>())?;
+            let calls: Vec<_> =
+                with_decoded(calls, |calls| calls.items().map(bare_call).collect::<Option<_>>())?;
             Some(said.into_iter().flatten().chain(calls).collect())
         }
         _ => said,
@@ -297,12 +302,12 @@ fn read(message: Node<'_>) -> Message {
 }
 
 /// A call outside any message, as OpenAI, LangChain or Vercel's AI SDK writes it.
-fn bare_call(call: Node<'_>) -> Option<Said> {
+fn bare_call(call: Node<'_>) -> Option<MessagePart> {
     let [id, vercel_id, name, vercel_name, function, kind] =
         call.pick(["id", "toolCallId", "name", "toolName", "function", "type"]);
     let args = function.or(call).any(["arguments", "args", "input"]);
     let is_call = kind.str() == "tool_call" || (kind.is_null() && !id.is_null() && !args.is_null());
     let tool = vercel_name.or(function.get("name")).as_str().or(name.as_str().filter(|_| is_call))?;
-    let (id, args) = (key(vercel_id.or(id).words()), Content::arguments(args));
-    (kind.str() != "tool-result").then(|| Said::Call { id, tool: tool.into(), args })
+    let (id, args) = (key(vercel_id.or(id).plain_text()), Content::arguments(args));
+    (kind.str() != "tool-result").then(|| MessagePart::Call { id, tool: tool.into(), args })
 }

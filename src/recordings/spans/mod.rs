@@ -1,5 +1,5 @@
-//! What the formats of tracing tools share. A format says what each [`Span`] is, and the [`Table`] gathers
-//! them by trace and makes a run of each.
+//! What the formats of tracing tools share. A format's reader makes a [`Span`] of each record, and the
+//! [`Table`] groups the spans by trace and makes a run of each trace.
 
 mod attributes;
 pub mod conventions;
@@ -11,8 +11,8 @@ mod span;
 mod table;
 mod turns;
 
-pub use attributes::{Attributes, opened};
-pub use span::{Span, Work, recorded};
+pub use attributes::{Attributes, with_decoded};
+pub use span::{Span, SpanKind, recorded};
 pub use table::Table;
 
 use super::Outcome;

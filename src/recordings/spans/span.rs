@@ -1,12 +1,12 @@
-//! The little that is kept of a span.
+//! The fields of a span that replay needs.
 
-use super::messages::{Heard, Reply};
+use super::messages::{ModelInput, Reply};
 use crate::prices::Totals;
 use crate::recordings::Content;
 use crate::recordings::formats::input_with_cache;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Work {
+pub enum SpanKind {
     /// An update of a span need not say.
     #[default]
     Unknown,
@@ -21,7 +21,7 @@ pub enum Work {
 pub struct Span {
     pub id: u64,
     pub parent: u64,
-    pub work: Work,
+    pub work: SpanKind,
     /// For a tool, the tool's name if `names_tool`, and otherwise a label that may hold it.
     pub name: String,
     pub names_tool: bool,
@@ -35,14 +35,14 @@ pub struct Span {
     pub model: String,
     pub tokens: Option<Totals>,
     pub cost_usd: Option<f64>,
-    pub heard: Heard,
+    pub input: ModelInput,
     pub reply: Reply,
 }
 
 impl Span {
     /// Takes what this span lacks from another record of the same work.
     pub fn fill(&mut self, other: Self) {
-        if self.work == Work::Unknown {
+        if self.work == SpanKind::Unknown {
             self.work = other.work;
         }
         if self.name.is_empty() || (other.names_tool && !self.names_tool) {
@@ -54,8 +54,8 @@ impl Span {
         if self.call_id == 0 {
             self.call_id = other.call_id;
         }
-        if self.heard.is_empty() {
-            self.heard = other.heard;
+        if self.input.is_empty() {
+            self.input = other.input;
         }
         self.reply.fill(other.reply);
         (self.started, self.ended) = (self.started.or(other.started), self.ended.or(other.ended));
@@ -67,7 +67,7 @@ impl Span {
     /// The message stands for the result of a tool that gave none.
     pub fn fail(&mut self, message: &str) {
         self.failed = true;
-        if self.work != Work::Group && self.result.is_none() {
+        if self.work != SpanKind::Group && self.result.is_none() {
             self.result = recorded(Content::text(message));
         }
     }
@@ -83,7 +83,7 @@ impl Span {
     pub(super) fn bytes(&self) -> usize {
         let texts =
             self.name.len() + self.model.len() + size(self.args.as_ref()) + size(self.result.as_ref());
-        size_of::<Self>() + texts + self.heard.bytes() + self.reply.bytes()
+        size_of::<Self>() + texts + self.input.bytes() + self.reply.bytes()
     }
 }
 

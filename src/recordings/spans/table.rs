@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{Span, Work, turns};
+use super::{Span, SpanKind, turns};
 use crate::collections::{RecentMap, sort};
 use crate::json::Node;
 use crate::recordings::transcript::key;
@@ -77,7 +77,7 @@ impl Table {
     /// Adds a span, or completes the one that has its id.
     pub fn add(&mut self, trace: &str, span: Span, at: Node<'_>, out: &mut Output<'_>) -> Option<&mut Trace> {
         let (id, trace) = (key(trace), self.trace(trace, at, out)?);
-        trace.is_run |= span.work != Work::Unknown;
+        trace.is_run |= span.work != SpanKind::Unknown;
         trace.has_ended |= span.parent == 0 && span.ended.is_some();
         let (bytes, next) = (span.bytes(), trace.spans.len());
         let place = if span.id == 0 { next } else { *trace.places.entry(span.id).or_insert(next) };
@@ -99,9 +99,9 @@ impl Table {
     }
 
     /// What an earlier record of this span said it was.
-    pub fn work_of(&self, trace: &str, span: u64) -> Work {
+    pub fn work_of(&self, trace: &str, span: u64) -> SpanKind {
         let known = self.open.get(&key(trace)).and_then(|trace| trace.spans.get(*trace.places.get(&span)?));
-        known.map_or(Work::Unknown, |span| span.work)
+        known.map_or(SpanKind::Unknown, |span| span.work)
     }
 
     /// Ends every trace, in the order in which they began.

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::duplicates::{Placed, distinct_calls};
 use super::messages::Call;
-use super::{Span, Work};
+use super::{Span, SpanKind};
 use crate::base::hash;
 use crate::collections::sort;
 use crate::guards::step::RESPOND;
@@ -18,7 +18,7 @@ use crate::recordings::{Content, Transcript};
 const MOST_CANDIDATES: usize = 256;
 
 struct Turn {
-    /// Of `Work::Unknown` for a tool span that no model span comes before.
+    /// Of `SpanKind::Unknown` for a tool span that no model span comes before.
     model: Span,
     scope: Option<usize>,
     steps: Vec<Step>,
@@ -26,7 +26,7 @@ struct Turn {
 
 struct Step {
     call: Call,
-    /// Of `Work::Unknown` until a tool span is found. It may have a result without one.
+    /// Of `SpanKind::Unknown` until a tool span is found. It may have a result without one.
     span: Span,
 }
 
@@ -37,7 +37,7 @@ type Place = (usize, usize);
 pub fn play(mut spans: Vec<Span>, run: &mut Transcript) -> bool {
     let times = |span: &Span| [span.started, span.ended].map(|time| time.map_or(u64::MAX, f64::to_bits));
     sort::by_key(&mut spans, times);
-    run.at(spans.first().and_then(|span| span.started));
+    run.set_time(spans.first().and_then(|span| span.started));
     let tokens = spans.iter().filter_map(|span| span.tokens).max_by_key(|tokens| tokens.input);
     let cost_usd = spans.iter().filter_map(|span| span.cost_usd).reduce(f64::max);
     let turns = Turns::of(distinct_calls(spans));
@@ -68,7 +68,7 @@ impl Turns {
         let mut earlier = Vec::new();
         for Placed { span, scope } in calls {
             let before = latest.get(&scope).copied();
-            if span.work == Work::Model {
+            if span.work == SpanKind::Model {
                 latest.insert(scope, all.turns.len());
                 earlier.push(before);
                 all.turns.push(Turn { model: span, scope, steps: Vec::new() });
@@ -81,7 +81,7 @@ impl Turns {
             all.ask(turn, calls);
         }
         let pairs = || earlier.iter().enumerate().filter_map(|(turn, before)| Some(((*before)?, turn)));
-        pairs().rev().for_each(|(before, turn)| all.ask_as_heard(before, turn));
+        pairs().rev().for_each(|(before, turn)| all.add_calls_from_next_input(before, turn));
         all.place_tools(tools);
         pairs().for_each(|(before, turn)| all.answer(before, turn));
         all.find_structured_answers();
@@ -104,13 +104,13 @@ impl Turns {
     }
 
     /// Takes the calls of a reply that was not recorded from the input of the next model call.
-    fn ask_as_heard(&mut self, before: usize, turn: usize) {
-        let (Turn { model, steps, .. }, heard) = (&self.turns[before], &self.turns[turn].model.heard.calls);
+    fn add_calls_from_next_input(&mut self, before: usize, turn: usize) {
+        let (Turn { model, steps, .. }, input) = (&self.turns[before], &self.turns[turn].model.input.calls);
         let is_unread = steps.is_empty() && (model.reply.text.is_empty() || model.reply.hides_calls);
         // A second attempt has the input of the first.
-        let is_retry = model.failed || (*heard == model.heard.calls && heard.iter().all(|call| call.id != 0));
-        if is_unread && !is_retry && !heard.iter().any(|call| self.by_id.contains_key(&call.id)) {
-            let calls = std::mem::take(&mut self.turns[turn].model.heard.calls);
+        let is_retry = model.failed || (*input == model.input.calls && input.iter().all(|call| call.id != 0));
+        if is_unread && !is_retry && !input.iter().any(|call| self.by_id.contains_key(&call.id)) {
+            let calls = std::mem::take(&mut self.turns[turn].model.input.calls);
             self.ask(before, calls.into_iter().rev().collect());
         }
     }
@@ -127,7 +127,7 @@ impl Turns {
             // Some servers give every call the same id. A model call in between shows that this is another.
             let is_same_turn = *first_after.entry(span.call_id).or_insert(before) == before;
             match self.with_id(span.call_id) {
-                Some(step) if step.span.work == Work::Unknown => step.span = span,
+                Some(step) if step.span.work == SpanKind::Unknown => step.span = span,
                 // The call was tried again, or went on after an approval.
                 Some(step) if step.span.name == span.name && is_same_turn => {
                     let first = std::mem::replace(&mut step.span, span);
@@ -141,14 +141,14 @@ impl Turns {
         for (span, scope, before) in rest {
             while listed < asked && before.is_some_and(|before| listed <= before) {
                 let Turn { steps, scope, .. } = &self.turns[listed];
-                let open = steps.iter().enumerate().filter(|(_, step)| step.span.work == Work::Unknown);
+                let open = steps.iter().enumerate().filter(|(_, step)| step.span.work == SpanKind::Unknown);
                 let queue = waiting.entry(*scope).or_default();
                 open.rev().for_each(|(step, _)| queue.push_front((listed, step)));
                 listed += 1;
             }
             let queue = waiting.entry(scope).or_default();
             let fits = queue.iter().take(MOST_CANDIDATES).enumerate().filter_map(|(at, &(turn, step))| {
-                Some((misfit(&self.turns[turn].steps[step].call, &span, Some(turn) == before)?, at))
+                Some((mismatch(&self.turns[turn].steps[step].call, &span, Some(turn) == before)?, at))
             });
             if let Some((turn, step)) = fits.min().and_then(|(_, at)| queue.remove(at)) {
                 self.turns[turn].steps[step].span = span;
@@ -170,7 +170,7 @@ impl Turns {
 
     /// Gives the calls of `before` the results that the model was shown in `turn`.
     fn answer(&mut self, before: usize, turn: usize) {
-        let answers = std::mem::take(&mut self.turns[turn].model.heard.answers);
+        let answers = std::mem::take(&mut self.turns[turn].model.input.answers);
         let mut open: VecDeque<_> = (0..self.turns[before].steps.len()).collect();
         for answer in answers.into_iter().rev() {
             let steps = &self.turns[before].steps;
@@ -194,7 +194,7 @@ impl Turns {
     /// as a lone call that nothing answers, of a tool that never ran.
     fn find_structured_answers(&mut self) {
         let steps = self.turns.iter().flat_map(|turn| &turn.steps);
-        let ran = steps.filter(|step| step.span.work == Work::Tool).map(|step| step.call.tool.clone());
+        let ran = steps.filter(|step| step.span.work == SpanKind::Tool).map(|step| step.call.tool.clone());
         let ran: HashSet<_> = ran.collect();
         for turn in self.turns.iter_mut().filter(|_| !ran.is_empty()) {
             if let [Step { call, span }] = &mut turn.steps[..]
@@ -209,7 +209,7 @@ impl Turns {
 }
 
 /// How badly a tool span fits a call, or `None` if it is another's.
-fn misfit(call: &Call, span: &Span, is_latest: bool) -> Option<u8> {
+fn mismatch(call: &Call, span: &Span, is_latest: bool) -> Option<u8> {
     let has_same_args = || call.args.as_ref().zip(span.args.as_ref()).is_some_and(|(a, b)| is_same(a, b));
     if call.tool == span.name {
         return Some(if has_same_args() { 0 } else { 1 } + if is_latest { 0 } else { 2 });
@@ -224,18 +224,18 @@ fn misfit(call: &Call, span: &Span, is_latest: bool) -> Option<u8> {
     }
 }
 
-/// Looks through spaces and the kind of quotes, since a span may have Python's spelling of the arguments.
+/// Ignores spaces and quotes, since a span may have Python's spelling of the arguments.
 fn is_same(first: &Content, second: &Content) -> bool {
     let counts = |byte: &u8| !matches!(byte, b' ' | b'\n' | b'"' | b'\'');
     first.as_str().bytes().filter(counts).eq(second.as_str().bytes().filter(counts))
 }
 
 fn write(Turn { model, steps, .. }: Turn, is_first: bool, shows_calls: bool, run: &mut Transcript) {
-    run.at(model.started);
-    if let Some(message) = model.heard.user.or(model.heard.opening.filter(|_| is_first)) {
+    run.set_time(model.started);
+    if let Some(message) = model.input.user.or(model.input.opening.filter(|_| is_first)) {
         run.user(Some(message));
     }
-    run.at(model.ended);
+    run.set_time(model.ended);
     run.begin_reply();
     let Some(reply) = run.latest_reply() else { return };
     (reply.started, reply.model) = (model.started, model.model);
@@ -244,7 +244,7 @@ fn write(Turn { model, steps, .. }: Turn, is_first: bool, shows_calls: bool, run
     run.set_cost(model.cost_usd);
     let identity = hash::pair(run.label.key(), turn);
     if steps.is_empty() && !model.reply.text.is_empty() {
-        run.say(&model.reply.text);
+        run.add_text(&model.reply.text);
     } else if steps.is_empty() && shows_calls && !model.failed && !model.reply.hides_calls {
         let (tool, args, started, turn) =
             (RESPOND.into(), Content::unknown(identity), model.ended, Some(turn));

@@ -1,4 +1,4 @@
-//! A call's way through its budgets.
+//! Takes a call's holds on its budgets, or decides that it must wait, shorten its output or be refused.
 
 use smallvec::SmallVec;
 
@@ -7,7 +7,7 @@ use super::{Admission, Obstacle, Request, distinct};
 use crate::base::clock::to_seconds;
 use crate::base::verdict::Stop;
 use crate::collections::sort;
-use crate::ledger::{Amount, Budget, Denial, Denied, Dimension, Standing, Totals, Turn};
+use crate::ledger::{Amount, Budget, Denial, Denied, Dimension, QueueTurn, Totals, WaitStatus};
 use crate::run::chain::Placed;
 use crate::run::findings::{Event, Findings};
 use crate::run::hold::{BudgetHold, cancel};
@@ -15,19 +15,19 @@ use crate::run::{Chain, Host};
 
 /// A refused call that allows more than this is told what it would gain by allowing less.
 const LONG_OUTPUT_TOKENS: u64 = 4096;
-/// Whole holds leave this part of what a budget has left to trials. Until there are replies to learn from, that
-/// is also about the most that trials can waste.
+/// Full-size holds leave one part in this many of the remaining budget for trials (see `meter::trials`).
+/// Until there are replies to learn from, that is also about the most that trials can waste.
 const SHARE_FOR_TRIALS: u64 = 5;
 
 type Holds = SmallVec<[BudgetHold; 2]>;
 type Gates<'a> = SmallVec<[Gate<'a>; 4]>;
 
-/// A budget as one attempt meets it.
+/// One budget, with its limits and the call's turn in its queue at the start of an attempt.
 pub(super) struct Gate<'a> {
     route: Placed<'a, Budget>,
     /// By the guards' own limits.
     room: Amount,
-    turn: Turn,
+    turn: QueueTurn,
     /// Its queue's count of changes, from before the attempt.
     changes: u64,
 }
@@ -46,12 +46,13 @@ impl Admission<'_> {
         findings: &mut Findings,
     ) -> Result<Gates<'a>, Obstacle> {
         let mut routes = distinct(chain.budgets(), |budget| budget.backing.identity());
-        // Whatever lowers the output or refuses is best found before a store has been asked.
+        // Budgets in memory come first, so that a refusal or a lower output is found before any store is
+        // asked.
         sort::by_key(&mut routes, |route| route.guard.backing.store.is_some());
         let mut gates = Gates::new();
         for route in routes {
             let gate = self.gate(chain, route);
-            if gate.turn == Turn::Behind {
+            if gate.turn == QueueTurn::Behind {
                 return Err(self.wait_at(chain, &gate, None, findings));
             }
             gates.push(gate);
@@ -84,16 +85,18 @@ impl Admission<'_> {
 
     fn gate<'a, H: Host>(&self, chain: Chain<'a, H>, route: Placed<'a, Budget>) -> Gate<'a> {
         let (budget, waiter) = (route.guard, &self.place.waiter);
-        let room = guards_sharing(chain, budget)
+        let room = budgets_with_same_totals(chain, budget)
             .fold(budget.own_room(), |room, other| room.zip(other.own_room(), u64::min));
         let queue = &budget.backing.queue;
         let changes = queue.changes();
-        let turn = match if route.enforced { queue.turn_of(waiter, self.blocks_thread) } else { Turn::First }
-        {
-            // Those in front may be waiting for the caller's own hold, which will not end before this call does.
-            Turn::Behind if !waiter.is_queued() && self.own(budget) != Amount::ZERO => Turn::Passing,
-            turn => turn,
-        };
+        let turn =
+            match if route.enforced { queue.turn_of(waiter, self.blocks_thread) } else { QueueTurn::First } {
+                // Those in front may be waiting for the caller's own hold, which will not end before this call does.
+                QueueTurn::Behind if !waiter.is_queued() && self.held_by_caller(budget) != Amount::ZERO => {
+                    QueueTurn::Passing
+                }
+                turn => turn,
+            };
         Gate { route, room, turn, changes }
     }
 
@@ -105,9 +108,9 @@ impl Admission<'_> {
         // A number of calls is the same whatever their output.
         let is_crowded =
             Amount { calls: 0, ..held.plus(self.request.amount(whole)) }.above(for_whole_holds).is_some();
-        let has_company =
+        let has_other_calls =
             held != Amount::ZERO || budget.backing.queue.waiting() > self.place.waiter.is_queued().into();
-        (is_crowded && has_company && trial <= whole / 2).then_some(trial)
+        (is_crowded && has_other_calls && trial <= whole / 2).then_some(trial)
     }
 
     fn hold_one<H: Host>(
@@ -123,12 +126,12 @@ impl Admission<'_> {
             Request { fixed: Amount { calls, ..self.request.fixed }, output_tokens, ..self.request };
         let ticket = if route.enforced {
             let waiting = budget.backing.queue.waiting() as u64;
-            let standing = Standing {
+            let standing = WaitStatus {
                 waiting,
-                is_first: gate.turn == Turn::First,
+                is_first: gate.turn == QueueTurn::First,
                 // Another process's claim, too, may be waiting for the caller's own hold.
-                may_pass: gate.turn == Turn::Passing
-                    || (budget.spans_processes() && self.own(budget) != Amount::ZERO),
+                may_pass: gate.turn == QueueTurn::Passing
+                    || (budget.spans_processes() && self.held_by_caller(budget) != Amount::ZERO),
                 now_ns: if waiting > 0 { chain.run().options.clock.now_ns() } else { 0 },
             };
             match budget.hold(request.amount(output_tokens), gate.room, self.place.waiter.thread, standing) {
@@ -197,7 +200,7 @@ impl Admission<'_> {
         if let Some(trial) = self.trial(totals, room, budget).filter(|trial| *trial < request.output_tokens) {
             return Obstacle::Shorter(trial);
         }
-        let own = self.own(budget).zip(totals.held, u64::min);
+        let own = self.held_by_caller(budget).zip(totals.held, u64::min);
         match request.affordable(totals.used.plus(own), room) {
             Err(dimension) => {
                 let what = format!(
@@ -205,7 +208,7 @@ impl Admission<'_> {
                      hold, finish that stream or read that job's results first, and in async code use the async call",
                     dimension.words(own.get(dimension))
                 );
-                refuse(held_up(
+                refuse(blocked_by_holds(
                     tightest(chain, budget, dimension),
                     dimension,
                     wanted(totals, request),
@@ -241,7 +244,7 @@ impl Admission<'_> {
             free: (!is_paused).then(|| room.minus(totals.used).minus(totals.held)),
             is_paused,
             retry_ns: None,
-            patience_ns: Some(budget.settings.max_wait_ns),
+            max_wait_ns: Some(budget.settings.max_wait_ns),
         };
         let dimension = wanted(totals, request).above(room).unwrap_or(Dimension::Cost);
         let held = || dimension.words(totals.held.get(dimension));
@@ -268,7 +271,7 @@ impl Admission<'_> {
                     held(),
                     to_seconds(waited_ns)
                 );
-                let refusal = held_up(
+                let refusal = blocked_by_holds(
                     tightest(chain, budget, dimension),
                     dimension,
                     wanted(totals, request),
@@ -282,7 +285,7 @@ impl Admission<'_> {
     }
 
     /// What the caller itself holds of a budget.
-    fn own(&self, budget: &Budget) -> Amount {
+    fn held_by_caller(&self, budget: &Budget) -> Amount {
         let here = self
             .own_holds
             .iter()
@@ -297,7 +300,10 @@ impl Admission<'_> {
 }
 
 /// The enforced guards of a chain that count where `budget` does.
-fn guards_sharing<'a, H: Host>(chain: Chain<'a, H>, budget: &Budget) -> impl Iterator<Item = &'a Budget> {
+fn budgets_with_same_totals<'a, H: Host>(
+    chain: Chain<'a, H>,
+    budget: &Budget,
+) -> impl Iterator<Item = &'a Budget> {
     let identity = budget.backing.identity();
     chain
         .budgets()
@@ -306,15 +312,23 @@ fn guards_sharing<'a, H: Host>(chain: Chain<'a, H>, budget: &Budget) -> impl Ite
 }
 
 fn tightest<'a, H: Host>(chain: Chain<'a, H>, budget: &'a Budget, dimension: Dimension) -> &'a Budget {
-    guards_sharing(chain, budget).min_by_key(|other| other.own_room().get(dimension)).unwrap_or(budget)
+    budgets_with_same_totals(chain, budget)
+        .min_by_key(|other| other.own_room().get(dimension))
+        .unwrap_or(budget)
 }
 
 fn wanted(totals: Totals, request: &Request) -> Amount {
     totals.used.plus(totals.held).plus(request.amount(request.output_tokens))
 }
 
-/// The refusal of a call that only holds are in the way of. It does not latch.
-fn held_up(budget: &Budget, dimension: Dimension, wanted: Amount, code: &'static str, what: &str) -> Event {
+/// Refuses a call that would fit but for other holds. The refusal does not latch, since those holds will end.
+fn blocked_by_holds(
+    budget: &Budget,
+    dimension: Dimension,
+    wanted: Amount,
+    code: &'static str,
+    what: &str,
+) -> Event {
     let mut stop = budget.stop_for(dimension, wanted.get(dimension), what);
     stop.code = code;
     Event::Refusal(stop, None)

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-pub use place::Place;
+pub use place::QueuePlace;
 pub(super) use rates::RateHolds;
 pub use rates::{RateFeedback, RateRequest};
 pub use request::Request;
@@ -41,7 +41,7 @@ pub struct Admission<'a> {
     pub own_holds: &'a [Arc<OpenHold>],
     /// Whether waiting blocks the caller's thread, and with it every hold made there.
     pub blocks_thread: bool,
-    pub place: &'a Place,
+    pub place: &'a QueuePlace,
 }
 
 /// Why a call does not go now.
@@ -53,7 +53,8 @@ enum Obstacle {
     Refused,
 }
 
-/// One guard for each state that a chain reaches, perhaps through several: an enforced one if there is any.
+/// Several guards of a chain may count in the same place. This keeps one of each such group, preferring an
+/// enforced one.
 fn distinct<'a, G>(
     guards: impl Iterator<Item = Placed<'a, G>>,
     identity: impl Fn(&G) -> u64,
@@ -124,7 +125,7 @@ impl Admission<'_> {
             (Ok(_), Err(Obstacle::Wait(pause_ns, clock))) => {
                 Ok(Attempt::Wait(pause_ns.min(chain.remaining_ns().unwrap_or(u64::MAX)), clock))
             }
-            // The findings of a refusal raise, so this wait never happens.
+            // Unreachable in practice, since `resolve` returns an error for a refusal.
             (Ok(_), Err(_)) => Ok(Attempt::Wait(place::LONGEST_POLL_NS, chain.run().options.clock.clone())),
         }
     }

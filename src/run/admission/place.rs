@@ -4,22 +4,22 @@ use std::sync::{Arc, Mutex};
 
 use crate::base::clock::{Clock, SECOND_NS, to_seconds};
 use crate::base::sync::lock;
-use crate::ledger::{Amount, Position, Queue, StallTimer, Turn, Waiter};
+use crate::ledger::{Amount, Position, Queue, QueueTurn, StallTimer, Waiter};
 use crate::run::{Chain, Host};
 
-/// Nothing wakes the first in line when another process settles or a period ends, so it also looks for itself:
-/// after a tenth of the time that it has been first, within these bounds.
+/// Nothing wakes the first waiter when another process settles or a period ends, so it also polls. The
+/// interval is a tenth of the time that it has been first, within these bounds.
 const SHORTEST_POLL_NS: u64 = SECOND_NS / 200;
 pub const LONGEST_POLL_NS: u64 = SECOND_NS / 4;
-/// The others look only in case the first is gone: one after a second, and the rest this much later for each
-/// waiter. So 10,000 of them look some 50 times a second in all.
-const LOOK_NS: u64 = SECOND_NS / 5;
+/// The other waiters poll only in case the first is gone: the watcher each second, and the rest this much
+/// more slowly for each waiter in the queue. So 10,000 waiters poll some 50 times a second in all.
+const POLL_STAGGER_NS: u64 = SECOND_NS / 5;
 const LONG_WAIT_NS: u64 = 10 * SECOND_NS;
 
-/// A limit that is in a call's way.
+/// Describes the limit that blocks a call.
 pub struct Blocked<'a> {
     pub queue: &'a Arc<Queue>,
-    pub turn: Turn,
+    pub turn: QueueTurn,
     /// The queue's count of changes, from before the attempt.
     pub changes: u64,
     /// The least that the call would hold.
@@ -30,18 +30,19 @@ pub struct Blocked<'a> {
     /// When the limit will have room, if that is known.
     pub retry_ns: Option<u64>,
     /// How long the call may wait, pauses aside. `None` is for ever.
-    pub patience_ns: Option<u64>,
+    pub max_wait_ns: Option<u64>,
 }
 
 /// Times are on the clock of the limit that the call waits for.
 #[derive(Default)]
-struct Times {
+struct WaitTimes {
     /// The address of its queue.
     queue: usize,
-    /// Since when it has waited. A wait for a rate limit does not count against a budget's patience.
+    /// When it began to wait for budgets, and for rate limits. Only the former counts against
+    /// `max_wait_seconds`.
     for_budgets: Option<u64>,
     for_rates: Option<u64>,
-    /// The latest pause of any limit that it has waited for. Its patience counts from there.
+    /// When a limit that it waited for was last seen paused. `max_wait_seconds` counts from there.
     paused_at_ns: Option<u64>,
     first_since_ns: Option<u64>,
     /// The queue's count of changes when the call last looked. A new count restarts `stall`.
@@ -51,18 +52,18 @@ struct Times {
     arrived_us: Option<u64>,
 }
 
-pub struct Place {
+pub struct QueuePlace {
     pub waiter: Arc<Waiter>,
-    times: Mutex<Times>,
+    times: Mutex<WaitTimes>,
 }
 
-impl Default for Place {
+impl Default for QueuePlace {
     fn default() -> Self {
         Self { waiter: Waiter::new(), times: Mutex::default() }
     }
 }
 
-impl Place {
+impl QueuePlace {
     /// Joins the limit's queue, and gives the time to sleep. The error is the time that it has waited, if that is
     /// too long. A long wait is announced once for the whole queue.
     pub(super) fn wait(
@@ -80,28 +81,29 @@ impl Place {
         let paused_at_ns = queue.paused_at_ns().max(self.waiter.paused_at_ns());
         let mut times = lock(&self.times);
         times.paused_at_ns = times.paused_at_ns.max(paused_at_ns);
-        let patient_since_ns = times.paused_at_ns.unwrap_or(0);
+        let resumed_ns = times.paused_at_ns.unwrap_or(0);
         if std::mem::replace(&mut times.queue, address) != address {
             (times.first_since_ns, times.changes) = (None, None);
         }
         let joined_ns =
-            *if blocked.patience_ns.is_some() { &mut times.for_budgets } else { &mut times.for_rates }
+            *if blocked.max_wait_ns.is_some() { &mut times.for_budgets } else { &mut times.for_rates }
                 .get_or_insert(now_ns);
-        let first_for_ns = if turn == Turn::First {
+        let first_for_ns = if turn == QueueTurn::First {
             now_ns - (*times.first_since_ns.get_or_insert(now_ns)).min(now_ns)
         } else {
             0
         };
-        let free = blocked.free.filter(|_| turn == Turn::First && times.stands_still(changes, now_ns));
-        if blocked.patience_ns.is_none() {
+        let free = blocked.free.filter(|_| turn == QueueTurn::First && times.is_stalled(changes, now_ns));
+        if blocked.max_wait_ns.is_none() {
             times.for_budgets = None;
         }
         drop(times);
 
-        let waited_ns = now_ns.saturating_sub(joined_ns.max(patient_since_ns));
+        let waited_ns = now_ns.saturating_sub(joined_ns.max(resumed_ns));
         let left_ns =
-            blocked.patience_ns.map_or(u64::MAX, |patience_ns| patience_ns.saturating_sub(waited_ns));
-        // Those behind the first hear of a pause only from it, so they give it time to look.
+            blocked.max_wait_ns.map_or(u64::MAX, |max_wait_ns| max_wait_ns.saturating_sub(waited_ns));
+        // Only the first waiter learns of a pause, so the others do not time out until it has had time to
+        // poll again.
         let may_be_paused =
             queue.paused_at_ns().is_some_and(|at_ns| now_ns.saturating_sub(at_ns) <= SECOND_NS);
         if left_ns == 0 && !may_be_paused {
@@ -120,14 +122,14 @@ impl Place {
                 // A wait on a manual clock moves it at once, and so must be short enough for others to act.
                 (_, Clock::Manual(_)) => poll_ns(waited_ns),
                 (Position::Watching, _) => SECOND_NS,
-                (Position::Behind(waiting), _) => SECOND_NS + LOOK_NS * waiting as u64,
+                (Position::Behind(waiting), _) => SECOND_NS + POLL_STAGGER_NS * waiting as u64,
             };
             pause_ns.min(left_ns)
         });
         let total_ns = now_ns.saturating_sub(joined_ns);
         let is_long =
             blocked.is_paused || total_ns.saturating_add(blocked.retry_ns.unwrap_or(0)) >= LONG_WAIT_NS;
-        if turn == Turn::First && is_long && queue.announce() {
+        if turn == QueueTurn::First && is_long && queue.announce() {
             let so_far = match total_ns {
                 ..SECOND_NS => String::new(),
                 _ => format!(", for {:.0} s so far", to_seconds(total_ns)),
@@ -142,7 +144,7 @@ impl Place {
         *lock(&self.times).arrived_us.get_or_insert_with(|| Clock::Monotonic.unix_ns() / 1000)
     }
 
-    /// Has a stop of any of the call's runs end its wait.
+    /// Makes the wait end as soon as any of the call's runs is stopped.
     pub(super) fn wake_on_stop<H: Host>(&self, chain: Chain<'_, H>) {
         if !std::mem::replace(&mut lock(&self.times).is_known_to_runs, true) {
             for run in chain.0 {
@@ -154,7 +156,7 @@ impl Place {
         }
     }
 
-    /// Gives up the place. A later attempt takes it again, with fresh patience.
+    /// Leaves the queue. A later attempt takes the same place, and its `max_wait_seconds` starts afresh.
     pub fn leave<H: Host>(&self, chain: Chain<'_, H>) {
         if std::mem::take(&mut *lock(&self.times)).is_known_to_runs {
             chain.0.iter().for_each(|run| drop(lock(&run.links).waiters.remove(&self.waiter.number)));
@@ -163,8 +165,8 @@ impl Place {
     }
 }
 
-impl Times {
-    fn stands_still(&mut self, changes: u64, now_ns: u64) -> bool {
+impl WaitTimes {
+    fn is_stalled(&mut self, changes: u64, now_ns: u64) -> bool {
         let has_moved = self.changes.replace(changes) != Some(changes);
         let is_stalled = !has_moved && self.stall.has_expired(now_ns);
         if has_moved || is_stalled {

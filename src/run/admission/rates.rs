@@ -1,11 +1,11 @@
-//! A call's way through its rate limits, and what they learn from its end.
+//! Counts a call against its rate limits, and corrects them with its response.
 
 use std::sync::Arc;
 
 use super::place::Blocked;
 use super::{Admission, Obstacle, distinct};
 use crate::ledger::rate::{Delay, Demand, Limiter, Load, Reason, Slot};
-use crate::ledger::{Amount, HostError, Queue, Turn};
+use crate::ledger::{Amount, HostError, Queue, QueueTurn};
 use crate::run::chain::Placed;
 use crate::run::findings::{Event, Finding, Findings};
 use crate::run::{Chain, Host};
@@ -88,7 +88,7 @@ impl<H: Host> Chain<'_, H> {
 }
 
 impl Admission<'_> {
-    /// The limits that have a say in the call, each with what the call asks of it.
+    /// The rate limits that apply to the call, each with the load that the call puts on it.
     fn demands<'a, H: Host>(
         &self,
         chain: Chain<'a, H>,
@@ -118,11 +118,11 @@ impl Admission<'_> {
         })
     }
 
-    /// Keeps a call that is behind others at a rate limit from holding budgets in vain.
+    /// Checks the rate limits' queues first, so that a call which must wait there takes no budget holds.
     pub(super) fn await_rate_queues<H: Host>(&self, chain: Chain<'_, H>) -> Result<(), Obstacle> {
         for (route, demand) in self.demands(chain, 0).filter(|(route, _)| route.enforced) {
             let queue = route.guard.queue(&demand);
-            if queue.turn_of(&self.place.waiter, self.blocks_thread) == Turn::Behind {
+            if queue.turn_of(&self.place.waiter, self.blocks_thread) == QueueTurn::Behind {
                 return Err(self.wait_for_rate(
                     &route,
                     (&queue, queue.changes()),
@@ -191,13 +191,13 @@ impl Admission<'_> {
     ) -> Obstacle {
         let blocked = Blocked {
             queue,
-            turn: if delay.is_some() { Turn::First } else { Turn::Behind },
+            turn: if delay.is_some() { QueueTurn::First } else { QueueTurn::Behind },
             changes,
             needs: Amount::ZERO,
             free: None,
             is_paused: false,
             retry_ns: delay.map(|(delay, _)| delay.retry_ns),
-            patience_ns: None,
+            max_wait_ns: None,
         };
         let describe = || delay.map(|(delay, demand)| delay.describe(demand)).unwrap_or_default();
         let announce = |text| findings.push(route.finding(Event::LongWait(text)));

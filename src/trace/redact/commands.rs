@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::literals::{line_break, literal};
-use super::run;
+use super::prefix_length;
 use super::secrecy::Secrecy;
 use Form::{After, Joined, Password, Words};
 
@@ -147,14 +147,14 @@ pub fn read(text: &[u8], mut at: usize, found: &mut Vec<Range<usize>>) -> usize 
     let mut arguments = Arguments::default();
     let is_quoting = |byte| matches!(byte, b'"' | b'\'' | b'\\');
     let is_plain = |byte: u8| !byte.is_ascii_whitespace() && !is_quoting(byte);
-    let program = run(&text[at..], super::names::is_name_byte);
+    let program = prefix_length(&text[at..], super::names::is_name_byte);
     arguments.password_in(&text[at..at + program]);
     at += program;
-    let closing_quote = run(&text[at..], is_quoting);
+    let closing_quote = prefix_length(&text[at..], is_quoting);
     let is_list = closing_quote > 0 && text.get(at + closing_quote) == Some(&b',');
     at += if is_list { closing_quote } else { 0 };
     while let Some(&byte) = text.get(at) {
-        let continued = run(super::head(&text[at..], 2), |byte| byte == b'\\');
+        let continued = prefix_length(super::head(&text[at..], 2), |byte| byte == b'\\');
         let word = if continued > 0
             && let Some(length) = line_break(&text[at + continued..])
         {
@@ -167,7 +167,7 @@ pub fn read(text: &[u8], mut at: usize, found: &mut Vec<Range<usize>>) -> usize 
             quoted.content
         } else if is_plain(byte) && !(is_list && byte == b',') {
             let start = at;
-            at += run(&text[at..], is_plain);
+            at += prefix_length(&text[at..], is_plain);
             // A quoted part belongs to the word, as in `-p'two words'`.
             if matches!(text[at - 1], b'p' | b':' | b'=' | b'%') {
                 at = literal(text, at).map_or(at, |quoted| quoted.end);

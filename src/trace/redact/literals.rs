@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{head, run};
+use super::{head, prefix_length};
 
 /// Quotes in text that was escaped three times have this many backslashes.
 const MOST_BACKSLASHES: usize = 7;
@@ -14,7 +14,7 @@ pub struct Literal {
 }
 
 fn backslashes(text: &[u8]) -> usize {
-    run(head(text, MOST_BACKSLASHES), |byte| byte == b'\\')
+    prefix_length(head(text, MOST_BACKSLASHES), |byte| byte == b'\\')
 }
 
 /// The length of the line break, plain or escaped, that the text starts with.
@@ -57,7 +57,7 @@ pub fn string(text: &[u8], at: usize, spans_lines: bool) -> Option<Literal> {
     let start = at + delimiter.len();
     let mut end = start;
     while end < text.len() && (spans_lines || is_triple || text[end] != b'\n') {
-        let slashes = run(&text[end..], |byte| byte == b'\\');
+        let slashes = prefix_length(&text[end..], |byte| byte == b'\\');
         end += slashes;
         if text.get(end) == Some(&quote) {
             // Each level of escaping doubles the backslashes of the content, and adds one to a quote.
@@ -82,7 +82,7 @@ pub fn string(text: &[u8], at: usize, spans_lines: bool) -> Option<Literal> {
 
 /// The length of a value without quotes, which is one word unless it `has_blanks`. Punctuation belongs to it,
 /// unless the `lead`, which is what stands before the value's name on its line, gives it another meaning.
-pub fn bare_length(text: &[u8], lead: &[u8], is_escaped: bool, has_blanks: bool) -> usize {
+pub fn unquoted_length(text: &[u8], lead: &[u8], is_escaped: bool, has_blanks: bool) -> usize {
     let follows = |marks: &[u8]| lead.iter().any(|byte| marks.contains(byte));
     let separator = match lead {
         [.., b'?' | b'&'] | [.., b'&', b'a', b'm', b'p', b';'] => b'&',

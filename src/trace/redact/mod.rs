@@ -60,7 +60,7 @@ pub fn secrets(text: &[u8]) -> Vec<Range<usize>> {
     clues().find(text).map_or_else(Vec::new, |first| locate(text, first))
 }
 
-/// Matches a shape, or else letters alone: part of a telling name, or of a program's name.
+/// Matches a shape, or else letters alone: part of a sensitive name, or of a program's name.
 fn clues() -> &'static Regex {
     pattern!(shapes::SHAPES, "|", names::CLUES, "|", commands::CLUES)
 }
@@ -119,7 +119,7 @@ fn tail(text: &[u8], length: usize) -> &[u8] {
 }
 
 /// How many bytes at the start pass the test.
-fn run(text: &[u8], passes: impl Fn(u8) -> bool) -> usize {
+fn prefix_length(text: &[u8], passes: impl Fn(u8) -> bool) -> usize {
     text.iter().take_while(|byte| passes(**byte)).count()
 }
 

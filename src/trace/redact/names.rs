@@ -5,7 +5,7 @@ use arrayvec::ArrayString;
 use super::secrecy::Secrecy::{self, IfMixed, IfRandom, Open, Secret, UnlessNumber, UnlessPath};
 use super::tail;
 
-/// Every telling name holds one of these. [`has_clue`] has room for 16.
+/// Every sensitive name holds one of these. [`has_clue`] has room for 16.
 pub const CLUES: &str = r"(?i:key|token|pass|pw|secret|cred|auth|cookie|dsn|salt|conn|bearer|psk|pat\b)";
 
 /// Only the end of a longer name is read.
@@ -40,7 +40,7 @@ const OPEN_PASSES: &[&str] = &[
     "proxy", "render", "second", "should", "single", "tests", "to", "uwsgi", "will",
 ];
 
-/// Words after a telling name that leave its meaning as it is, as in `SECRET_KEY_BASE`.
+/// Words after a sensitive name that leave its meaning as it is, as in `SECRET_KEY_BASE`.
 #[rustfmt::skip]
 const VARIANTS: &[&str] = &[
     "b", "backup", "base", "bytes", "confirm", "confirmation", "dev", "encoded", "hash", "hex", "live", "new",
@@ -73,7 +73,7 @@ pub fn is_name(text: &[u8]) -> bool {
     text.len() <= NAME_BYTES && text.iter().all(|byte| is_name_byte(*byte))
 }
 
-/// Rules out most names at a glance.
+/// A quick test that rules out most names.
 #[inline]
 fn has_clue(name: &[u8]) -> bool {
     // For each letter, the clues that have it in their first, second and third place, with a bit for each clue.
@@ -137,11 +137,11 @@ fn classify(name: &[u8]) -> Secrecy {
     }
     let words = words(name);
     let mut backwards = words.rsplit(' ').peekable();
-    // A telling word that is not the last, as in `API_KEY_STRIPE`, says less.
+    // A sensitive word that is not the last, as in `API_KEY_STRIPE`, says less.
     let mut most = Secret;
     while let Some(word) = backwards.next() {
         let word = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        match meaning(backwards.peek().copied().unwrap_or(""), word) {
+        match word_secrecy(backwards.peek().copied().unwrap_or(""), word) {
             // Programs read their secrets from variables such as `STRIPE_KEY`.
             Some(IfRandom) if most == Secret && name.ends_with(b"_KEY") => return IfMixed,
             Some(secrecy) => return secrecy.min(most),
@@ -153,8 +153,8 @@ fn classify(name: &[u8]) -> Secrecy {
     Open
 }
 
-/// What a word says, given the word before it, if it is a telling one.
-fn meaning(before: &str, word: &str) -> Option<Secrecy> {
+/// What a word says, given the word before it, if it is a sensitive one.
+fn word_secrecy(before: &str, word: &str) -> Option<Secrecy> {
     let singular = word.strip_suffix('s').filter(|_| !word.ends_with("pass")).unwrap_or(word);
     let kind_of =
         |ending: &str| singular.strip_suffix(ending).map(|rest| if rest.is_empty() { before } else { rest });
@@ -252,7 +252,7 @@ mod tests {
     }
 
     #[test]
-    fn the_glance_knows_every_clue() {
+    fn the_quick_test_knows_every_clue() {
         assert!(CLUES[4..CLUES.len() - 1].split('|').all(|clue| has_clue(clue.as_bytes())));
     }
 }

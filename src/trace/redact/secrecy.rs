@@ -1,6 +1,6 @@
-//! Which values count as secrets, given how much their name gives away.
+//! Which values count as secrets, given how strongly their name suggests one.
 
-use super::{MARK, head, run, tail};
+use super::{MARK, head, prefix_length, tail};
 
 /// How much of a value is read to judge it.
 const JUDGED_BYTES: usize = 256;
@@ -113,11 +113,11 @@ pub fn rest_of_encoded_data(before: &[u8], after: &[u8]) -> usize {
     let length = |text: &[u8]| {
         let mut at = 0;
         while text.get(at).is_some_and(|byte| is_encoded_byte(*byte) || *byte == b'.') {
-            at += 1 + if text[at] == b'\n' { run(&text[at + 1..], |byte| byte == b' ') } else { 0 };
+            at += 1 + if text[at] == b'\n' { prefix_length(&text[at + 1..], |byte| byte == b' ') } else { 0 };
         }
         at
     };
-    let (before, indent) = (before.trim_ascii_start(), run(after, |byte| byte == b' '));
+    let (before, indent) = (before.trim_ascii_start(), prefix_length(after, |byte| byte == b' '));
     if length(before) < before.len() || !looks_random(tail(before, JUDGED_BYTES)) {
         return 0;
     }

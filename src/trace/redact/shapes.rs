@@ -1,4 +1,4 @@
-//! Secrets that their own look, or the fixed text around them, gives away.
+//! Secrets that are recognised by their own format, or by the fixed text around them.
 
 use std::ops::Range;
 

@@ -4,11 +4,11 @@ use super::chat::Chat;
 use super::gemini::Generate;
 use super::messages::Messages;
 use super::responses::Responses;
-use super::{Api, Sent, index};
+use super::{Api, HttpRequest, count_or_zero};
 use crate::json::{Node, Outline};
 use crate::prices::{Tier, Totals, Usage};
-use crate::wire::demand::{UNSEEN_TOKENS, WorstCase};
-use crate::wire::draft::Draft;
+use crate::wire::cost::{UNSEEN_TOKENS, WorstCase};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::{Headers, Kind, Request};
 use crate::wire::target::Target;
 use crate::wire::{as_text, multipart, name};
@@ -27,8 +27,8 @@ impl Api for Batches {
             || target.job_in("/batches").is_some()
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
-        let Sent { target, body, .. } = *sent;
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
+        let HttpRequest { target, body, .. } = *sent;
         let [requests, file, batch] = body.pick(["requests", "input_file_id", "batch"]);
         let mut sum = Sum::default();
         let (provider, kind) = if let Some(id) = target.job_in("/batches") {
@@ -38,13 +38,13 @@ impl Api for Batches {
             ("openai", Kind::Upload)
         } else if target.posts_to("/messages/batches") {
             let all = requests.items().map(|entry| entry.get("params")).filter(|params| params.is_object());
-            all.for_each(|body| sum.add(Messages.read_request(&Sent { body, ..*sent })));
+            all.for_each(|body| sum.add(Messages.read_request(&HttpRequest { body, ..*sent })));
             sum.model.as_ref()?;
             ("anthropic", Kind::StartJob { file: None })
         } else if target.posts_to(":batchGenerateContent") && batch.is_object() {
             let inline = batch.any(["inputConfig", "input_config"]).get("requests").get("requests");
             inline.items().for_each(|entry| {
-                sum.add(Generate.read_request(&Sent { body: entry.get("request"), ..*sent }))
+                sum.add(Generate.read_request(&HttpRequest { body: entry.get("request"), ..*sent }))
             });
             ("gemini", Kind::StartJob { file: None })
         } else if body.get("endpoint").as_str().is_some() {
@@ -52,15 +52,15 @@ impl Api for Batches {
         } else {
             return None;
         };
-        let sent = Sent { body: Node::NULL, ..*sent };
+        let sent = HttpRequest { body: Node::NULL, ..*sent };
         let mut request =
             Request::new(&Batches, (provider, "batches"), sum.model.as_deref().unwrap_or("batches"), &sent);
         (request.kind, request.can_cap) = (kind, false);
-        request.demand.known = Some(sum.worst_case());
+        request.factors.known = Some(sum.worst_case());
         Some(request)
     }
 
-    fn read_reply(&self, batch: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, batch: Node<'_>, draft: &mut ReplyBuilder) {
         let [id, resource, status, usage, counts, metadata, results] =
             batch.pick(["id", "name", "status", "usage", "request_counts", "metadata", "output_file_id"]);
         draft.reply.id = name(id).or_else(|| Some(resource.as_str()?.rsplit('/').next()?.into()));
@@ -76,14 +76,14 @@ impl Api for Batches {
             return Results.end(draft);
         }
         if matches!(status.str(), "completed" | "expired" | "cancelled" | "failed") && counts.is_object() {
-            let answered = index(counts.get("completed"));
+            let answered = count_or_zero(counts.get("completed"));
             draft.served_by(batch.get("model"));
             match Usage::parse(&usage, None, Some(Tier::Batch), 0)
                 .filter(|_| draft.reply.served_model.is_some())
             {
-                Some(usage) => draft.settle(shared_out(usage, answered)),
+                Some(usage) => draft.settle(split_evenly(usage, answered)),
                 None if results.is_truthy() => return draft.reply.results_under = name(results),
-                None if answered == 0 => draft.settle(nothing()),
+                None if answered == 0 => draft.settle(free_usage()),
                 None => {}
             }
             draft.reply.job_is_over = true;
@@ -96,22 +96,22 @@ impl Api for Results {
         results_of(target).is_some()
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let names = (provider_at(&sent.target), "batches");
         let mut request = Request::reading(&Results, names, results_of(&sent.target)?, sent);
         request.stream = true;
         Some(request)
     }
 
-    fn prepare(&self, _: &Request, headers: Headers<'_>, draft: &mut Draft) {
+    fn prepare(&self, _: &Request, headers: Headers<'_>, draft: &mut ReplyBuilder) {
         if headers("content-range").is_none() {
             start_results(draft);
         }
     }
 
-    fn read_reply(&self, line: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, line: Node<'_>, draft: &mut ReplyBuilder) {
         let [result, response, error] = line.pick(["result", "response", "error"]);
-        let was_rejected = error.is_truthy() || index(response.get("status_code")) >= 400;
+        let was_rejected = error.is_truthy() || count_or_zero(response.get("status_code")) >= 400;
         if !was_rejected && !matches!(result.get("type").str(), "errored" | "canceled" | "expired") {
             match result.get("message") {
                 message if message.is_object() => add_result(&Messages, message, draft),
@@ -125,10 +125,10 @@ impl Api for Results {
         draft.has_results |= !result.or(response).or(error).is_null();
     }
 
-    fn end(&self, draft: &mut Draft) {
-        draft.reply.job_is_over = draft.has_results && !draft.was_garbled;
+    fn end(&self, draft: &mut ReplyBuilder) {
+        draft.reply.job_is_over = draft.has_results && !draft.has_unreadable_part;
         if let Some(usage) = draft.reply.usage.take().filter(|_| draft.reply.job_is_over) {
-            draft.settle(if usage.tokens() == 0 { nothing() } else { usage });
+            draft.settle(if usage.tokens() == 0 { free_usage() } else { usage });
         }
     }
 }
@@ -151,19 +151,19 @@ fn provider_at(target: &Target<'_>) -> &'static str {
     }
 }
 
-fn nothing() -> Usage {
+fn free_usage() -> Usage {
     let mut usage = Usage::default();
     usage.reported_cost_usd = Some(0.0);
     usage
 }
 
-fn start_results(draft: &mut Draft) {
+fn start_results(draft: &mut ReplyBuilder) {
     draft.reply.usage = Some(Usage::new(Default::default(), Tier::Batch));
 }
 
 /// One result whose usage cannot be read leaves that of the batch unknown.
-fn add_result(api: &dyn Api, reply: Node<'_>, draft: &mut Draft) {
-    let mut result = Draft::default();
+fn add_result(api: &dyn Api, reply: Node<'_>, draft: &mut ReplyBuilder) {
+    let mut result = ReplyBuilder::default();
     api.read_reply(reply, &mut result);
     match (&mut draft.reply.usage, result.reply.usage) {
         (Some(sum), Some(usage)) => sum.add(result.reply.served_model.as_deref(), usage),
@@ -173,8 +173,9 @@ fn add_result(api: &dyn Api, reply: Node<'_>, draft: &mut Draft) {
     draft.reply.served_model = draft.reply.served_model.take().or(result.reply.served_model);
 }
 
-/// Priced as one call, the sum would pay the rate for long prompts.
-fn shared_out(sum: Usage, calls: u64) -> Usage {
+/// Splits a batch's total usage evenly among its calls. Priced as one call, the total would pay the rate for
+/// long prompts.
+fn split_evenly(sum: Usage, calls: u64) -> Usage {
     let (all, calls) = (sum.totals(), calls.clamp(1, MOST_REQUESTS));
     let mut shared = Usage::new(Default::default(), Tier::Batch);
     for call in 0..calls {
@@ -200,7 +201,7 @@ impl Sum {
     /// The provider does not run a request that is not one.
     fn add(&mut self, request: Option<Request>) {
         let Some(mut request) = request else { return };
-        request.demand.tier = Tier::Batch;
+        request.factors.tier = Tier::Batch;
         let stored = request.history.stored_under.as_ref().map_or(0, |_| UNSEEN_TOKENS);
         let own = request.worst_case(stored);
         let output = own.output_tokens.saturating_mul(own.outputs);
@@ -212,7 +213,7 @@ impl Sum {
         self.model.get_or_insert(request.model);
     }
 
-    fn add_upload(&mut self, sent: &Sent<'_>) -> Option<()> {
+    fn add_upload(&mut self, sent: &HttpRequest<'_>) -> Option<()> {
         multipart::fields(sent.bytes, "purpose").find(|purpose| *purpose == b"batch")?;
         for line in as_text(multipart::fields(sent.bytes, "file").next()?)
             .lines()
@@ -221,7 +222,7 @@ impl Sum {
             let line = Outline::parse(line)?;
             let [path, body] = line.root().pick(["url", "body"]);
             let target = Target { path: path.str(), ..sent.target };
-            self.add(Some(super::read_request(&Sent { target, body, bytes: &[], ..*sent })?));
+            self.add(Some(super::read_request(&HttpRequest { target, body, bytes: &[], ..*sent })?));
         }
         self.model.as_ref().map(drop)
     }

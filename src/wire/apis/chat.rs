@@ -1,11 +1,11 @@
 //! OpenAI's Chat Completions and its older Completions, which many other providers copy.
 
-use super::{Api, Sent, index, lower, may_lose_note, messages, tier};
+use super::{Api, HttpRequest, count_or_zero, lower_cap, messages, tier, tolerates_lost_note};
 use crate::json::Node;
+use crate::wire::cost::{Fallback, SERVER_TOOL_TOKENS};
 use crate::wire::count;
-use crate::wire::demand::{Fallback, SERVER_TOOL_TOKENS};
-use crate::wire::draft::Draft;
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::{Headers, Request};
 use crate::wire::splice::{Splices, quoted};
 use crate::wire::streamed::Field;
@@ -20,7 +20,7 @@ impl Api for Chat {
         target.posts_to("/completions")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let [model, agent, models, messages, prompt] =
             sent.body.pick(["model", "agent_id", "models", "messages", "prompt"]);
         let model = model.or(agent).as_str().or_else(|| sent.target.after("/deployments/"));
@@ -51,7 +51,7 @@ impl Api for Chat {
         let role = Role::named(role.str());
         if role == Role::Tool {
             visit(Part::Result {
-                id: answered.words(),
+                id: answered.plain_text(),
                 tool: name.str(),
                 content,
                 failed: is_error.is_truthy(),
@@ -72,9 +72,9 @@ impl Api for Chat {
         let mut given = known.iter().filter(|name| count(body.get(name)).is_some()).peekable();
         // OpenAI's reasoning models reject `max_tokens`, and many other providers know no other name.
         let is_openai =
-            request.api == "chat" && (is_openai(&request.model) || request.demand.url.contains(".openai."));
+            request.api == "chat" && (is_openai(&request.model) || request.factors.url.contains(".openai."));
         let added = given.peek().is_none().then_some(if is_openai { &known[0] } else { &CAPS[1] });
-        given.chain(added).for_each(|name| lower(body, &[name], cap, splices));
+        given.chain(added).for_each(|name| lower_cap(body, &[name], cap, splices));
     }
 
     fn note(&self, request: &Request, message: Node<'_>, note: &str, splices: &mut Splices) {
@@ -88,12 +88,12 @@ impl Api for Chat {
         }
     }
 
-    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut Draft) {
-        draft.searches = request.demand.searches;
-        draft.expected_choices = request.demand.outputs;
+    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut ReplyBuilder) {
+        draft.searches = request.factors.searches;
+        draft.expected_choices = request.factors.outputs;
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         let [choices, usage, model, service_tier, groq] =
             event.pick(["choices", "usage", "model", "service_tier", "x_groq"]);
         draft.served_by(model);
@@ -118,8 +118,8 @@ impl Api for Chat {
 }
 
 /// Reads a request whose model may have been named elsewhere, as it is on Bedrock and Vertex AI.
-pub fn read(codec: &'static dyn Api, provider: &'static str, model: &str, sent: &Sent<'_>) -> Request {
-    let Sent { target, body, .. } = *sent;
+pub fn read(codec: &'static dyn Api, provider: &'static str, model: &str, sent: &HttpRequest<'_>) -> Request {
+    let HttpRequest { target, body, .. } = *sent;
     let [models, messages, prompt, n, best_of, options, service_tier, audio, search, plugins, thinking] =
         body.pick([
             "models",
@@ -147,26 +147,27 @@ pub fn read(codec: &'static dyn Api, provider: &'static str, model: &str, sent: 
     request.lacks_usage_option =
         request.stream && !options.get("include_usage").is_true() && !rejects_option();
     request.has_null_usage_option = options.is_null() && !options.is_absent();
-    request.can_note = may_lose_note(model, if model.contains("claude") { thinking } else { Node::NULL })
-        && messages
-            .items()
-            .last()
-            .is_some_and(|last| last.is_object() && Role::named(last.get("role").str()) != Role::Model);
+    request.can_note =
+        tolerates_lost_note(model, if model.contains("claude") { thinking } else { Node::NULL })
+            && messages
+                .items()
+                .last()
+                .is_some_and(|last| last.is_object() && Role::named(last.get("role").str()) != Role::Model);
 
     let caps = caps_of(&request).iter().filter_map(|name| count(body.get(name)));
-    let demand = &mut request.demand;
-    demand.cap = caps.filter(|&cap| cap > 0).max();
-    demand.thinking_tokens = index(thinking.get("budget_tokens"));
+    let factors = &mut request.factors;
+    factors.cap = caps.filter(|&cap| cap > 0).max();
+    factors.thinking_tokens = count_or_zero(thinking.get("budget_tokens"));
     let prompts = prompt.items().filter(|prompt| prompt.as_f64().is_none()).count().max(1) as u64;
-    demand.outputs = prompts * index(n).max(index(best_of)).max(1);
-    demand.tier = tier(service_tier).unwrap_or_default();
-    demand.audio = audio.is_truthy() || demand.prompt.audio;
+    factors.outputs = prompts * count_or_zero(n).max(count_or_zero(best_of)).max(1);
+    factors.tier = tier(service_tier).unwrap_or_default();
+    factors.audio = audio.is_truthy() || factors.prompt.audio;
     if search.is_object() || plugins.items().any(|plugin| plugin.get("id").str() == "web") {
-        (demand.searches, demand.unseen_tokens) = (1, SERVER_TOOL_TOKENS);
+        (factors.searches, factors.unseen_tokens) = (1, SERVER_TOOL_TOKENS);
     }
     // OpenRouter tries these in turn, and bills only the one that answers.
-    let fallback = |model: &str| Fallback { model: model.into(), cap: None, tier: demand.tier };
-    demand.fallbacks = models.items().filter_map(Node::as_str).map(fallback).collect();
+    let fallback = |model: &str| Fallback { model: model.into(), cap: None, tier: factors.tier };
+    factors.fallbacks = models.items().filter_map(Node::as_str).map(fallback).collect();
     request
 }
 
@@ -179,11 +180,11 @@ fn read_call(call: Node<'_>) -> (&str, &str, Node<'_>) {
     let [id, function, custom] = call.pick(["id", "function", "custom"]);
     let [name, arguments, input, args] =
         function.or(custom).or(call).pick(["name", "arguments", "input", "args"]);
-    (id.words(), name.str(), arguments.or(input).or(args))
+    (id.plain_text(), name.str(), arguments.or(input).or(args))
 }
 
 /// Takes a message, or a piece of one.
-fn read_delta(choice: usize, delta: Node<'_>, draft: &mut Draft) {
+fn read_delta(choice: usize, delta: Node<'_>, draft: &mut ReplyBuilder) {
     let [content, refusal, audio, calls, old_call, details, thoughts @ ..] = delta.pick([
         "content",
         "refusal",
@@ -198,11 +199,11 @@ fn read_delta(choice: usize, delta: Node<'_>, draft: &mut Draft) {
     ]);
     // Many servers send the same reasoning under two names, and it counts once.
     match thoughts.iter().position(|thought| !thought.str().is_empty()) {
-        Some(member) => draft.think(choice, Field::Reasoning(member), thoughts[member].str()),
+        Some(member) => draft.add_reasoning(choice, Field::Reasoning(member), thoughts[member].str()),
         None => details.items().for_each(|detail| match detail.pick(["text", "summary"]).map(Node::str) {
             ["", ""] => {}
-            ["", summary] => draft.think(choice, Field::Summary, summary),
-            [text, _] => draft.think(choice, Field::Reasoning(thoughts.len()), text),
+            ["", summary] => draft.add_reasoning(choice, Field::Summary, summary),
+            [text, _] => draft.add_reasoning(choice, Field::Reasoning(thoughts.len()), text),
         }),
     }
     for block in content.one_or_many() {
@@ -221,13 +222,13 @@ fn read_delta(choice: usize, delta: Node<'_>, draft: &mut Draft) {
         // Some servers repeat the name with every piece, and some give every call the same index.
         let goes_on = draft.call_at(choice, position).is_some_and(|open| {
             let is_same = open.tool == tool && (id.is_empty() || open.id == id);
-            let starts_anew = arguments.words().starts_with('{') && open.arguments.ends_with('}');
+            let starts_anew = arguments.plain_text().starts_with('{') && open.arguments.ends_with('}');
             tool.is_empty() || (is_same && !starts_anew)
         });
         if !goes_on {
             draft.start(choice, position, Part::Call { id, tool, arguments: Node::NULL, hosted: false });
         }
-        draft.extend_call(choice, position, arguments.words());
+        draft.extend_call(choice, position, arguments.plain_text());
     }
 }
 

@@ -1,11 +1,11 @@
 //! Bedrock's Converse.
 
-use super::{Api, Sent, index, lower, may_lose_note, tier};
+use super::{Api, HttpRequest, count_or_zero, lower_cap, tier, tolerates_lost_note};
 use crate::json::Node;
+use crate::wire::cost::{SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, UNSEEN_TOKENS};
 use crate::wire::count;
-use crate::wire::demand::{SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, UNSEEN_TOKENS};
-use crate::wire::draft::Draft;
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::Request;
 use crate::wire::splice::{Splices, quoted};
 use crate::wire::target::Target;
@@ -21,7 +21,7 @@ impl Api for Converse {
             && target.path.contains("/model/")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let model = model_in(&sent.target)?;
         let is_call =
             sent.body.get("messages").is_array() || (sent.body.is_object() && model.starts_with("arn:"));
@@ -40,7 +40,7 @@ impl Api for Converse {
 
     fn cap(&self, _: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
         let name = CAPS[usize::from(!body.get("inferenceConfig").get(CAPS[1]).is_null())];
-        lower(body, &["inferenceConfig", name], cap, splices);
+        lower_cap(body, &["inferenceConfig", name], cap, splices);
     }
 
     fn note(&self, request: &Request, message: Node<'_>, note: &str, splices: &mut Splices) {
@@ -53,14 +53,14 @@ impl Api for Converse {
         }
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         for (kind, inside) in event.members() {
-            let position = || index(inside.get("contentBlockIndex"));
+            let position = || count_or_zero(inside.get("contentBlockIndex"));
             match kind {
                 "output" => _ = self.read_message(inside.get("message"), &mut |part| draft.add(0, part)),
                 "contentBlockStart" => draft.start(0, position(), read_block(inside.get("start"))),
                 "contentBlockDelta" => match read_block(inside.get("delta")) {
-                    Part::Call { arguments, .. } => draft.extend_call(0, position(), arguments.words()),
+                    Part::Call { arguments, .. } => draft.extend_call(0, position(), arguments.plain_text()),
                     part => draft.add(0, part),
                 },
                 _ => {}
@@ -91,7 +91,7 @@ pub fn model_in(target: &Target<'_>) -> Option<String> {
     Some(model)
 }
 
-pub fn read(codec: &'static dyn Api, model: &str, sent: &Sent<'_>) -> Request {
+pub fn read(codec: &'static dyn Api, model: &str, sent: &HttpRequest<'_>) -> Request {
     let mut request = Request::new(codec, ("bedrock", "converse"), model, sent);
     let [messages, config, tools, more, service_tier, performance] = sent.body.pick([
         "messages",
@@ -103,22 +103,22 @@ pub fn read(codec: &'static dyn Api, model: &str, sent: &Sent<'_>) -> Request {
     ]);
     let thinking = more.any(["thinking", "reasoning_config"]);
     request.stream = sent.target.path.ends_with("-stream");
-    request.can_note = may_lose_note(model, thinking)
+    request.can_note = tolerates_lost_note(model, thinking)
         && messages.items().last().is_some_and(|last| last.get("role").str() == "user");
     // A stored prompt has its own settings, and takes no others.
     request.can_cap = !model.contains(":prompt/");
 
-    let demand = &mut request.demand;
-    demand.cap = config.pick(CAPS).into_iter().filter_map(count).max();
-    demand.thinking_tokens = index(thinking.get("budget_tokens"));
-    demand.writes_cache = demand.prompt.caches;
-    demand.unseen_tokens =
+    let factors = &mut request.factors;
+    factors.cap = config.pick(CAPS).into_iter().filter_map(count).max();
+    factors.thinking_tokens = count_or_zero(thinking.get("budget_tokens"));
+    factors.writes_cache = factors.prompt.caches;
+    factors.unseen_tokens =
         TOOL_PREAMBLE_TOKENS * u64::from(tools.is_truthy()) + UNSEEN_TOKENS * u64::from(!request.can_cap);
     if tools.get("tools").items().any(|tool| !tool.get("systemTool").is_null()) {
-        demand.tool_uses = SERVER_TOOL_USES;
+        factors.tool_uses = SERVER_TOOL_USES;
     }
-    demand.allow_tier(tier(service_tier.get("type")));
-    demand.allow_tier(tier(performance.get("latency")));
+    factors.allow_tier(tier(service_tier.get("type")));
+    factors.allow_tier(tier(performance.get("latency")));
     request
 }
 
@@ -128,7 +128,7 @@ fn read_block(block: Node<'_>) -> Part<'_> {
         ("toolUse", call) => {
             let [id, name, arguments, kind] = call.pick(["toolUseId", "name", "input", "type"]);
             Part::Call {
-                id: id.words(),
+                id: id.plain_text(),
                 tool: name.str(),
                 arguments,
                 hosted: kind.str() == "server_tool_use",
@@ -136,7 +136,7 @@ fn read_block(block: Node<'_>) -> Part<'_> {
         }
         ("toolResult", result) => {
             let [id, content, status] = result.pick(["toolUseId", "content", "status"]);
-            Part::Result { id: id.words(), tool: "", content, failed: status.str() == "error" }
+            Part::Result { id: id.plain_text(), tool: "", content, failed: status.str() == "error" }
         }
         ("reasoningContent", thought) => {
             Part::Thought(thought.get("reasoningText").or(thought).get("text").str())

@@ -1,8 +1,8 @@
 //! OpenAI's embeddings.
 
-use super::{Api, Sent};
+use super::{Api, HttpRequest};
 use crate::json::Node;
-use crate::wire::draft::Draft;
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::Request;
 use crate::wire::target::Target;
 
@@ -13,7 +13,7 @@ impl Api for Embeddings {
         target.posts_to("/embeddings")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let [model, input] = sent.body.pick(["model", "input"]);
 
         let model =
@@ -21,7 +21,7 @@ impl Api for Embeddings {
         Some(Request::new(&Embeddings, ("openai", "embeddings"), model, sent).into_embedding())
     }
 
-    fn read_reply(&self, reply: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, reply: Node<'_>, draft: &mut ReplyBuilder) {
         let [model, usage, data] = reply.pick(["model", "usage", "data"]);
         draft.served_by(model);
         draft.began |= data.is_truthy();

@@ -1,11 +1,11 @@
 //! Gemini's `generateContent` and embeddings, on its own API and on Vertex AI.
 
-use super::{Api, Sent, index, lower, tier};
+use super::{Api, HttpRequest, count_or_zero, lower_cap, tier};
 use crate::json::Node;
 use crate::prices::{Tier, Totals, Usage};
-use crate::wire::demand::{Demand, SERVER_TOOL_USES};
-use crate::wire::draft::Draft;
+use crate::wire::cost::{CostFactors, SERVER_TOOL_USES};
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::{Headers, Request};
 use crate::wire::splice::{Splices, quoted};
 use crate::wire::streamed::Field;
@@ -27,8 +27,8 @@ impl Api for Generate {
         target.posts_to(":generateContent") || target.posts_to(":streamGenerateContent")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
-        let Sent { target, body, .. } = *sent;
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
+        let HttpRequest { target, body, .. } = *sent;
         let contents = body.get("contents");
         if contents.or(body.any(["continuationToken", "cachedContent"])).is_null() {
             return None;
@@ -38,15 +38,16 @@ impl Api for Generate {
         request.history.stored_under = name(body.any(["cachedContent", "cached_content"]));
         request.can_note = contents.items().last().is_some_and(|last| last.get("role").str() != "model");
 
-        let (config, demand) = (body.any(CONFIG), &mut request.demand);
-        demand.cap = config.pick(CAP).into_iter().filter_map(count).filter(|&cap| cap > 0).max();
-        demand.outputs = index(config.any(["candidateCount", "candidate_count"]));
+        let (config, factors) = (body.any(CONFIG), &mut request.factors);
+        factors.cap = config.pick(CAP).into_iter().filter_map(count).filter(|&cap| cap > 0).max();
+        factors.outputs = count_or_zero(config.any(["candidateCount", "candidate_count"]));
         let mut modalities = config.any(["responseModalities", "response_modalities"]).items();
-        demand.audio = demand.prompt.audio || modalities.any(|kind| kind.str().eq_ignore_ascii_case("audio"));
-        demand.tier = tier(body.any(["serviceTier", "service_tier"])).unwrap_or_default();
+        factors.audio =
+            factors.prompt.audio || modalities.any(|kind| kind.str().eq_ignore_ascii_case("audio"));
+        factors.tier = tier(body.any(["serviceTier", "service_tier"])).unwrap_or_default();
         let tools = body.get("tools").one_or_many().flat_map(Node::members);
-        allow_for_tools(tools.filter(|(_, tool)| !tool.is_null()).map(|(kind, _)| kind), demand);
-        allow_for_vertex(sent, demand);
+        allow_for_tools(tools.filter(|(_, tool)| !tool.is_null()).map(|(kind, _)| kind), factors);
+        allow_for_vertex(sent, factors);
         Some(request)
     }
 
@@ -64,7 +65,7 @@ impl Api for Generate {
         let config = CONFIG.into_iter().find(|name| !body.get(name).is_null()).unwrap_or(CONFIG[0]);
         let mut given = CAP.into_iter().filter(|name| !body.get(config).get(name).is_absent()).peekable();
         let added = given.peek().is_none().then_some(CAP[0]);
-        given.chain(added).for_each(|name| lower(body, &[config, name], cap, splices));
+        given.chain(added).for_each(|name| lower_cap(body, &[config, name], cap, splices));
     }
 
     fn note(&self, _: &Request, content: Node<'_>, note: &str, splices: &mut Splices) {
@@ -77,11 +78,11 @@ impl Api for Generate {
         }
     }
 
-    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut Draft) {
-        draft.expected_choices = request.demand.outputs;
+    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut ReplyBuilder) {
+        draft.expected_choices = request.factors.outputs;
     }
 
-    fn read_reply(&self, reply: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, reply: Node<'_>, draft: &mut ReplyBuilder) {
         let [candidates, usage, model, feedback] =
             reply.pick(["candidates", "usageMetadata", "modelVersion", "promptFeedback"]);
         draft.served_by(model);
@@ -93,7 +94,7 @@ impl Api for Generate {
         for candidate in candidates.items() {
             let [number, content, reason, grounding] =
                 candidate.pick(["index", "content", "finishReason", "groundingMetadata"]);
-            let number = index(number) as usize;
+            let number = count_or_zero(number) as usize;
             content.get("parts").items().for_each(|part| add_part(number, part, draft));
             draft.searches = draft.searches.max(grounding.get("webSearchQueries").items().count() as u64);
             if reason.is_truthy() {
@@ -106,7 +107,7 @@ impl Api for Generate {
     }
 }
 
-fn add_part(choice: usize, part: Node<'_>, draft: &mut Draft) {
+fn add_part(choice: usize, part: Node<'_>, draft: &mut ReplyBuilder) {
     let read = read_part(part);
     draft.add(choice, read);
     if let Part::Call { .. } = read {
@@ -149,20 +150,20 @@ pub fn note_in_result(result: Node<'_>, note: &str, splices: &mut Splices) {
     }
 }
 
-pub fn allow_for_tools<'a>(kinds: impl Iterator<Item = &'a str>, demand: &mut Demand) {
+pub fn allow_for_tools<'a>(kinds: impl Iterator<Item = &'a str>, factors: &mut CostFactors) {
     for kind in kinds.filter(|kind| !CLIENT_TOOLS.contains(kind)) {
-        demand.tool_uses = SERVER_TOOL_USES;
+        factors.tool_uses = SERVER_TOOL_USES;
         if kind.to_ascii_lowercase().contains("search") {
-            demand.searches = SERVER_TOOL_USES;
+            factors.searches = SERVER_TOOL_USES;
         }
     }
 }
 
-pub fn allow_for_vertex(sent: &Sent<'_>, demand: &mut Demand) {
+pub fn allow_for_vertex(sent: &HttpRequest<'_>, factors: &mut CostFactors) {
     if sent.target.path.contains("/publishers/") || sent.target.path.contains("/locations/") {
-        demand.seller = Some("vertex".into());
+        factors.seller = Some("vertex".into());
         let asked = (sent.headers)("x-vertex-ai-llm-shared-request-type");
-        demand.allow_tier(asked.and_then(|name| Tier::named(name.as_bytes())));
+        factors.allow_tier(asked.and_then(|name| Tier::named(name.as_bytes())));
     }
 }
 
@@ -174,16 +175,16 @@ impl Api for Embed {
             || (target.posts_to(":predict") && target.is_googles() && target.resource().contains("embedding"))
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         if sent.body.any(["content", "requests", "instances"]).is_null() {
             return None;
         }
         let mut request = Request::new(&Embed, ("gemini", "embeddings"), sent.target.resource(), sent);
-        allow_for_vertex(sent, &mut request.demand);
+        allow_for_vertex(sent, &mut request.factors);
         Some(request.into_embedding())
     }
 
-    fn read_reply(&self, reply: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, reply: Node<'_>, draft: &mut ReplyBuilder) {
         draft.began |= !draft.failed;
         draft.report(reply.get("usageMetadata"), Node::NULL);
         let tokens = |item: Node<'_>| count(item.get("embeddings").get("statistics").get("token_count"));

@@ -2,10 +2,10 @@
 
 use super::gemini::{allow_for_tools, allow_for_vertex, note_in_result};
 use super::messages::add_text;
-use super::{Api, Sent, index, lower, read_content, tier};
+use super::{Api, HttpRequest, count_or_zero, lower_cap, read_content, tier};
 use crate::json::Node;
-use crate::wire::draft::Draft;
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::{Kind, Request};
 use crate::wire::splice::Splices;
 use crate::wire::target::Target;
@@ -20,7 +20,7 @@ impl Api for Interactions {
         target.posts_to("/interactions") || target.job_in("/interactions").is_some()
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         if let Some(id) = sent.target.job_in("/interactions") {
             return Some(Request::reading(&Interactions, NAMES, id, sent));
         }
@@ -50,12 +50,12 @@ impl Api for Interactions {
             });
 
         let [config, service_tier, tools] = sent.body.pick(["generation_config", "service_tier", "tools"]);
-        let demand = &mut request.demand;
-        demand.cap = count(config.get("max_output_tokens")).filter(|&cap| cap > 0);
-        demand.tier = tier(service_tier).unwrap_or_default();
-        demand.audio = demand.prompt.audio;
-        allow_for_tools(tools.items().map(|tool| tool.get("type").str()), demand);
-        allow_for_vertex(sent, demand);
+        let factors = &mut request.factors;
+        factors.cap = count(config.get("max_output_tokens")).filter(|&cap| cap > 0);
+        factors.tier = tier(service_tier).unwrap_or_default();
+        factors.audio = factors.prompt.audio;
+        allow_for_tools(tools.items().map(|tool| tool.get("type").str()), factors);
+        allow_for_vertex(sent, factors);
         Some(request)
     }
 
@@ -68,12 +68,17 @@ impl Api for Interactions {
         let (part, role) = match kind.str() {
             "function_call" => {
                 let arguments = step.get("arguments");
-                (Part::Call { id: id.words(), tool: name.str(), arguments, hosted: false }, Role::Model)
+                (Part::Call { id: id.plain_text(), tool: name.str(), arguments, hosted: false }, Role::Model)
             }
             "function_result" => {
                 let [id, content, is_error] = step.pick(["call_id", "result", "is_error"]);
                 (
-                    Part::Result { id: id.words(), tool: name.str(), content, failed: is_error.is_truthy() },
+                    Part::Result {
+                        id: id.plain_text(),
+                        tool: name.str(),
+                        content,
+                        failed: is_error.is_truthy(),
+                    },
                     Role::Tool,
                 )
             }
@@ -94,7 +99,7 @@ impl Api for Interactions {
     }
 
     fn cap(&self, _: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
-        lower(body, &["generation_config", "max_output_tokens"], cap, splices);
+        lower_cap(body, &["generation_config", "max_output_tokens"], cap, splices);
     }
 
     fn note(&self, _: &Request, step: Node<'_>, note: &str, splices: &mut Splices) {
@@ -104,15 +109,17 @@ impl Api for Interactions {
         }
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         let [kind, position, step, delta, interaction] =
             event.pick(["event_type", "index", "step", "delta", "interaction"]);
         match kind.str() {
-            "step.start" => _ = self.read_message(step, &mut |part| draft.start(0, index(position), part)),
+            "step.start" => {
+                _ = self.read_message(step, &mut |part| draft.start(0, count_or_zero(position), part))
+            }
             "step.delta" => match delta.pick(["text", "arguments", "content"]) {
                 [text, ..] if text.as_str().is_some() => draft.add(0, Part::Text(text.str())),
                 [_, piece, _] if piece.as_str().is_some() => {
-                    draft.extend_call(0, index(position), piece.str())
+                    draft.extend_call(0, count_or_zero(position), piece.str())
                 }
                 [.., summary] => draft.add(0, Part::Thought(summary.get("text").str())),
             },
@@ -122,7 +129,7 @@ impl Api for Interactions {
 }
 
 impl Interactions {
-    fn read_whole(&self, interaction: Node<'_>, is_last: bool, draft: &mut Draft) {
+    fn read_whole(&self, interaction: Node<'_>, is_last: bool, draft: &mut ReplyBuilder) {
         let [id, model, status, steps, usage, service_tier] =
             interaction.pick(["id", "model", "status", "steps", "usage", "service_tier"]);
         draft.reply.id = draft.reply.id.take().or_else(|| name(id));

@@ -1,18 +1,18 @@
 //! Bedrock's InvokeModel, which carries each maker's own format and adds its own counts.
 
 use super::converse::{self, Converse, model_in};
-use super::{Api, Sent, chat, index, lower, messages};
+use super::{Api, HttpRequest, chat, count_or_zero, lower_cap, messages};
 use crate::json::Node;
 use crate::prices::{Tier, Totals, Usage};
 use crate::wire::count;
-use crate::wire::draft::Draft;
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::{Headers, Kind, Request};
 use crate::wire::splice::Splices;
 use crate::wire::streamed::Field;
 use crate::wire::target::Target;
 
-/// Around the maker's format.
+/// Wraps the codec of the model maker's own format.
 pub struct Invoke(&'static dyn Api);
 
 pub static ANY: Invoke = Invoke(&Prompted);
@@ -26,7 +26,7 @@ impl Api for Invoke {
             && target.path.contains("/model/")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let (model, body) = (model_in(&sent.target)?, sent.body);
         let [messages, version, config, schema] =
             body.pick(["messages", "anthropic_version", "inferenceConfig", "schemaVersion"]);
@@ -47,7 +47,7 @@ impl Api for Invoke {
         (request.api, request.lacks_usage_option) = ("invoke_model", false);
         request.stream = sent.target.path.ends_with("-stream");
         for header in ["x-amzn-bedrock-service-tier", "x-amzn-bedrock-performanceconfig-latency"] {
-            request.demand.allow_tier((sent.headers)(header).and_then(|name| Tier::named(name.as_bytes())));
+            request.factors.allow_tier((sent.headers)(header).and_then(|name| Tier::named(name.as_bytes())));
         }
         Some(request)
     }
@@ -69,7 +69,7 @@ impl Api for Invoke {
     }
 
     /// The headers' counts stand unless the body has its own, which say more.
-    fn prepare(&self, request: &Request, headers: Headers<'_>, draft: &mut Draft) {
+    fn prepare(&self, request: &Request, headers: Headers<'_>, draft: &mut ReplyBuilder) {
         let tokens = |kind: &str| {
             let header = headers(&format!("x-amzn-bedrock-{kind}-token-count"))?;
             header.trim().parse().ok().filter(|&count: &u64| count <= Totals::LIMIT)
@@ -92,7 +92,7 @@ impl Api for Invoke {
         }
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         self.0.read_reply(event, draft);
         let metrics = event.get("amazon-bedrock-invocationMetrics");
         if metrics.is_object() {
@@ -109,7 +109,7 @@ impl Api for Invoke {
 struct Prompted;
 
 impl Prompted {
-    fn read(model: &str, sent: &Sent<'_>) -> Request {
+    fn read(model: &str, sent: &HttpRequest<'_>) -> Request {
         let mut request = Request::new(&ANY, ("bedrock", "invoke_model"), model, sent);
         let [task, images, image_prompts] =
             sent.body.pick(["taskType", "imageGenerationConfig", "text_prompts"]);
@@ -117,11 +117,11 @@ impl Prompted {
             return request.into_embedding();
         }
         if model.contains("stability.") || !task.or(images).or(image_prompts).is_null() {
-            request.demand.media.images = count(images.get("numberOfImages")).unwrap_or(1).max(1);
+            request.factors.media.images = count(images.get("numberOfImages")).unwrap_or(1).max(1);
             return request.into_media(0);
         }
         let path = Self::cap_path(model, sent.body);
-        request.demand.cap = count(path.iter().fold(sent.body, |object, key| object.get(key)));
+        request.factors.cap = count(path.iter().fold(sent.body, |object, key| object.get(key)));
         request
     }
 
@@ -142,7 +142,7 @@ impl Api for Prompted {
         false
     }
 
-    fn read_request(&self, _: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, _: &HttpRequest<'_>) -> Option<Request> {
         None
     }
 
@@ -151,22 +151,23 @@ impl Api for Prompted {
     }
 
     fn read_message<'a>(&self, prompt: Node<'a>, visit: Visit<'_, 'a>) -> Role {
-        visit(Part::Text(prompt.words()));
+        visit(Part::Text(prompt.plain_text()));
         Role::User
     }
 
     fn cap(&self, request: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
-        lower(body, Self::cap_path(&request.model, body), cap, splices);
+        lower_cap(body, Self::cap_path(&request.model, body), cap, splices);
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         let listed = event.any(["results", "outputs", "generations", "choices"]).items().next();
         let output = listed.unwrap_or(event);
         // Cohere numbers the generations that it interleaves, and the calls whose arguments it streams.
-        let choice = if output.get("text").is_null() { 0 } else { index(output.get("index")) as usize };
+        let choice =
+            if output.get("text").is_null() { 0 } else { count_or_zero(output.get("index")) as usize };
         draft.add(choice, Part::Text(output.any(["generation", "completion", "outputText", "text"]).str()));
         let [position, arguments] = event.get("tool_call_delta").pick(["index", "parameters"]);
-        draft.write(0, Field::ArgumentsAt(index(position)), arguments.str());
+        draft.write(0, Field::ArgumentsAt(count_or_zero(position)), arguments.str());
         if let Some(reason) = output.any(["stop_reason", "completionReason", "finish_reason"]).as_str() {
             draft.stop(0, matches!(&*reason.to_ascii_lowercase(), "length" | "max_tokens"));
         }

@@ -1,11 +1,11 @@
 //! Anthropic's Messages.
 
-use super::{Api, Sent, index, kind_of, lower, may_lose_note, tier};
+use super::{Api, HttpRequest, count_or_zero, kind_of, lower_cap, tier, tolerates_lost_note};
 use crate::json::Node;
 use crate::prices::Tier;
-use crate::wire::demand::{Demand, Fallback, SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS};
-use crate::wire::draft::Draft;
+use crate::wire::cost::{CostFactors, Fallback, SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS};
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::Request;
 use crate::wire::splice::{Splices, quoted};
 use crate::wire::target::Target;
@@ -23,7 +23,7 @@ impl Api for Messages {
         target.posts_to("/messages")
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let [model, messages] = sent.body.pick(["model", "messages"]);
         let is_chat =
             messages.is_array() && messages.items().take(1).all(|first| !first.get("role").is_null());
@@ -43,23 +43,23 @@ impl Api for Messages {
 
     fn cap(&self, _: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
         let fallbacks = body.get("fallbacks").items().filter(|entry| !entry.get("max_tokens").is_null());
-        fallbacks.chain([body]).for_each(|entry| lower(entry, &["max_tokens"], cap, splices));
+        fallbacks.chain([body]).for_each(|entry| lower_cap(entry, &["max_tokens"], cap, splices));
     }
 
     fn note(&self, _: &Request, message: Node<'_>, note: &str, splices: &mut Splices) {
         add_text(message.get("content"), note, splices);
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         let [kind, delta, position, usage] = event.pick(["type", "delta", "index", "usage"]);
         match kind.str() {
             "content_block_delta" => match delta.pick(["text", "thinking", "partial_json"]).map(Node::as_str)
             {
                 [Some(text), ..] => draft.add(0, Part::Text(text)),
                 [_, Some(thought), _] => draft.add(0, Part::Thought(thought)),
-                [.., piece] => draft.extend_call(0, index(position), piece.unwrap_or_default()),
+                [.., piece] => draft.extend_call(0, count_or_zero(position), piece.unwrap_or_default()),
             },
-            "content_block_start" => add_block(index(position), event.get("content_block"), draft),
+            "content_block_start" => add_block(count_or_zero(position), event.get("content_block"), draft),
             "message_start" => {
                 read_whole(event.get("message"), draft);
                 draft.usage_is_current = false;
@@ -72,27 +72,27 @@ impl Api for Messages {
 }
 
 /// Reads a request whose model may have been named elsewhere, as it is on Bedrock and Vertex AI.
-pub fn read(codec: &'static dyn Api, provider: &'static str, model: &str, sent: &Sent<'_>) -> Request {
+pub fn read(codec: &'static dyn Api, provider: &'static str, model: &str, sent: &HttpRequest<'_>) -> Request {
     let mut request = Request::new(codec, (provider, "messages"), model, sent);
     let [messages, cap, thinking, thread, tools, fallbacks] =
         sent.body.pick(["messages", "max_tokens", "thinking", "thread", "tools", "fallbacks"]);
     request.history.stored_under = name(thread.get("previous_message_id"));
-    let demand = &mut request.demand;
-    demand.cap = count(cap);
-    demand.tier = tier_of(sent.body).unwrap_or_default();
-    demand.writes_cache = demand.prompt.caches || !thread.is_null();
-    demand.regional |= !matches!(sent.body.get("inference_geo").str(), "" | "global");
-    demand.thinking_tokens = index(thinking.get("budget_tokens"));
-    allow_for_tools(tools, demand);
+    let factors = &mut request.factors;
+    factors.cap = count(cap);
+    factors.tier = tier_of(sent.body).unwrap_or_default();
+    factors.writes_cache = factors.prompt.caches || !thread.is_null();
+    factors.regional |= !matches!(sent.body.get("inference_geo").str(), "" | "global");
+    factors.thinking_tokens = count_or_zero(thinking.get("budget_tokens"));
+    allow_for_tools(tools, factors);
     for entry in fallbacks.items() {
         let [model, cap, thinking] = entry.pick(["model", "max_tokens", "thinking"]);
-        let tier = tier_of(entry).unwrap_or(demand.tier);
-        demand.fallbacks.push(Fallback { model: model.or(entry).str().into(), cap: count(cap), tier });
-        demand.thinking_tokens = demand.thinking_tokens.max(index(thinking.get("budget_tokens")));
+        let tier = tier_of(entry).unwrap_or(factors.tier);
+        factors.fallbacks.push(Fallback { model: model.or(entry).str().into(), cap: count(cap), tier });
+        factors.thinking_tokens = factors.thinking_tokens.max(count_or_zero(thinking.get("budget_tokens")));
     }
-    demand.retries = fallbacks.one_or_many().count() as u64;
+    factors.retries = fallbacks.one_or_many().count() as u64;
 
-    request.can_note = may_lose_note(model, thinking)
+    request.can_note = tolerates_lost_note(model, thinking)
         && messages.items().last().is_some_and(|last| matches!(last.get("role").str(), "user" | "system"));
     request
 }
@@ -102,23 +102,23 @@ fn tier_of(settings: Node<'_>) -> Option<Tier> {
     tier(speed).filter(|&speed| speed == Tier::Fast).or_else(|| tier(service_tier))
 }
 
-fn allow_for_tools(tools: Node<'_>, demand: &mut Demand) {
-    demand.unseen_tokens += TOOL_PREAMBLE_TOKENS * u64::from(tools.is_truthy());
+fn allow_for_tools(tools: Node<'_>, factors: &mut CostFactors) {
+    factors.unseen_tokens += TOOL_PREAMBLE_TOKENS * u64::from(tools.is_truthy());
     for tool in tools.items() {
         let [kind, most_uses] = tool.pick(["type", "max_uses"]);
         let kind = kind.str();
-        demand.unseen_tokens += TOOL_PREAMBLE_TOKENS * u64::from(!matches!(kind, "" | "custom"));
+        factors.unseen_tokens += TOOL_PREAMBLE_TOKENS * u64::from(!matches!(kind, "" | "custom"));
         if let Some(advisor) = tool.get("model").as_str().filter(|_| kind.starts_with("advisor")) {
-            demand.fallbacks.push(Fallback { model: advisor.into(), cap: None, tier: demand.tier });
+            factors.fallbacks.push(Fallback { model: advisor.into(), cap: None, tier: factors.tier });
         }
         if SERVER_TOOLS.iter().any(|name| kind.starts_with(name)) {
             let uses = count(most_uses).filter(|&uses| uses > 0).unwrap_or(SERVER_TOOL_USES);
-            demand.tool_uses += uses;
-            demand.searches += if kind.starts_with("web_search") { uses } else { 0 };
+            factors.tool_uses += uses;
+            factors.searches += if kind.starts_with("web_search") { uses } else { 0 };
         }
     }
     // `max_tokens` limits each of the model's turns between the uses.
-    demand.outputs = 1 + demand.tool_uses;
+    factors.outputs = 1 + factors.tool_uses;
 }
 
 pub fn read_block(block: Node<'_>) -> Part<'_> {
@@ -131,11 +131,11 @@ pub fn read_block(block: Node<'_>) -> Part<'_> {
         ("thinking" | "redacted_thinking", _) => Part::Thought(block.get("thinking").str()),
         (kind, _) if kind.ends_with("tool_use") => {
             let [id, name, arguments] = block.pick(["id", "name", "input"]);
-            Part::Call { id: id.words(), tool: name.str(), arguments, hosted: kind != "tool_use" }
+            Part::Call { id: id.plain_text(), tool: name.str(), arguments, hosted: kind != "tool_use" }
         }
         (kind, _) if kind.ends_with("tool_result") => {
             let [id, content, is_error] = block.pick(["tool_use_id", "content", "is_error"]);
-            Part::Result { id: id.words(), tool: "", content, failed: is_error.is_truthy() }
+            Part::Result { id: id.plain_text(), tool: "", content, failed: is_error.is_truthy() }
         }
         (_, text) => text.map_or(Part::Other(block), Part::Text),
     }
@@ -150,14 +150,14 @@ pub fn add_text(content: Node<'_>, text: &str, splices: &mut Splices) {
     }
 }
 
-fn add_block(position: u64, block: Node<'_>, draft: &mut Draft) {
+fn add_block(position: u64, block: Node<'_>, draft: &mut ReplyBuilder) {
     if block.get("type").str() == "fallback" {
         draft.bills_refusals |= BILLED_REFUSALS.contains(&block.get("trigger").get("category").str());
     }
     draft.start(0, position, read_block(block));
 }
 
-fn read_whole(message: Node<'_>, draft: &mut Draft) {
+fn read_whole(message: Node<'_>, draft: &mut ReplyBuilder) {
     let [id, model, content, usage] = message.pick(["id", "model", "content", "usage"]);
     draft.reply.id = name(id).or(draft.reply.id.take());
     draft.served_by(model);
@@ -165,14 +165,15 @@ fn read_whole(message: Node<'_>, draft: &mut Draft) {
     read_stop(message, usage, draft);
 }
 
-fn read_stop(holder: Node<'_>, usage: Node<'_>, draft: &mut Draft) {
+fn read_stop(holder: Node<'_>, usage: Node<'_>, draft: &mut ReplyBuilder) {
     let [reason, details] = holder.pick(["stop_reason", "stop_details"]);
     if let Some(reason) = reason.as_str() {
         draft.stop(0, reason == "max_tokens");
     }
     let turns = usage.get("iterations").items();
-    let wrote =
-        || draft.began || turns.clone().chain([usage]).any(|turn| index(turn.get("output_tokens")) > 0);
+    let wrote = || {
+        draft.began || turns.clone().chain([usage]).any(|turn| count_or_zero(turn.get("output_tokens")) > 0)
+    };
     if reason.str() == "refusal" && !wrote() && !BILLED_REFUSALS.contains(&details.get("category").str()) {
         (draft.failed, draft.reply.usage_is_final) = (true, false);
         return;

@@ -18,15 +18,15 @@ pub use self::ollama::is_at_ollama;
 use std::borrow::Cow;
 
 use super::count;
-use super::draft::{Draft, ToolCall};
 use super::history::{Part, Role, Visit};
+use super::reply::{ReplyBuilder, ToolCall};
 use super::request::{Headers, Request};
 use super::splice::Splices;
 use super::target::Target;
 use crate::json::Node;
 use crate::prices::Tier;
 
-/// The first one that serves a request's URL and can read its body has it.
+/// A request goes to the first codec that serves its URL and can read its body.
 pub static ALL: &[&dyn Api] = &[
     &chat::Chat,
     &responses::Responses,
@@ -45,7 +45,7 @@ pub static ALL: &[&dyn Api] = &[
     &unbounded::Unbounded,
 ];
 
-pub fn read_request(sent: &Sent<'_>) -> Option<Request> {
+pub fn read_request(sent: &HttpRequest<'_>) -> Option<Request> {
     ALL.iter().filter(|api| api.serves(&sent.target)).find_map(|api| api.read_request(sent))
 }
 
@@ -78,7 +78,7 @@ pub fn read_recorded_converse<'a>(message: Node<'a>, visit: Visit<'_, 'a>) -> Ro
 
 /// A request as it is sent.
 #[derive(Clone, Copy)]
-pub struct Sent<'a> {
+pub struct HttpRequest<'a> {
     pub target: Target<'a>,
     pub headers: Headers<'a>,
     pub bytes: &'a [u8],
@@ -91,7 +91,7 @@ pub trait Api: Sync {
     fn serves(&self, target: &Target<'_>) -> bool;
 
     /// `None` if the body is not this API's.
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request>;
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request>;
 
     /// The conversation in a request: a list of messages, or a single one.
     fn messages<'a>(&self, _body: Node<'a>) -> Node<'a> {
@@ -103,8 +103,8 @@ pub trait Api: Sync {
         Role::Unknown
     }
 
-    /// Those of a reply's calls by which it is known when it is sent back.
-    fn telling_calls<'c>(&self, calls: &'c [ToolCall]) -> &'c [ToolCall] {
+    /// The calls of a reply that identify it when the client sends it back.
+    fn identifying_calls<'c>(&self, calls: &'c [ToolCall]) -> &'c [ToolCall] {
         calls
     }
 
@@ -115,13 +115,13 @@ pub trait Api: Sync {
     fn note(&self, _request: &Request, _message: Node<'_>, _note: &str, _splices: &mut Splices) {}
 
     /// Takes what the request and the response's headers say of the reply.
-    fn prepare(&self, _request: &Request, _headers: Headers<'_>, _draft: &mut Draft) {}
+    fn prepare(&self, _request: &Request, _headers: Headers<'_>, _draft: &mut ReplyBuilder) {}
 
     /// Takes a whole reply, or one event of a stream.
-    fn read_reply(&self, _event: Node<'_>, _draft: &mut Draft) {}
+    fn read_reply(&self, _event: Node<'_>, _draft: &mut ReplyBuilder) {}
 
     /// The body has ended.
-    fn end(&self, _draft: &mut Draft) {}
+    fn end(&self, _draft: &mut ReplyBuilder) {}
 }
 
 /// A `type` in lower case, as some frameworks record it in capitals.
@@ -138,12 +138,12 @@ fn tier(name: Node<'_>) -> Option<Tier> {
     Tier::named(name.as_str()?.as_bytes())
 }
 
-fn index(value: Node<'_>) -> u64 {
+fn count_or_zero(value: Node<'_>) -> u64 {
     count(value).unwrap_or(0)
 }
 
 /// Sets the cap at `path`, unless the one that is there is lower.
-fn lower(object: Node<'_>, path: &[&str], cap: u64, splices: &mut Splices) {
+fn lower_cap(object: Node<'_>, path: &[&str], cap: u64, splices: &mut Splices) {
     let own = count(path.iter().fold(object, |object, key| object.get(key)));
     if own.is_none_or(|own| own > cap || own == 0) {
         splices.set(object, path, &cap.to_string());
@@ -157,9 +157,10 @@ fn read_content<'a>(content: Node<'a>, visit: Visit<'_, 'a>) {
     }
 }
 
-/// Whether a conversation stays valid when a note is lost from it. Claude rejects its own thinking once an
-/// earlier message has changed, from version 5.5 on and from Fable 5.1, and these models may think unasked.
-fn may_lose_note(model: &str, thinking: Node<'_>) -> bool {
+/// Whether a conversation stays valid if a nudge that we inserted is missing from a later request. Claude
+/// rejects its own thinking once an earlier message has changed, from version 5.5 on and from Fable 5.1, and
+/// these models may think unasked.
+fn tolerates_lost_note(model: &str, thinking: Node<'_>) -> bool {
     let [mode, binding] = thinking.pick(["type", "block_binding"]);
     if mode.str() == "disabled" || binding.get("prefix_mismatch_behavior").str() == "drop_block" {
         return true;

@@ -1,11 +1,11 @@
 //! Ollama's own API. It also serves OpenAI's and Anthropic's, for which see [`is_at_ollama`].
 
 use super::chat::Chat;
-use super::{Api, Sent, lower};
+use super::{Api, HttpRequest, lower_cap};
 use crate::json::Node;
 use crate::wire::count;
-use crate::wire::draft::Draft;
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::ReplyBuilder;
 use crate::wire::request::Request;
 use crate::wire::splice::Splices;
 use crate::wire::target::Target;
@@ -22,7 +22,7 @@ pub struct Ollama;
 
 /// Whether a request in another API's format goes to Ollama: by its port, its host's name, or the key that its
 /// documentation gives to clients that insist on one.
-pub fn is_at_ollama(sent: &Sent<'_>) -> bool {
+pub fn is_at_ollama(sent: &HttpRequest<'_>) -> bool {
     let Target { host, url, .. } = sent.target;
     let has_key =
         || (sent.headers)("authorization").is_some_and(|key| key.eq_ignore_ascii_case("bearer ollama"));
@@ -36,7 +36,7 @@ impl Api for Ollama {
         ENDPOINTS.iter().any(|(end, ..)| target.posts_to(end))
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let (_, api, needed) = ENDPOINTS.into_iter().find(|(end, ..)| sent.target.posts_to(end))?;
         let [model, given, stream, options] = sent.body.pick(["model", needed, "stream", "options"]);
         // Without input, the request only loads or unloads the model.
@@ -48,7 +48,7 @@ impl Api for Ollama {
         }
         request.stream = stream.is_null() || stream.is_truthy();
         request.can_note = given.items().last().is_some_and(|last| last.get("role").str() != "assistant");
-        request.demand.cap = count(options.get("num_predict")).filter(|&cap| cap > 0);
+        request.factors.cap = count(options.get("num_predict")).filter(|&cap| cap > 0);
         Some(request)
     }
 
@@ -75,14 +75,14 @@ impl Api for Ollama {
     }
 
     fn cap(&self, _: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
-        lower(body, &["options", "num_predict"], cap, splices);
+        lower_cap(body, &["options", "num_predict"], cap, splices);
     }
 
     fn note(&self, request: &Request, message: Node<'_>, note: &str, splices: &mut Splices) {
         Chat.note(request, message, note, splices);
     }
 
-    fn read_reply(&self, line: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, line: Node<'_>, draft: &mut ReplyBuilder) {
         let [message, response, done, reason, vectors] =
             line.pick(["message", "response", "done", "done_reason", "embeddings"]);
         if let Some(thought) = message.or(line).get("thinking").as_str().filter(|thought| !thought.is_empty())

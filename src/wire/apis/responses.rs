@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::media::image_tokens;
-use super::{Api, Sent, index, kind_of, lower, may_lose_note, read_content, tier};
+use super::{Api, HttpRequest, count_or_zero, kind_of, lower_cap, read_content, tier, tolerates_lost_note};
 use crate::json::Node;
 use crate::prices::{Tier, Totals, Usage};
-use crate::wire::demand::{SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, UNSEEN_TOKENS};
-use crate::wire::draft::{Draft, ToolCall};
+use crate::wire::cost::{SERVER_TOOL_USES, TOOL_PREAMBLE_TOKENS, UNSEEN_TOKENS};
 use crate::wire::history::{Part, Role, Visit};
+use crate::wire::reply::{ReplyBuilder, ToolCall};
 use crate::wire::request::{Headers, Kind, Request};
 use crate::wire::splice::{Splices, quoted};
 use crate::wire::streamed::Field;
@@ -27,8 +27,8 @@ impl Api for Responses {
             || target.job_in("/responses").is_some()
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
-        let Sent { target, body, .. } = *sent;
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
+        let HttpRequest { target, body, .. } = *sent;
         if let Some(id) = target.job_in("/responses") {
             return Some(Request::reading(&Responses, ("openai", "responses"), id, sent));
         }
@@ -47,7 +47,7 @@ impl Api for Responses {
         }
         request.can_cap = !target.path.ends_with("/compact");
         request.can_note = request.can_cap
-            && may_lose_note(model, Node::NULL)
+            && tolerates_lost_note(model, Node::NULL)
             && !input.is_object()
             && input
                 .one_or_many()
@@ -56,25 +56,25 @@ impl Api for Responses {
 
         let [cap, service_tier, tools, most_uses] =
             body.pick(["max_output_tokens", "service_tier", "tools", "max_tool_calls"]);
-        let demand = &mut request.demand;
+        let factors = &mut request.factors;
 
-        demand.cap = count(cap).filter(|&cap| cap > 0);
-        demand.tier = tier(service_tier).unwrap_or_default();
+        factors.cap = count(cap).filter(|&cap| cap > 0);
+        factors.tier = tier(service_tier).unwrap_or_default();
         let added = input.items().filter(|item| item.get("type").str() == "additional_tools");
         let tools = tools.items().chain(added.flat_map(|item| item.get("tools").items()));
         if let Some(tool) = tools.clone().find(|tool| tool.get("type").str() == "image_generation") {
             let [model, quality, size] = tool.pick(["model", "quality", "size"]);
             let model = model.as_str().unwrap_or("gpt-image-1");
-            demand.image_tool = Some((model.into(), image_tokens(quality.str(), size.str())));
+            factors.image_tool = Some((model.into(), image_tokens(quality.str(), size.str())));
         }
         let kinds: BTreeSet<_> =
             tools.map(|tool| tool.get("type").str()).filter(|&kind| kind != "function").collect();
-        demand.unseen_tokens =
+        factors.unseen_tokens =
             TOOL_PREAMBLE_TOKENS * kinds.len() as u64 + UNSEEN_TOKENS * u64::from(prompt.is_truthy());
         if kinds.iter().any(|kind| !CLIENT_TOOLS.contains(kind)) {
-            demand.tool_uses = count(most_uses).filter(|&uses| uses > 0).unwrap_or(SERVER_TOOL_USES);
-            demand.searches =
-                if kinds.iter().any(|kind| kind.starts_with("web_search")) { demand.tool_uses } else { 0 };
+            factors.tool_uses = count(most_uses).filter(|&uses| uses > 0).unwrap_or(SERVER_TOOL_USES);
+            factors.searches =
+                if kinds.iter().any(|kind| kind.starts_with("web_search")) { factors.tool_uses } else { 0 };
         }
         Some(request)
     }
@@ -90,7 +90,7 @@ impl Api for Responses {
         }
         let [role, kind, content, id, call_id, output] =
             item.pick(["role", "type", "content", "id", "call_id", "output"]);
-        let (named, kind, id) = (kind.str(), kind_of(kind), call_id.or(id).words());
+        let (named, kind, id) = (kind.str(), kind_of(kind), call_id.or(id).plain_text());
         if kind.ends_with("_call_output") {
             visit(Part::Result {
                 id,
@@ -124,12 +124,12 @@ impl Api for Responses {
     }
 
     /// A client may put each result straight after its call, so that the last call seems to be the whole reply.
-    fn telling_calls<'c>(&self, calls: &'c [ToolCall]) -> &'c [ToolCall] {
+    fn identifying_calls<'c>(&self, calls: &'c [ToolCall]) -> &'c [ToolCall] {
         &calls[calls.len().saturating_sub(1)..]
     }
 
     fn cap(&self, _: &Request, body: Node<'_>, cap: u64, splices: &mut Splices) {
-        lower(body, &["max_output_tokens"], cap, splices);
+        lower_cap(body, &["max_output_tokens"], cap, splices);
     }
 
     fn note(&self, _: &Request, item: Node<'_>, note: &str, splices: &mut Splices) {
@@ -139,28 +139,30 @@ impl Api for Responses {
         splices.follow(item, &format!(r#"{{"role":"user","content":{}}}"#, quoted(note)));
     }
 
-    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut Draft) {
-        draft.image_tool.clone_from(&request.demand.image_tool);
+    fn prepare(&self, request: &Request, _: Headers<'_>, draft: &mut ReplyBuilder) {
+        draft.image_tool.clone_from(&request.factors.image_tool);
     }
 
-    fn read_reply(&self, event: Node<'_>, draft: &mut Draft) {
+    fn read_reply(&self, event: Node<'_>, draft: &mut ReplyBuilder) {
         let [kind, delta, item, response] = event.pick(["type", "delta", "item", "response"]);
         match kind.str() {
             "response.output_text.delta" => draft.add(0, Part::Text(delta.str())),
             "response.refusal.delta" => draft.write(0, Field::Refusal, delta.str()),
             "response.audio.transcript.delta" => draft.pass_on(0, Field::Transcript, delta.str()),
             kind if kind.ends_with(".delta") && !kind.contains("audio") => match () {
-                () if kind.contains("summary") => draft.think(0, Field::Summary, delta.str()),
+                () if kind.contains("summary") => draft.add_reasoning(0, Field::Summary, delta.str()),
                 () if kind.contains("reasoning") || kind.ends_with("text.delta") => {
                     draft.add(0, Part::Thought(delta.str()));
                 }
-                () => draft.write(0, Field::ArgumentsAt(index(event.get("output_index"))), delta.str()),
+                () => {
+                    draft.write(0, Field::ArgumentsAt(count_or_zero(event.get("output_index"))), delta.str())
+                }
             },
             "response.output_item.added" => draft.began = true,
             "response.output_item.done" => {
                 self.read_message(item, &mut |part| {
                     if let Part::Call { .. } = part {
-                        draft.add_seen(part);
+                        draft.add_uncounted(part);
                     }
                 });
             }
@@ -177,7 +179,7 @@ impl Api for Responses {
 }
 
 impl Responses {
-    fn read_whole(&self, response: Node<'_>, is_over: bool, draft: &mut Draft) {
+    fn read_whole(&self, response: Node<'_>, is_over: bool, draft: &mut ReplyBuilder) {
         let [id, model, output, usage, service_tier, status, details] =
             response.pick(["id", "model", "output", "usage", "service_tier", "status", "incomplete_details"]);
         draft.reply.id = draft.reply.id.take().or_else(|| name(id));

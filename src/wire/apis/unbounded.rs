@@ -2,7 +2,7 @@
 //!
 //! Each goes by a name in place of a model's, so it is unpriced until the user gives that name a price per call.
 
-use super::{Api, Sent};
+use super::{Api, HttpRequest};
 use crate::json::Node;
 use crate::wire::request::Request;
 use crate::wire::target::Target;
@@ -81,7 +81,7 @@ impl Api for Unbounded {
         target.is_post && endpoints(target).next().is_some()
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let header = sent.headers;
         let was_withheld = || {
             let has_length = header("content-length").is_some_and(|length| length != "0");
@@ -93,7 +93,7 @@ impl Api for Unbounded {
             Header(name) => header(name).is_some(),
             Unreadable => sent.body.is_absent() && (header("content-encoding").is_some() || was_withheld()),
         })?;
-        let sent = Sent { body: Node::NULL, ..*sent };
+        let sent = HttpRequest { body: Node::NULL, ..*sent };
         Some(Request::new(&Unbounded, (provider, name), name, &sent).into_media(0))
     }
 }

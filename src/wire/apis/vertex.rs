@@ -1,7 +1,7 @@
 //! Other makers' models on Vertex AI, which keep their own formats and are named in the path.
 
 use super::gemini::allow_for_vertex;
-use super::{Api, Sent, chat, messages};
+use super::{Api, HttpRequest, chat, messages};
 use crate::wire::request::Request;
 use crate::wire::target::Target;
 
@@ -14,7 +14,7 @@ impl Api for Vertex {
             && target.resource() != "count-tokens"
     }
 
-    fn read_request(&self, sent: &Sent<'_>) -> Option<Request> {
+    fn read_request(&self, sent: &HttpRequest<'_>) -> Option<Request> {
         let model = sent.target.resource();
         let mut request = match sent.body.pick(["messages", "prompt", "anthropic_version"]) {
             [messages, prompt, _] if messages.or(prompt).is_null() => return None,
@@ -23,7 +23,7 @@ impl Api for Vertex {
             }
             _ => chat::read(&chat::Chat, "openai", model, sent),
         };
-        allow_for_vertex(sent, &mut request.demand);
+        allow_for_vertex(sent, &mut request.factors);
         Some(request)
     }
 }

@@ -7,8 +7,8 @@ use super::harbor::{self, Trial};
 use super::{files, tokens};
 use crate::json::{Node, Outline};
 use crate::prices::Totals;
-use crate::recordings::content::words;
-use crate::recordings::formats::{Edge, Format, Reader};
+use crate::recordings::content::message_text;
+use crate::recordings::formats::{Boundary, Format, Reader};
 use crate::recordings::time::timestamp;
 use crate::recordings::{Content, Output, Transcript};
 
@@ -61,8 +61,8 @@ impl Reader for Trajectories {
         }
     }
 
-    fn end(&mut self, of: Edge, _out: &mut Output<'_>) {
-        if of >= Edge::File {
+    fn end(&mut self, of: Boundary, _out: &mut Output<'_>) {
+        if of >= Boundary::File {
             self.file.clear();
         }
     }
@@ -202,25 +202,25 @@ fn add_step(step: Node<'_>, default_model: Node<'_>, run: &mut Transcript) -> Re
     if is_copied.is_true() {
         return Ok(());
     }
-    run.at(timestamp(time));
+    run.set_time(timestamp(time));
     match source.str() {
-        "system" => run.instruct(&words(message)),
+        "system" => run.add_instruction(&message_text(message)),
         "user" => run.user(Content::result(message)),
         "agent" | "assistant" => {
             if model_calls.as_f64() != Some(0.0) {
                 run.begin_reply();
                 add_metrics(metrics, model.or(default_model), run);
             }
-            run.say(&words(message));
+            run.add_text(&message_text(message));
         }
         // The format has no such source, but some producers write one.
-        "tool" => _ = run.result(step.get("tool_call_id").words(), "", Content::result(message), false),
+        "tool" => _ = run.result(step.get("tool_call_id").plain_text(), "", Content::result(message), false),
         _ => return Err(NO_SOURCE),
     }
     for call in calls.one_or_many() {
         let [id, tool, arguments] = call.pick(["tool_call_id", "function_name", "arguments"]);
         let tool = tool.as_str().filter(|tool| !tool.is_empty()).ok_or(NO_NAME)?;
-        run.call(id.words(), tool, Content::arguments(arguments));
+        run.call(id.plain_text(), tool, Content::arguments(arguments));
     }
     let failed = extra.get("tool_result_is_error").is_true();
     add_results(observation.get("results"), calls.one_or_many().count(), failed, run);
@@ -245,7 +245,7 @@ fn add_results(results: Node<'_>, mut waiting: usize, failed: bool, run: &mut Tr
     for result in results.items() {
         let [id, content, extra] = result.pick(["source_call_id", "content", "extra"]);
         let failed = failed || extra.any(["is_error", "tool_result_is_error"]).is_true();
-        if !id.words().is_empty() && run.result(id.words(), "", Content::result(content), failed) {
+        if !id.plain_text().is_empty() && run.result(id.plain_text(), "", Content::result(content), failed) {
             waiting = waiting.saturating_sub(1);
         } else if !content.is_null() {
             unnamed.push((content, failed));

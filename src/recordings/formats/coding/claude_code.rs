@@ -5,8 +5,8 @@ use super::harbor;
 use crate::base::hash;
 use crate::collections::{RecentMap, sort};
 use crate::json::Node;
-use crate::recordings::content::words;
-use crate::recordings::formats::{Edge, Format, Reader};
+use crate::recordings::content::message_text;
+use crate::recordings::formats::{Boundary, Format, Reader};
 use crate::recordings::time::timestamp;
 use crate::recordings::{Content, Output, Transcript};
 use crate::wire::{Part, read_recorded};
@@ -104,7 +104,7 @@ impl Reader for Session {
         if !id.is_empty() && id != self.id && (is_message || !parent.is_absent() || subtype.str() == "init") {
             // A session that is resumed takes a new id, and goes on from the old one's last line.
             if parent.or(compacted).is_null() {
-                self.end(Edge::List, out);
+                self.end(Boundary::List, out);
             }
             self.id = id.into();
         }
@@ -136,7 +136,7 @@ impl Reader for Session {
         line.get("type").as_str().is_some()
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         let Self { mut agents, cost_usd, has_closed_an_agent, .. } = std::mem::take(self);
         let can_share = !has_closed_an_agent && agents.iter().all(|agent| agent.run.is_whole());
         let all: f64 = agents.iter_mut().map(|agent| agent.run.size()).sum();
@@ -208,7 +208,7 @@ impl Agent {
         if model.str() == "<synthetic>" {
             return;
         }
-        run.at(time);
+        run.set_time(time);
         if is_reply {
             run.continue_reply_with_id(id.str());
             run.set_usage(usage);
@@ -217,7 +217,7 @@ impl Agent {
                 model.str().clone_into(&mut reply.model);
                 reply.ended = time.or(reply.ended);
             }
-            run.say(words(content).trim());
+            run.add_text(message_text(content).trim());
         }
         let (reply, mut has_results) = (id.str(), false);
         let mut is_new =
@@ -233,10 +233,10 @@ impl Agent {
             _ => {}
         });
         if !is_reply && !has_results {
-            let text = words(content);
+            let text = message_text(content);
             let is_local = LOCAL_COMMANDS.iter().any(|start| text.starts_with(start));
             match is_local || is_meta.is_true() || is_summary.is_true() {
-                true => run.instruct(&text),
+                true => run.add_instruction(&text),
                 false => run.user(Some(Content::Text(text))),
             }
         }

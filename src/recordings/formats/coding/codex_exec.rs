@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::{codex_rollout, harbor, is_failure, without};
 use crate::json::Node;
 use crate::prices::Totals;
-use crate::recordings::formats::{Edge, Format, Reader};
+use crate::recordings::formats::{Boundary, Format, Reader};
 use crate::recordings::{Content, Output, Transcript};
 
-pub const FORMAT: Format = Format { name: "codex-exec", recognises, reader: || Box::<Threads>::default() };
+pub const FORMAT: Format = Format { name: "codex-exec", recognises, reader: || Box::<ExecLog>::default() };
 
 const MOST_RUNNING: usize = 4096;
 
@@ -22,7 +22,7 @@ fn recognises(event: Node<'_>) -> bool {
 }
 
 #[derive(Default)]
-struct Threads {
+struct ExecLog {
     open: Option<Thread>,
 }
 
@@ -34,13 +34,13 @@ struct Thread {
     tokens: Totals,
 }
 
-impl Reader for Threads {
+impl Reader for ExecLog {
     fn read(&mut self, event: Node<'_>, out: &mut Output<'_>) {
         let [kind, id, item, usage, error] = event.pick(["type", "thread_id", "item", "usage", "error"]);
         if kind.str() == "thread.started"
             && self.open.as_ref().is_some_and(|open| open.run.label.id != id.str())
         {
-            self.end(Edge::List, out);
+            self.end(Boundary::List, out);
         }
         let thread = self.open.get_or_insert_with(|| {
             let mut run = out.begin(event);
@@ -67,7 +67,7 @@ impl Reader for Threads {
         event.get("type").as_str().is_some()
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         let Some(Thread { mut run, tokens, .. }) = self.open.take() else { return };
         // With no prompt, nothing says that two threads are attempts at one task.
         run.label.task = run.label.key();
@@ -81,11 +81,11 @@ impl Thread {
     fn add(&mut self, item: Node<'_>, is_complete: bool) {
         let [id, kind, old_kind, text, tool, status, code, error] =
             item.pick(["id", "type", "item_type", "text", "tool", "status", "exit_code", "error"]);
-        let (run, id, kind) = (&mut self.run, id.words(), kind.or(old_kind).str());
+        let (run, id, kind) = (&mut self.run, id.plain_text(), kind.or(old_kind).str());
         let args = match kind {
             "agent_message" | "assistant_message" | "plan" if is_complete => {
                 run.continue_reply();
-                return run.say(text.str());
+                return run.add_text(text.str());
             }
             "" | "agent_message" | "assistant_message" | "plan" | "reasoning" | "error" => return,
             // The list starts and changes by a call each, and completes when the turn does.

@@ -4,8 +4,8 @@
 use super::codex_output;
 use crate::json::Node;
 use crate::prices::Totals;
-use crate::recordings::content::words;
-use crate::recordings::formats::{Edge, Format, Reader, count};
+use crate::recordings::content::message_text;
+use crate::recordings::formats::{Boundary, Format, Reader, count};
 use crate::recordings::time::timestamp;
 use crate::recordings::{Output, Transcript, dialects};
 
@@ -78,7 +78,7 @@ impl Reader for Rollouts {
         let id = header.get("id").str();
         // A fork begins with its own header, and then its parent's.
         if !header.is_null() && self.open.as_ref().is_some_and(|open| open.has_items && open.id != id) {
-            self.end(Edge::List, out);
+            self.end(Boundary::List, out);
         }
         let rollout = self.open.get_or_insert_with(|| {
             let (mut run, total) = (out.begin(line), Totals::default());
@@ -104,7 +104,7 @@ impl Reader for Rollouts {
         })
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         let Some(Rollout { mut run, early, .. }) = self.open.take() else { return };
         if let Some(early) = early {
             let own = run.latest_reply().and_then(|reply| reply.usage.as_ref().map(|usage| usage.totals()));
@@ -119,19 +119,19 @@ impl Rollout {
         let [kind, role, content, id, output, tools] =
             item.pick(["type", "role", "content", "call_id", "output", "tools"]);
         self.has_items = true;
-        self.run.at(time);
+        self.run.set_time(time);
         let is_context = |text: &str| CONTEXT.iter().any(|start| text.trim_start().starts_with(start));
         if kind.str().ends_with("_output") {
             let (result, failed) = codex_output::read(output.or(tools));
             self.run.result(id.str(), "", result, failed);
         } else if let Some(text) =
-            (role.str() == "user").then(|| words(content)).filter(|text| is_context(text))
+            (role.str() == "user").then(|| message_text(content)).filter(|text| is_context(text))
         {
-            self.run.instruct(&text);
+            self.run.add_instruction(&text);
         } else if !role.is_null() || kind.str() == "reasoning" || kind.str().ends_with("_call") {
-            if let Err(flaw) = dialects::read(item, &mut self.run) {
+            if let Err(problem) = dialects::read(item, &mut self.run) {
                 self.run.reject();
-                out.damage(item, flaw.reason);
+                out.damage(item, problem.reason);
             }
             self.give_tokens();
         }

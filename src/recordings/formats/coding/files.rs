@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::json::mended;
+use crate::json::without_lone_surrogates;
 use crate::recordings::source::MAX_TEXT_BYTES;
 use crate::recordings::{Damages, Input, Lines, ReadError};
 
@@ -36,9 +36,9 @@ pub fn text(path: &Path) -> Option<String> {
         if text.len() + line.len() > MAX_TEXT_BYTES {
             return Err(ReadError::Interrupted);
         }
-        text.extend([&*mended(line), "\n"]);
+        text.extend([&*without_lone_surrogates(line), "\n"]);
         Ok(())
     };
-    Lines::open(&Input::File(path.into()), &mut ()).ok()?.some(u64::MAX, &mut damages, add).ok()?;
+    Lines::open(&Input::File(path.into()), &mut ()).ok()?.read_some(u64::MAX, &mut damages, add).ok()?;
     (damages.count == 0).then_some(text)
 }

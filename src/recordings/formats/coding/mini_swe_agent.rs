@@ -4,9 +4,9 @@
 use super::{files, harbor, is_failure, refuse_reply};
 use crate::guards::step::RESPOND;
 use crate::json::Node;
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::recordings::formats::steps::read_labels;
-use crate::recordings::formats::{Edge, Format, Reader};
+use crate::recordings::formats::{Boundary, Format, Reader};
 use crate::recordings::time::timestamp;
 use crate::recordings::{Content, Output, Transcript};
 use crate::wire::{Part, read_recorded};
@@ -52,7 +52,7 @@ impl Reader for Trajectories {
     fn read(&mut self, value: Node<'_>, out: &mut Output<'_>) {
         let [role, messages, info, instance] = value.pick(["role", "messages", "info", "instance_id"]);
         if role.is_null() || role.str() == "system" {
-            self.end(Edge::List, out);
+            self.end(Boundary::List, out);
         }
         if !role.is_null() {
             let chat = self.loose.get_or_insert_with(|| Chat::new(value, out));
@@ -74,7 +74,7 @@ impl Reader for Trajectories {
         self.loose.is_some() && !matches!(value.get("role").str(), "" | "system")
     }
 
-    fn end(&mut self, _of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
         self.loose.take().into_iter().for_each(|chat| chat.finish(out));
     }
 }
@@ -110,7 +110,7 @@ impl Chat {
             message.pick(["role", "content", "output", "extra", "timestamp", "tool_call_id", "call_id"]);
         let [own_time, response, code, interrupt, refused] =
             extra.pick(["timestamp", "response", "returncode", "interrupt_type", "model_response"]);
-        self.run.at(timestamp(own_time.or(time).or(response.get("created"))));
+        self.run.set_time(timestamp(own_time.or(time).or(response.get("created"))));
         let id = id.or(call_id);
         // A reply of the Responses API is stored whole.
         let is_reply = role.str() == "assistant" || (id.is_null() && output.is_array());
@@ -128,7 +128,7 @@ impl Chat {
             || shown_code.is_some_and(|code| !code.starts_with("0<"))
             || text.starts_with(TIMED_OUT);
         match role.str() {
-            "system" => self.run.instruct(text),
+            "system" => self.run.add_instruction(text),
             "exit" => {}
             _ if self.waiting > 0 => {
                 self.waiting -= 1;
@@ -164,8 +164,8 @@ impl Chat {
         let [response, actions] = extra.pick(["response", "actions"]);
         let [content, output] = message.pick(["content", "output"]);
         self.begin_reply(response.or(message), extra);
-        let (Self { run, waiting, .. }, text) = (&mut *self, words(content));
-        run.say(&text);
+        let (Self { run, waiting, .. }, text) = (&mut *self, message_text(content));
+        run.add_text(&text);
         for item in std::iter::once(message).chain(output.items()) {
             read_recorded(item, &mut |part| {
                 if let Part::Call { id, tool, arguments, .. } = part {
@@ -177,7 +177,7 @@ impl Chat {
         if self.waiting == 0 {
             let fence = self.fence.or_else(|| newer_fence(&text)).unwrap_or(FENCES[2]);
             let commands: Vec<_> = match actions.is_array() {
-                true => actions.items().map(|action| action.get("command").or(action).words()).collect(),
+                true => actions.items().map(|action| action.get("command").or(action).plain_text()).collect(),
                 false => only_command(&text, fence).into_iter().collect(),
             };
             self.waiting = commands.len();

@@ -2,7 +2,7 @@
 
 use super::{files, harbor, refuse_reply};
 use crate::json::{Node, Outline};
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::recordings::formats::{Format, Stateless, count};
 use crate::recordings::{Content, Output, Transcript, dialects};
 
@@ -39,7 +39,7 @@ fn read(value: Node<'_>, out: &mut Output<'_>) {
     let read = if !has_actions && messages.clone().any(|message| message.get("tool_calls").is_truthy()) {
         { messages }.try_for_each(|message| match dialects::read(message, &mut run) {
             Ok(_) => Ok(()),
-            Err(flaw) => Err((message, flaw.reason.to_string())),
+            Err(problem) => Err((message, problem.reason.to_string())),
         })
     } else {
         add_prompt(history, &mut run);
@@ -61,8 +61,8 @@ fn add_prompt(history: Node<'_>, run: &mut Transcript) {
     for message in history.items() {
         let [role, content, is_demo] = message.pick(["role", "content", "is_demo"]);
         match role.str() {
-            _ if is_demo.is_true() => run.instruct(&words(content)),
-            "system" => run.instruct(&words(content)),
+            _ if is_demo.is_true() => run.add_instruction(&message_text(content)),
+            "system" => run.add_instruction(&message_text(content)),
             "user" => run.user(Content::result(content)),
             _ => break,
         }
@@ -83,7 +83,7 @@ fn add_step(step: Node<'_>, run: &mut Transcript) -> Result<(), &'static str> {
         refuse_reply(run, response, Content::result(observation));
     } else {
         let (tool, args) = action.split_once(char::is_whitespace).unwrap_or((action, ""));
-        run.say(step.get("thought").str());
+        run.add_text(step.get("thought").str());
         run.call("", tool, Content::text(args));
         run.result("", "", Content::result(observation), false);
     }

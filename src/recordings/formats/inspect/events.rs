@@ -25,7 +25,7 @@ impl<'a> Events<'a> {
             let [kind, id, output] = event.pick(["event", "id", "output"]);
             let (known, key) = match (kind.str(), output.get("choices").items().next()) {
                 ("model", Some(choice)) => (&mut events.models, key_of(choice.get("message"))),
-                ("tool", _) => (&mut events.tools, id.words()),
+                ("tool", _) => (&mut events.tools, id.plain_text()),
                 _ => continue,
             };
             known.entry(key).and_modify(|earlier| *earlier = Node::NULL).or_insert(event);
@@ -41,7 +41,7 @@ impl<'a> Events<'a> {
     pub fn describe(&self, recorded: Node<'_>, message: &mut Message<'_>) -> Option<f64> {
         let event = *match recorded.get("role").str() {
             "assistant" => self.models.get(key_of(recorded))?,
-            "tool" => self.tools.get(recorded.get("tool_call_id").words())?,
+            "tool" => self.tools.get(recorded.get("tool_call_id").plain_text())?,
             _ => return None,
         };
         let [began, ended, output] = event.pick(["timestamp", "completed", "output"]);
@@ -55,7 +55,7 @@ impl<'a> Events<'a> {
 /// Messages of older logs have no id.
 fn key_of(message: Node<'_>) -> &str {
     let [id, calls, content] = message.pick(["id", "tool_calls", "content"]);
-    id.or(calls.items().next().map_or(content, |call| call.get("id"))).words()
+    id.or(calls.items().next().map_or(content, |call| call.get("id"))).plain_text()
 }
 
 /// Whether cached tokens are part of `input_tokens` depends on the provider and the version. The total tells.

@@ -61,13 +61,13 @@ impl Log {
         let (events, mut attachments) = (Events::of(sample), Attachments::of(sample));
         let mut dialogue = Dialogue::new(out.begin(sample));
         let run = &mut dialogue.run;
-        run.set_id(&format!("{}_epoch_{}", id.words(), epoch.words()));
-        run.set_task(id.words());
+        run.set_id(&format!("{}_epoch_{}", id.plain_text(), epoch.plain_text()));
+        run.set_task(id.plain_text());
         // The samples of most tasks are numbered from one.
         run.label.task = hash::pair(run.label.task, hash::bytes(self.task.as_bytes()));
         run.set_model(if self.model.is_empty() { output.get("model").str() } else { &self.model });
         run.set_outcome(outcome(sample));
-        run.at(timestamp(started).or(events.began));
+        run.set_time(timestamp(started).or(events.began));
         if events.has_tools() {
             dialogue.suspect();
         }
@@ -97,7 +97,7 @@ impl Log {
 fn outcome(sample: Node<'_>) -> Option<Outcome> {
     let [scores, only, limit] = sample.pick(["scores", "score", "limit"]);
     let value = scores.members().next().map_or(only, |(_, score)| score).get("value");
-    let is_solved = match value.words().to_ascii_lowercase().as_str() {
+    let is_solved = match value.plain_text().to_ascii_lowercase().as_str() {
         "c" | "true" | "yes" => true,
         "i" | "p" | "n" | "false" | "no" => false,
         // A number on another scale has no known pass mark.

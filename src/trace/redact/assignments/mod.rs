@@ -1,4 +1,4 @@
-//! Finds the value that code, a config file or prose gives to a telling name.
+//! Finds the value that code, a config file or prose assigns to a sensitive name, such as `password`.
 
 mod name;
 mod operators;
@@ -10,7 +10,7 @@ use self::name::Name;
 use super::names::{self, NAME_BYTES, is_name_byte};
 use super::secrecy::Secrecy::{self, IfRandom, Open};
 use super::secrecy::may_hold_random;
-use super::{head, run, tail};
+use super::{head, prefix_length, tail};
 
 /// How far from a name its value is looked for, and how much of a value is read before it counts as a secret.
 const REACH: usize = 200;
@@ -25,7 +25,7 @@ pub struct Assignments<'a> {
 }
 
 fn blanks(text: &[u8]) -> usize {
-    run(head(text, REACH), |byte| byte == b' ' || byte == b'\t')
+    prefix_length(head(text, REACH), |byte| byte == b' ' || byte == b'\t')
 }
 
 impl<'a> Assignments<'a> {
@@ -38,7 +38,7 @@ impl<'a> Assignments<'a> {
         if clue.start < self.name_end {
             return None;
         }
-        let end = clue.end + run(&self.text[clue.end..], is_name_byte);
+        let end = clue.end + prefix_length(&self.text[clue.end..], is_name_byte);
         self.name_end = end;
         let mut start = end
             - tail(&self.text[..end], NAME_BYTES)
@@ -95,7 +95,7 @@ impl<'a> Assignments<'a> {
         self.found.push(secret);
     }
 
-    fn judge(&mut self, secrecy: Secrecy, value: Range<usize>) {
+    fn hide_if_secret(&mut self, secrecy: Secrecy, value: Range<usize>) {
         if secrecy.hides_text(&self.text[value.clone()]) {
             self.hide(value);
         }
@@ -124,7 +124,7 @@ impl<'a> Assignments<'a> {
             let is_closed = next.is_some_and(|next| next.as_bytes().contains(&b'/'))
                 || content.len() > REACH && !content.contains(&b' ');
             if is_closed && !pattern!(r"^(?i:password|token|api key):?$").is_match(content) {
-                self.judge(name.secrecy, start..start + content.len());
+                self.hide_if_secret(name.secrecy, start..start + content.len());
             }
         }
         if is_label {

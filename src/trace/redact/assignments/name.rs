@@ -2,7 +2,7 @@
 
 use crate::trace::redact::secrecy::{Secrecy, looks_random};
 
-/// A telling name, and how it is written.
+/// A sensitive name, and how it is written.
 #[derive(Clone, Copy)]
 pub struct Name<'a> {
     pub text: &'a [u8],

@@ -96,7 +96,7 @@ impl<'a> Assignments<'a> {
             Some(found) if found.end > found.content.end => self.quoted(name, at),
             Some(_) => {}
             None if pattern!(r"^[\w!@#$%^&*+/~-]+=*\.?<END>").is_match(self.ahead(at)) => {
-                self.bare(name.at_most(IfMixed), at);
+                self.unquoted(name.at_most(IfMixed), at);
             }
             None => {}
         }
@@ -111,7 +111,10 @@ impl<'a> Assignments<'a> {
             let is_pair = pattern!(r"[(\[{] *(?:[\w.]+, *)?(?:b?<Q>|:)$").is_match(name.lead)
                 && !pattern!(r"^,\s*<Q>").is_match(after);
             let value = head(&self.text[next.content.clone()], REACH);
-            self.judge(names::secrecy_of_next(name.text, name.secrecy, value, is_pair), next.content);
+            self.hide_if_secret(
+                names::secrecy_of_next(name.text, name.secrecy, value, is_pair),
+                next.content,
+            );
         }
     }
 

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::name::{Name, is_code};
 use super::{Assignments, REACH, blanks};
-use crate::trace::redact::literals::{Literal, bare_length, line_break, line_length, literal, string};
+use crate::trace::redact::literals::{Literal, line_break, line_length, literal, string, unquoted_length};
 use crate::trace::redact::names::is_name_byte;
 use crate::trace::redact::secrecy::Secrecy::{
     self, IfMixed, IfRandom, Open, Secret, UnlessNumber, UnlessPath,
 };
-use crate::trace::redact::{MARK, run, tail};
+use crate::trace::redact::{MARK, prefix_length, tail};
 
 impl<'a> Assignments<'a> {
     /// Reads the value of an assignment.
@@ -46,23 +46,23 @@ impl<'a> Assignments<'a> {
             self.hide(start..start + self.text[start..start + length].trim_ascii_end().len());
         } else if pattern!(r"^\[[\w-]+(?:, *[\w-]*)*(?:\]|$)").is_match(ahead) && name.operator == b": " {
             // A YAML list on one line needs no quotes.
-            for item in pattern!(r"[\w-]+").find_iter(&ahead[..run(ahead, |byte| byte != b']')]) {
+            for item in pattern!(r"[\w-]+").find_iter(&ahead[..prefix_length(ahead, |byte| byte != b']')]) {
                 let start = at + item.start();
-                self.bare(Name { operator: b"", lead: b"[", ..name }, start);
+                self.unquoted(Name { operator: b"", lead: b"[", ..name }, start);
             }
         } else if is_code(name, ahead) {
             self.expression(name.secrecy, at);
         } else {
             let scheme = pattern!(r"^(?i:bearer|basic|token) +").find(ahead);
-            self.bare(name, at + scheme.map_or(0, |scheme| scheme.end()));
+            self.unquoted(name, at + scheme.map_or(0, |scheme| scheme.end()));
         }
     }
 
     /// Reads a value without quotes.
-    pub(super) fn bare(&mut self, name: Name<'a>, at: usize) {
+    pub(super) fn unquoted(&mut self, name: Name<'a>, at: usize) {
         let (ahead, starts_line) = (self.ahead(at), name.starts_line());
         let lead = if starts_line && !name.lead.contains(&b'"') { b"" } else { name.lead };
-        let length = |text, has_blanks| bare_length(text, lead, name.is_escaped, has_blanks);
+        let length = |text, has_blanks| unquoted_length(text, lead, name.is_escaped, has_blanks);
         let (word, line) = (&ahead[..length(ahead, false)], &ahead[..length(ahead, true)]);
         let is_sure = name.secrecy >= UnlessPath && !name.text.starts_with(b"-");
         // In a config file the value is the rest of the line, but in a shell a command may follow it.
@@ -122,7 +122,7 @@ impl<'a> Assignments<'a> {
                 if literal(self.text, value).is_some() {
                     self.quoted(name, value)
                 } else {
-                    self.bare(name, value)
+                    self.unquoted(name, value)
                 }
                 at = start + line.len();
                 if !is_item {
@@ -155,18 +155,18 @@ impl<'a> Assignments<'a> {
                 let is_direct = call.is_none()
                     && (depth > 0 || before.len() <= 3 && !before.ends_with(b"}") || before.ends_with(b"+ "));
                 if in_map && call.is_none() && !is_key && !gives_value.is_match(before) {
-                    self.judge(if secrecy > IfRandom { IfRandom } else { Open }, content);
+                    self.hide_if_secret(if secrecy > IfRandom { IfRandom } else { Open }, content);
                 } else if is_direct && !is_key || gives_value.is_match(before) {
                     // In a shell, and in a password that only starts with a quote, more may be joined to it.
                     let is_joined = spans_lines && pattern!(r"^[\w!@#$%^*=~?-]").is_match(self.ahead(end));
                     let joined = if is_joined && secrecy.hides_text(&self.text[content.clone()]) {
-                        end + bare_length(&self.text[end..], b"", true, false)
+                        end + unquoted_length(&self.text[end..], b"", true, false)
                     } else {
                         content.end
                     };
-                    self.judge(secrecy, content.start..joined);
+                    self.hide_if_secret(secrecy, content.start..joined);
                 } else if !is_key {
-                    self.judge(IfRandom, content);
+                    self.hide_if_secret(IfRandom, content);
                 }
                 if depth == 0 && !pattern!(r"^(?:\+|if |-> )").is_match(after) {
                     return;

@@ -22,7 +22,7 @@ pub fn add(event: Node<'_>, conversation: &mut Conversation, metrics: &Metrics<'
     let text = args.get("content").or(message).str();
     match (source.str(), action.str()) {
         (_, "") => add_observation(event, conversation),
-        (_, "system") => conversation.run.instruct(text),
+        (_, "system") => conversation.run.add_instruction(text),
         ("user", "message") => conversation.run.user(Some(Content::text(text))),
         ("user" | "environment", _) => {}
         (_, action) if call.is_null() && BOOKKEEPING.contains(&action) => {}
@@ -33,9 +33,9 @@ pub fn add(event: Node<'_>, conversation: &mut Conversation, metrics: &Metrics<'
             if conversation.is_waiting {
                 let args =
                     arguments(response, call_id.str()).unwrap_or_else(|| without(args, thoughts(action)));
-                conversation.run.call(id.words(), tool.as_str().unwrap_or(action), args);
+                conversation.run.call(id.plain_text(), tool.as_str().unwrap_or(action), args);
             } else {
-                conversation.run.say(text);
+                conversation.run.add_text(text);
             }
         }
     }
@@ -85,7 +85,7 @@ fn add_observation(event: Node<'_>, conversation: &mut Conversation) {
         "" | "null" | "recall" | "condense" => {}
         _ if !cause.is_null() || conversation.is_waiting => {
             conversation.is_waiting &=
-                !conversation.run.result(cause.words(), "", Content::result(content), failed);
+                !conversation.run.result(cause.plain_text(), "", Content::result(content), failed);
         }
         "error" => {
             conversation.note_error(content.str());

@@ -74,7 +74,7 @@ impl Conversation {
 
     pub fn add(&mut self, event: Node<'_>, metrics: &Metrics<'_>, out: &mut Output<'_>) {
         let [kind, time] = event.pick(["kind", "timestamp"]);
-        self.run.at(timestamp(time));
+        self.run.set_time(timestamp(time));
         if kind.is_null() {
             actions::add(event, self, metrics);
         } else if let Err(reason) = sdk::add(event, self, metrics) {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use super::{files, harbor};
 use crate::collections::sort;
 use crate::json::{Node, Outline};
-use crate::recordings::formats::{Edge, Format, Reader};
+use crate::recordings::formats::{Boundary, Format, Reader};
 use crate::recordings::{Outcome, Output};
 use conversation::{Conversation, Metrics};
 
@@ -81,12 +81,12 @@ impl Reader for Events {
         self.loose.is_some() && !value.get("source").is_null()
     }
 
-    fn end(&mut self, of: Edge, out: &mut Output<'_>) {
+    fn end(&mut self, of: Boundary, out: &mut Output<'_>) {
         if let Some(mut conversation) = self.loose.take() {
             harbor::label_log(&mut conversation.run);
             conversation.finish(&Metrics::default(), out);
         }
-        if of == Edge::Input {
+        if of == Boundary::Input {
             self.end_folder(out);
         }
     }
@@ -138,7 +138,7 @@ fn read_run(value: Node<'_>, out: &mut Output<'_>) {
     let [instance, metadata, metrics, error, report, tests] =
         value.pick(["instance_id", "metadata", "metrics", "error", "report", "test_result"]);
     let mut conversation = Conversation::new(out.begin(value));
-    conversation.run.set_task(instance.words());
+    conversation.run.set_task(instance.plain_text());
     conversation.run.set_model(metadata.any(["llm_config", "llm"]).get("model").str());
     let metrics = Metrics::of([metrics]);
     events(value).for_each(|event| conversation.add(event, &metrics, out));

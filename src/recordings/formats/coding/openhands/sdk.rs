@@ -3,7 +3,7 @@
 use super::conversation::{Conversation, Metrics};
 use crate::json::Node;
 use crate::recordings::Content;
-use crate::recordings::content::words;
+use crate::recordings::content::message_text;
 use crate::recordings::formats::coding::{is_failure, without};
 
 pub fn recognises(event: Node<'_>) -> bool {
@@ -22,12 +22,12 @@ pub fn add(
         event.pick(["kind", "source", "tool_name", "tool_call_id", "llm_response_id"]);
     let (tool, id) = (tool.str(), id.str());
     match kind.str() {
-        "SystemPromptEvent" => conversation.run.instruct(event.get("system_prompt").get("text").str()),
+        "SystemPromptEvent" => conversation.run.add_instruction(event.get("system_prompt").get("text").str()),
         "MessageEvent" => {
-            let text = words(event.get("llm_message").get("content"));
+            let text = message_text(event.get("llm_message").get("content"));
             if source.str() == "agent" {
                 conversation.reply(response.str(), metrics);
-                conversation.run.say(&text);
+                conversation.run.add_text(&text);
             } else {
                 conversation.run.user(Some(Content::Text(text)));
             }

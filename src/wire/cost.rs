@@ -1,4 +1,4 @@
-//! What a request asks of a provider, and the most that this can cost.
+//! The properties of a request that decide its cost, and the worst case that follows from them.
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ pub struct Fallback {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Demand {
+pub struct CostFactors {
     /// Where to look for prices first, and the URL that may overrule it.
     pub seller: Option<String>,
     pub url: String,
@@ -74,11 +74,11 @@ pub struct Demand {
     pub image_tool: Option<(String, u64)>,
     /// The model runs on the user's own server.
     pub is_local: bool,
-    /// Stands for all the rest, where a request is many calls or none.
+    /// Overrides all other fields, for a request that is a batch of calls or no call at all.
     pub known: Option<WorstCase>,
 }
 
-impl Demand {
+impl CostFactors {
     fn find(&self, model: &str) -> Option<Arc<Model>> {
         if self.is_local {
             prices::find_local(model)

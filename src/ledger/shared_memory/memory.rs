@@ -98,12 +98,12 @@ mod shared {
         }
 
         /// Shows that `member` is alive, until this process ends. A fork does not inherit that.
-        pub fn claim(&self, member: u64) -> Option<()> {
+        pub fn mark_alive(&self, member: u64) -> Option<()> {
             self.lock_byte(libc::F_SETLK, member).map(drop)
         }
 
         /// Whether another process has claimed `member`.
-        pub fn is_claimed(&self, member: u64) -> Option<bool> {
+        pub fn is_alive(&self, member: u64) -> Option<bool> {
             self.lock_byte(libc::F_GETLK, member).map(|found| found.l_type != libc::F_UNLCK as libc::c_short)
         }
 
@@ -124,7 +124,8 @@ mod shared {
     }
 }
 
-/// Windows has no fork, and no other process can open this, so it serves only pickles that stay at home.
+/// Windows has no fork, and no other process can open this memory, so it serves only pickles that are loaded
+/// in the process that made them.
 #[cfg(any(not(unix), test))]
 #[cfg_attr(unix, expect(dead_code))]
 mod private {
@@ -148,11 +149,11 @@ mod private {
             String::new()
         }
 
-        pub fn claim(&self, _member: u64) -> Option<()> {
+        pub fn mark_alive(&self, _member: u64) -> Option<()> {
             Some(())
         }
 
-        pub fn is_claimed(&self, _member: u64) -> Option<bool> {
+        pub fn is_alive(&self, _member: u64) -> Option<bool> {
             Some(false)
         }
 

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::answers::Unanswered;
 use super::conversation::Conversation;
 use super::links::{Link, Scope, hash_of, request_hash};
 use super::notes::Notes;
 use super::prompts::RecentPrompts;
+use super::steps::LastReply;
 use crate::collections::RecentMap;
 use crate::run::Host;
 use crate::wire::History;
@@ -23,7 +23,7 @@ const MOST_CANDIDATES: usize = 8;
 /// A conversation, and how many of the request's messages are from its last request.
 type Found<H> = (Box<Conversation<H>>, usize);
 
-pub struct Waiting<H: Host> {
+pub struct ConversationTable<H: Host> {
     /// Those that wait for the results of tools or for another try, by when they began to.
     unfinished: BTreeMap<u64, Box<Conversation<H>>>,
     /// The others. Most are over, which nothing tells us, so they must not crowd out the first kind.
@@ -35,14 +35,14 @@ pub struct Waiting<H: Host> {
     notes: RecentMap<Notes, HISTORIES_WITH_NOTES>,
 }
 
-impl<H: Host> Default for Waiting<H> {
+impl<H: Host> Default for ConversationTable<H> {
     fn default() -> Self {
         let (unfinished, answered, index, notes) = Default::default();
         Self { unfinished, answered, index, clock: 0, notes }
     }
 }
 
-impl<H: Host> Waiting<H> {
+impl<H: Host> ConversationTable<H> {
     /// The conversation that a request continues, or else a new one, which has neither a run nor a number.
     pub fn take(
         &mut self,
@@ -58,7 +58,7 @@ impl<H: Host> Waiting<H> {
         let moves_on = |waiting: &Conversation<H>| history.grows_in_place || waiting.last_request != hash;
         let mut found = self
             .find(scope.key(Link::Retry, &[hash]), |_| true)
-            .or_else(|| scope.keys_shown(history).into_iter().find_map(|key| self.find(key, moves_on)))
+            .or_else(|| scope.lookup_keys(history).into_iter().find_map(|key| self.find(key, moves_on)))
             .map(|found| (found, earlier))
             .or_else(|| self.interleaved(scope, history, hash))
             .or_else(|| Some((self.find(scope.key(Link::EmptyReply, &[head]), |_| true)?, all_but_last)));
@@ -84,7 +84,7 @@ impl<H: Host> Waiting<H> {
     fn interleaved(&mut self, scope: Scope, history: &History, hash: u64) -> Option<Found<H>> {
         let fits = |waiting: &Conversation<H>| {
             waiting.last_request != hash
-                && waiting.unanswered.as_ref().is_some_and(Unanswered::has_several_calls)
+                && waiting.unanswered.as_ref().is_some_and(LastReply::has_several_calls)
         };
         scope.keys_interleaved(history).find_map(|(key, earlier)| Some((self.find(key, fits)?, earlier)))
     }
@@ -136,7 +136,7 @@ impl<H: Host> Waiting<H> {
         }
         self.clock += 1;
         self.index.extend(conversation.keys.iter().map(|key| (*key, self.clock)));
-        let (kind, most) = match conversation.unanswered.as_ref().is_none_or(Unanswered::asks_for_tools) {
+        let (kind, most) = match conversation.unanswered.as_ref().is_none_or(LastReply::asks_for_tools) {
             true => (&mut self.unfinished, MOST_UNFINISHED),
             false => (&mut self.answered, MOST_ANSWERED),
         };

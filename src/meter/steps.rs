@@ -1,4 +1,4 @@
-//! Makes steps of what a request says has come of the model's last reply.
+//! Turns the tool results in a request into steps of the model's previous reply.
 
 use super::prompts::{quotes, without_counters};
 use crate::run::{Host, OpenStep, RESPOND, RequestedCall, Run};
@@ -17,7 +17,7 @@ pub enum Content {
 }
 
 /// A step that has been claimed, and is yet to be recorded or cancelled.
-pub struct Answer {
+pub struct ClaimedStep {
     pub open: OpenStep,
     pub tool: String,
     pub arguments: Content,
@@ -25,8 +25,8 @@ pub struct Answer {
     pub failed: bool,
 }
 
-/// A reply to which no request has answered yet.
-pub(super) struct Unanswered {
+/// The model's latest reply, until the next request brings its results.
+pub(super) struct LastReply {
     turn: u64,
     /// The run has slots for the calls of the first.
     choices: Vec<Choice>,
@@ -46,7 +46,7 @@ fn ends_of(text: &str) -> String {
     [&text[..head], &text[boundary(head.max(text.len().saturating_sub(KEPT_END)))..]].concat()
 }
 
-impl Unanswered {
+impl LastReply {
     pub fn new<H: Host>(run: &Run<H>, turn: u64, mut choices: Vec<Choice>) -> Self {
         for choice in &mut choices {
             choice.text = if choice.tool_calls.is_empty() { ends_of(&choice.text) } else { String::new() };
@@ -76,14 +76,14 @@ impl Unanswered {
 
     /// Claims the steps that no other front end has reported. `text` is what the model is told besides
     /// the results of its tools.
-    pub fn answers<H: Host>(
+    pub fn claim_steps<H: Host>(
         mut self,
         run: &Run<H>,
         conversation: u32,
         request: &Request,
         body: &[u8],
         text: &str,
-    ) -> Vec<Answer> {
+    ) -> Vec<ClaimedStep> {
         let history = &request.history;
         let sent_back = history.last_reply.map(|(_, fingerprint)| fingerprint);
         let chosen =
@@ -107,12 +107,12 @@ impl Unanswered {
                 if history.has_attachment { Content::Unknown } else { Content::Text(without_counters(text)) };
             let arguments = Content::Text(choice.text);
             let open = run.claim_reply(turn, conversation);
-            return vec![Answer { open, tool: RESPOND.into(), arguments, result, failed: false }];
+            return vec![ClaimedStep { open, tool: RESPOND.into(), arguments, result, failed: false }];
         }
         // The framework has put the results in text, where the calls' ids would make each seem new.
         let ids = || choice.tool_calls.iter().map(|call| &call.id[..]);
         let text = ids().filter(|id| id.len() > 1).fold(text.to_owned(), |text, id| text.replace(id, ""));
-        ids().filter_map(|id| answer(run, Some(turn), id, || Content::Text(text.clone()), false)).collect()
+        ids().filter_map(|id| claim(run, Some(turn), id, || Content::Text(text.clone()), false)).collect()
     }
 }
 
@@ -121,20 +121,20 @@ pub(super) fn results<'a, H: Host>(
     run: &Run<H>,
     turn: Option<u64>,
     results: impl IntoIterator<Item = &'a ToolResult>,
-) -> Vec<Answer> {
+) -> Vec<ClaimedStep> {
     results
         .into_iter()
-        .filter_map(|it| answer(run, turn, &it.call_id, || Content::Json(it.content.clone()), it.failed))
+        .filter_map(|it| claim(run, turn, &it.call_id, || Content::Json(it.content.clone()), it.failed))
         .collect()
 }
 
-fn answer<H: Host>(
+fn claim<H: Host>(
     run: &Run<H>,
     turn: Option<u64>,
     call_id: &str,
     result: impl FnOnce() -> Content,
     failed: bool,
-) -> Option<Answer> {
+) -> Option<ClaimedStep> {
     let (open, RequestedCall { tool, arguments }) = run.claim_answered(turn, call_id)?;
-    Some(Answer { open, tool, arguments: Content::Json(arguments), result: result(), failed })
+    Some(ClaimedStep { open, tool, arguments: Content::Json(arguments), result: result(), failed })
 }

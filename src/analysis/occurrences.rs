@@ -1,4 +1,4 @@
-//! What gates ask about: exact counts, each with the place to look first.
+//! The exact counts that CI gates check, each with the file and line of its first occurrence.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,14 +7,14 @@ use super::marks::{self, Mark};
 use crate::recordings::{Kind, Place, Record};
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Sighting {
+pub struct Occurrences {
     count: u64,
     /// As `file:line`.
     place: String,
     what: String,
 }
 
-impl Sighting {
+impl Occurrences {
     fn note(&mut self, place: Place<'_>, what: impl FnOnce() -> String) {
         if self.count == 0 {
             (self.place, self.what) = (format!("{}:{}", place.file, place.line), label(&what()));
@@ -32,32 +32,32 @@ pub enum Subject {
     Error,
 }
 
-/// A name that is counted for itself, since tables may fold it away.
+/// A name that a gate asks about. It is counted here, since the tables may merge it into "(other)".
 #[derive(Clone, Debug, Default, Serialize)]
 struct Watched {
     /// Events and errors.
-    single: Sighting,
+    single: Occurrences,
     /// A span that was killed has no end, and one from before the file began has no start.
-    starts: Sighting,
-    ends: Sighting,
+    starts: Occurrences,
+    ends: Occurrences,
 }
 
 #[derive(Default, Serialize)]
-pub struct Sightings {
-    errors: Sighting,
-    loops: Sighting,
-    budget_warnings: Sighting,
-    budget_stops: Sighting,
-    unpriced: Sighting,
-    without_usage: Sighting,
+pub struct GateCounts {
+    errors: Occurrences,
+    loops: Occurrences,
+    budget_warnings: Occurrences,
+    budget_stops: Occurrences,
+    unpriced: Occurrences,
+    without_usage: Occurrences,
     /// Runs that another program recorded, and that no guard of ours has watched.
-    unguarded: Sighting,
+    unguarded: Occurrences,
     longest_ms: f64,
     longest: String,
     watched: Vec<Watched>,
 }
 
-impl Sightings {
+impl GateCounts {
     pub fn new(watched: usize) -> Self {
         Self { watched: vec![Watched::default(); watched], ..Self::default() }
     }
@@ -93,7 +93,7 @@ impl Sightings {
             }
         }
         if mark == Some(Mark::Warning) {
-            self.budget_warnings.note(place, || record.data.get("message").words().into_owned());
+            self.budget_warnings.note(place, || record.data.get("message").plain_text().into_owned());
         }
         if is_unpriced(record) {
             self.unpriced.note(place, || record.model.as_deref().unwrap_or_default().to_owned());
@@ -105,7 +105,7 @@ impl Sightings {
             self.unguarded.note(place, String::new);
         }
         if let Some(ms) = record.duration_ms {
-            self.lasted(ms, &record.name);
+            self.note_duration(ms, &record.name);
         }
         for ((subject, wanted), watched) in watch.iter().zip(&mut self.watched) {
             let seen = match subject {
@@ -133,7 +133,7 @@ impl Sightings {
     }
 
     #[inline]
-    pub fn lasted(&mut self, ms: f64, name: &str) {
+    pub fn note_duration(&mut self, ms: f64, name: &str) {
         if ms > self.longest_ms {
             (self.longest_ms, self.longest) = (ms, label(name));
         }

@@ -1,4 +1,5 @@
-//! Learns how long a model's replies are, so that a crowded budget need not hold each call's greatest output.
+//! Learns how long a model's replies are, so that a budget under contention need not hold each call's maximum
+//! output.
 //!
 //! A *trial* is an attempt with a smaller output cap. If its reply is cut there, it is wasted, and the request
 //! is sent again with its whole hold.
@@ -13,8 +14,8 @@ const CAPS: usize = 7;
 const EXPECTED_WASTE: f64 = 0.05;
 /// There are no more trials while they have wasted more than this share of all that was spent.
 const MOST_WASTE: f64 = 0.1;
-/// Each reply makes the earlier ones count this much, so that the latest few hundred decide.
-const FADING: f64 = 0.995;
+/// Each reply multiplies the weight of the earlier ones by this, so that the latest few hundred decide.
+const DECAY: f64 = 0.995;
 
 /// The replies of one model at one server.
 #[derive(Clone, Copy, Default)]
@@ -37,7 +38,7 @@ pub struct Attempt {
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub struct TrialPolicy {
     lengths: RecentMap<Lengths, 256>,
     spent: f64,
     wasted: f64,
@@ -51,7 +52,7 @@ pub fn cost_of(worst: &WorstCase, output_tokens: f64) -> f64 {
     }
 }
 
-impl Pace {
+impl TrialPolicy {
     /// The output cap for a trial of a request, unless trials do not pay.
     pub fn trial_cap(&self, server: u64, worst: &WorstCase) -> Option<u64> {
         let lengths = self.lengths.get(server).copied().unwrap_or_default();
@@ -74,11 +75,11 @@ impl Pace {
         lengths.takes_no_cap |= attempt.shows_cap_is_useless;
         // A reply that was cut counts at once, since its second attempt may take minutes.
         if attempt.output_tokens > 0 {
-            lengths.replies = lengths.replies * FADING + 1.0;
-            lengths.tokens = lengths.tokens * FADING + attempt.output_tokens as f64;
+            lengths.replies = lengths.replies * DECAY + 1.0;
+            lengths.tokens = lengths.tokens * DECAY + attempt.output_tokens as f64;
             for (step, longer) in lengths.longer.iter_mut().enumerate() {
                 *longer =
-                    *longer * FADING + f64::from(u8::from(attempt.output_tokens >= SMALLEST_CAP << step));
+                    *longer * DECAY + f64::from(u8::from(attempt.output_tokens >= SMALLEST_CAP << step));
             }
         }
         self.lengths.insert(server, lengths);
@@ -98,13 +99,13 @@ mod tests {
         }
     }
 
-    fn after(lengths: impl IntoIterator<Item = u64>) -> Pace {
-        let mut pace = Pace::default();
+    fn after(lengths: impl IntoIterator<Item = u64>) -> TrialPolicy {
+        let mut trials = TrialPolicy::default();
         for output_tokens in lengths {
             let cost = cost_of(&worst(), output_tokens as f64);
-            pace.note(1, &Attempt { output_tokens, cost, is_wasted: false, shows_cap_is_useless: false });
+            trials.note(1, &Attempt { output_tokens, cost, is_wasted: false, shows_cap_is_useless: false });
         }
-        pace
+        trials
     }
 
     #[test]

@@ -94,12 +94,12 @@ pub struct ToolCall {
 
 impl ToolCall {
     pub(super) fn new(id: &str, tool: &str, arguments: Node<'_>) -> Self {
-        Self { id: id.into(), tool: tool.into(), arguments: arguments.words().into() }
+        Self { id: id.into(), tool: tool.into(), arguments: arguments.plain_text().into() }
     }
 }
 
 #[derive(Default)]
-pub struct Draft {
+pub struct ReplyBuilder {
     pub reply: Reply,
     /// The text that the reader has yet to pass on. Only a stream has any.
     pub streamed: Option<Streamed>,
@@ -117,7 +117,7 @@ pub struct Draft {
     /// An attempt that was refused and passed to a fallback is billed.
     pub bills_refusals: bool,
     /// Some of the body could not be read.
-    pub was_garbled: bool,
+    pub has_unreadable_part: bool,
     /// Some of a batch's results have come.
     pub has_results: bool,
     /// The event just read holds nothing but usage.
@@ -132,7 +132,7 @@ pub struct Draft {
     is_sealed: bool,
 }
 
-impl Draft {
+impl ReplyBuilder {
     fn choice(&mut self, index: usize) -> Option<&mut Choice> {
         if (self.reply.choices.len()..MOST_CHOICES).contains(&index) {
             self.reply.choices.resize_with(index + 1, Choice::default);
@@ -142,7 +142,7 @@ impl Draft {
     }
 
     /// Counts output.
-    pub fn see(&mut self, output: &str) {
+    pub fn count_output(&mut self, output: &str) {
         if !output.is_empty() {
             (self.began, self.usage_is_current) = (true, false);
             self.seen.add_text(output.as_bytes());
@@ -152,7 +152,7 @@ impl Draft {
 
     /// Counts output, and passes it on if it is streamed.
     pub fn write(&mut self, choice: usize, field: Field, output: &str) {
-        self.see(output);
+        self.count_output(output);
         self.pass_on(choice, field, output);
     }
 
@@ -163,7 +163,7 @@ impl Draft {
     }
 
     /// Adds reasoning, which is counted but not kept.
-    pub fn think(&mut self, choice: usize, field: Field, thought: &str) {
+    pub fn add_reasoning(&mut self, choice: usize, field: Field, thought: &str) {
         self.write(choice, field, thought);
         self.choice(choice);
         self.began = true;
@@ -182,12 +182,12 @@ impl Draft {
                     choice.text.push_str(text);
                 }
             }
-            Part::Thought(thought) => self.think(choice, Field::Reasoning(0), thought),
+            Part::Thought(thought) => self.add_reasoning(choice, Field::Reasoning(0), thought),
             Part::Call { id, tool, arguments, hosted } => {
-                self.see(tool);
+                self.count_output(tool);
                 // A hosted tool's item may hold a whole image.
                 let field = Field::Arguments(self.calls_in(choice));
-                self.write(choice, field, if hosted { "" } else { arguments.words() });
+                self.write(choice, field, if hosted { "" } else { arguments.plain_text() });
                 if let Some(choice) = self.choice(choice).filter(|_| !hosted && !tool.is_empty()) {
                     choice.tool_calls.push(ToolCall::new(id, tool, arguments));
                 }
@@ -197,7 +197,7 @@ impl Draft {
     }
 
     /// Adds a part of the first choice whose pieces have been counted and passed on already.
-    pub fn add_seen(&mut self, part: Part<'_>) {
+    pub fn add_uncounted(&mut self, part: Part<'_>) {
         let (seen, streamed) = (self.seen, self.streamed.take());
         self.add(0, part);
         (self.seen, self.streamed, self.reply.output_seen_tokens) = (seen, streamed, seen.tokens());
@@ -212,7 +212,7 @@ impl Draft {
                 self.streamed_calls.clear();
             }
             api.read_message(message, &mut |part| {
-                if was_streamed { self.add_seen(part) } else { self.add(0, part) }
+                if was_streamed { self.add_uncounted(part) } else { self.add(0, part) }
             });
         }
     }
@@ -267,9 +267,9 @@ impl Draft {
         self.reply.usage_is_final |= self.usage_is_current && !self.failed;
     }
 
-    /// The bytes have run out, which is a proper end only if the model had stopped or been counted.
-    pub fn run_out(&mut self) {
-        if self.stops > 0 || (self.usage_is_current && !self.was_garbled) {
+    /// The body has ended. The reply counts as complete only if the model had stopped or its usage had come.
+    pub fn end_of_body(&mut self) {
+        if self.stops > 0 || (self.usage_is_current && !self.has_unreadable_part) {
             self.finish();
         }
         self.reply.ended = true;
@@ -315,10 +315,10 @@ impl Draft {
         (self.reply.usage, self.reply.usage_is_final) = (Some(usage), true);
     }
 
-    /// Brings what follows from the rest up to date.
+    /// Recomputes the billing, and the fingerprints once the model has stopped.
     pub fn conclude(&mut self, api: &dyn Api) {
         let reply = &mut self.reply;
-        reply.billing = if self.began || self.was_garbled || reply.cut_short || reply.usage_is_final {
+        reply.billing = if self.began || self.has_unreadable_part || reply.cut_short || reply.usage_is_final {
             Billing::Unknown
         } else if self.failed {
             reply.usage = None;
@@ -331,7 +331,7 @@ impl Draft {
         if (reply.stopped || reply.ended) && !std::mem::replace(&mut self.is_sealed, true) {
             for choice in &mut reply.choices {
                 name_calls(&mut choice.tool_calls);
-                choice.fingerprint = fingerprint(&choice.text, api.telling_calls(&choice.tool_calls));
+                choice.fingerprint = fingerprint(&choice.text, api.identifying_calls(&choice.tool_calls));
             }
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::label;
 use super::marks::{self, Mark};
-use super::sightings::is_unpriced;
+use super::occurrences::is_unpriced;
 use crate::base::money::Money;
 use crate::recordings::{Kind, Record, TRACE};
 
@@ -35,7 +35,7 @@ const CUT_OFF: u64 = 128;
 const IMPORTED: u64 = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct RunSummary {
     /// The hash of the whole id, which `id` may be too short for.
     pub key: u64,
     pub id: String,
@@ -67,18 +67,18 @@ pub struct Tally {
     pub cost: Money,
     loop_events: u64,
     marks: u64,
-    /// How many marks came before the guard spoke.
+    /// How many marks came before the guard's stop.
     stop_mark: u64,
     pub stop_ts: f64,
     /// The hash of the latest step's tool, for a `tool.error` that follows it.
     pub last_tool: u64,
 }
 
-impl Tally {
+impl RunSummary {
     pub fn new(key: u64, record: &Record<'_>) -> Self {
         // Looking for a member parses the line again, which most lines can be spared.
         let has_session = record.text.contains("\"session_id\"");
-        let session_id = has_session.then(|| label(&record.json.get("session_id").words()));
+        let session_id = has_session.then(|| label(&record.json.get("session_id").plain_text()));
         // A run that is used without `with` has records in its own span, but no start that names it.
         let is_unnamed = record.version > 0 && record.kind == Kind::Event && record.span_id == record.run_id;
         Self {
@@ -102,7 +102,7 @@ impl Tally {
         self.calls_without_usage += u64::from(record.lacks_usage());
         self.note_origin(record);
         if record.outcome().is_some() {
-            self.outcome = record.data.get("outcome").words().to_lowercase();
+            self.outcome = record.data.get("outcome").plain_text().to_lowercase();
         }
         self.errors += u64::from(error.is_some());
         self.tokens = self.tokens.saturating_add(record.tokens);
@@ -143,9 +143,9 @@ impl Tally {
     pub fn note_origin(&mut self, record: &Record<'_>) {
         if record.origin.is_object() {
             let [id, task, prompt] = record.origin.pick(["id", "task", "prompt"]);
-            let task = if task.is_truthy() { task } else { prompt }.words();
+            let task = if task.is_truthy() { task } else { prompt }.plain_text();
             self.task = label(&task.split_whitespace().collect::<Vec<_>>().join(" "));
-            (self.source_id, self.service) = (label(&id.words()), label(&record.service));
+            (self.source_id, self.service) = (label(&id.plain_text()), label(&record.service));
             self.format = record.format.unwrap_or_default().into();
             self.flags |= IMPORTED;
         }
@@ -169,7 +169,7 @@ impl Tally {
     }
 
     /// Adds a later stretch of the same run.
-    pub fn merge(&mut self, later: Tally) {
+    pub fn merge(&mut self, later: RunSummary) {
         let halts_sooner = |how| later.has(how) && !self.has(STOPPED | how);
         if halts_sooner(STOPPED) || halts_sooner(WOULD_STOP) {
             self.guard.clone_from(&later.guard);
@@ -247,7 +247,7 @@ impl Tally {
         if self.trace_id.is_empty() { &self.id } else { &self.trace_id }
     }
 
-    /// Writes a length and then that many bytes, for [`Tally::read`] in this same process.
+    /// Writes a length and then that many bytes, for [`RunSummary::read`] in this same process.
     pub fn write(&self, out: &mut Vec<u8>) {
         let start = out.len();
         out.extend([0; 2]);
@@ -336,7 +336,7 @@ fn take_varint(rest: &mut &[u8]) -> Option<u64> {
     None
 }
 
-impl Serialize for Tally {
+impl Serialize for RunSummary {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut map = out.serialize_map(None)?;
         map.serialize_entry("id", &self.id)?;

@@ -1,12 +1,13 @@
 //! Tightens guards as far as a bound on the expected rate of false stops allows.
 //!
-//! The ladders take turns. In its turn a ladder is climbed until it *meets* a solved run, which its next rung
-//! would stop, and the climb ends at the `k`th such run. A new solved run is as likely to be among the first `k` as
-//! any of the `n` known ones, so it is stopped with a chance of at most `k / (n + 1)`. This is conformal
-//! calibration. It stays valid because the order of the turns depends only on the unsolved runs and on the solved
-//! ones that have been met, as in Tukey's statistically equivalent blocks. Nothing here may look at the others.
+//! Each guard is a ladder of settings, from lenient to strict, and the ladders take turns. In its turn a
+//! ladder is tightened until it *meets* a solved run, which its next rung would stop. The search ends at the
+//! `k`th such run. A new solved run is as likely to be among the first `k` as any of the `n` known ones, so
+//! it is stopped with a chance of at most `k / (n + 1)`. This is conformal calibration. It stays valid
+//! because the order of the turns depends only on the unsolved runs and on the solved ones that have been
+//! met, as in Tukey's statistically equivalent blocks. Nothing here may look at the other solved runs.
 
-use super::choice::Evidence;
+use super::choice::TrainingSet;
 use super::ladders::Measure;
 
 /// A larger allowance is spent in this many turns, since each choice of a ladder is a pass over the unsolved runs.
@@ -20,8 +21,8 @@ pub fn allowance(rate: f64, solved: usize) -> usize {
     (rate * (solved + 1) as f64 + 1e-9) as usize
 }
 
-pub struct Climb<'a> {
-    evidence: &'a Evidence<'a>,
+pub struct ConformalSearch<'a> {
+    training: &'a TrainingSet<'a>,
     allowance: usize,
     pub rungs: Vec<Option<usize>>,
     /// For each ladder, how many of the solved runs that it stops have been looked at.
@@ -30,20 +31,20 @@ pub struct Climb<'a> {
     is_met: Vec<bool>,
 }
 
-impl<'a> Climb<'a> {
-    /// `None` if what every choice has uses up the allowance.
-    pub fn new(evidence: &'a Evidence<'a>, allowance: usize) -> Option<Self> {
-        let is_met: Vec<_> = evidence.solved.iter().map(|trial| trial.is_stopped_by_fixed()).collect();
+impl<'a> ConformalSearch<'a> {
+    /// `None` if the fixed guards, which every choice includes, already use up the allowance.
+    pub fn new(training: &'a TrainingSet<'a>, allowance: usize) -> Option<Self> {
+        let is_met: Vec<_> = training.solved.iter().map(|scored| scored.is_stopped_by_fixed()).collect();
         let met: Vec<_> = (0..is_met.len()).filter(|run| is_met[*run]).collect();
-        let ladders = evidence.space.ladders.len();
+        let ladders = training.space.ladders.len();
         let (rungs, passed) = (vec![None; ladders], vec![0; ladders]);
-        (met.len() < allowance).then_some(Self { evidence, allowance, rungs, passed, met, is_met })
+        (met.len() < allowance).then_some(Self { training, allowance, rungs, passed, met, is_met })
     }
 
     /// The turns that do not depend on what the runs would save: the detector rises to its default, the config's
     /// own limits come down to where they were, and the step limit falls to the longest solved run.
     pub fn take_first_turns(&mut self) {
-        let ladders = || self.evidence.space.ladders.iter().enumerate();
+        let ladders = || self.training.space.ladders.iter().enumerate();
         let defaults: Vec<_> =
             ladders().filter_map(|(number, ladder)| Some((number, ladder.default?))).collect();
         let own: Vec<_> = ladders().filter_map(|(number, ladder)| Some((number, ladder.current?))).collect();
@@ -58,26 +59,26 @@ impl<'a> Climb<'a> {
         steps.into_iter().for_each(|(ladder, top)| self.take_turn(ladder, top, 1));
     }
 
-    /// Gives each further turn to the ladder that promises most.
+    /// Gives each further turn to the ladder with the largest expected gain.
     pub fn take_other_turns(&mut self) {
-        let (evidence, runs_a_turn) = (self.evidence, self.allowance.div_ceil(MOST_TURNS));
-        let ladders = || (0..evidence.space.ladders.len()).filter(|ladder| evidence.lacking[*ladder] == 0);
-        let mut weights: Vec<_> = evidence.space.ladders.iter().map(|ladder| ladder.weight).collect();
+        let (training, runs_a_turn) = (self.training, self.allowance.div_ceil(MOST_TURNS));
+        let ladders = || (0..training.space.ladders.len()).filter(|ladder| training.lacking[*ladder] == 0);
+        let mut weights: Vec<_> = training.space.ladders.iter().map(|ladder| ladder.weight).collect();
         while self.met.len() < self.allowance {
-            let saved = evidence.saved_in_each(&self.rungs);
-            let promise = |ladder: usize| {
-                let seen = evidence.gain(&saved, ladder, self.likely_reach(ladder)) as f64;
-                let settings = &evidence.space.ladders[ladder];
+            let saved = training.saved_in_each(&self.rungs);
+            let expected_gain = |ladder: usize| {
+                let seen = training.gain(&saved, ladder, self.likely_reach(ladder)) as f64;
+                let settings = &training.space.ladders[ladder];
                 let can_fall = self.rungs[ladder] < settings.height().checked_sub(1);
                 let has_unseen = settings.measure() == Some(Measure::Steps) && can_fall;
-                let unseen = if has_unseen { UNSEEN_GAIN * evidence.unsolved_steps as f64 } else { 0.0 };
+                let unseen = if has_unseen { UNSEEN_GAIN * training.unsolved_steps as f64 } else { 0.0 };
                 ((seen + unseen) * weights[ladder], ladder)
             };
-            let best = ladders().rev().map(promise).max_by(|a, b| a.0.total_cmp(&b.0));
+            let best = ladders().rev().map(expected_gain).max_by(|a, b| a.0.total_cmp(&b.0));
             let Some((_, ladder)) = best.filter(|(gain, _)| *gain > 0.0) else { return };
-            let (before, settings) = (self.rungs[ladder], &evidence.space.ladders[ladder]);
+            let (before, settings) = (self.rungs[ladder], &training.space.ladders[ladder]);
             self.take_turn(ladder, settings.height() - 1, runs_a_turn);
-            // Many runs may stand on one rung.
+            // Many solved runs may block one rung, so a ladder that has not moved gets less weight.
             weights[ladder] =
                 if self.rungs[ladder] == before { weights[ladder] / 2.0 } else { settings.weight };
         }
@@ -86,9 +87,9 @@ impl<'a> Climb<'a> {
     /// A guess at where a ladder's next turn would end: a stride further, or just short of the runs that have been
     /// met. Those are long runs, which are likely to be the first in the way of any guard.
     fn likely_reach(&self, ladder: usize) -> usize {
-        let settings = &self.evidence.space.ladders[ladder];
+        let settings = &self.training.space.ladders[ladder];
         let in_the_way =
-            self.met.iter().filter_map(|run| self.evidence.solved[*run].first_rung(ladder)).min();
+            self.met.iter().filter_map(|run| self.training.solved[*run].first_rung(ladder)).min();
         let short_of_them = in_the_way.unwrap_or(usize::MAX).saturating_sub(1);
         let further = self.rungs[ladder].map_or(0, |rung| settings.stride_from(rung));
         further.max(short_of_them).min(settings.height() - 1)
@@ -106,8 +107,8 @@ impl<'a> Climb<'a> {
 
     /// Meets one more of the solved runs that a rung stops. False if there is none.
     fn meet(&mut self, ladder: usize, rung: usize) -> bool {
-        let harms = &self.evidence.harms[ladder];
-        while let Some(&(_, run)) = harms.get(self.passed[ladder]).filter(|(first, _)| *first <= rung) {
+        let false_stops = &self.training.false_stops[ladder];
+        while let Some(&(_, run)) = false_stops.get(self.passed[ladder]).filter(|(first, _)| *first <= rung) {
             self.passed[ladder] += 1;
             if !std::mem::replace(&mut self.is_met[run], true) {
                 self.met.push(run);

@@ -1,4 +1,4 @@
-//! Keeps a limit that has no store one limit across the processes of a host.
+//! Shares a budget or rate limit that has no store between the processes of one machine.
 //!
 //! Its state stays in ordinary memory until the process forks or the guard is pickled. Then it moves, for
 //! good, to a [`Record`] in memory that those processes share. No process serves the others, so any of them
@@ -19,17 +19,17 @@ use crate::base::sync::lock;
 
 /// Why this process cannot reach state that others have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    Elsewhere,
+pub enum ShareError {
+    NotFound,
     NoMemory,
     Closed,
 }
 
 /// A guard that cannot count together with its other processes, and so refuses to count at all.
 #[derive(Debug)]
-pub struct Unreachable(&'static str, Cause);
+pub struct Unreachable(&'static str, ShareError);
 
-impl Cause {
+impl ShareError {
     pub fn error(self, guard: &'static str) -> HostError {
         Box::new(Unreachable(guard, self))
     }
@@ -38,12 +38,12 @@ impl Cause {
 impl fmt::Display for Unreachable {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.1 {
-            Cause::Elsewhere if cfg!(target_os = "linux") => {
+            ShareError::NotFound if cfg!(target_os = "linux") => {
                 "that process has ended, or is another user's, or is on another host or in another container"
             }
-            Cause::Elsewhere => "on this system only a forked process can do that",
-            Cause::NoMemory => "no shared memory could be set aside for it",
-            Cause::Closed => "this process has closed the file descriptor that leads to it",
+            ShareError::NotFound => "on this system only a forked process can do that",
+            ShareError::NoMemory => "no shared memory could be set aside for it",
+            ShareError::Closed => "this process has closed the file descriptor that leads to it",
         };
         let remedy = if self.0 == "CostCeilingGuard" { "BudgetGuard" } else { self.0 };
         write!(
@@ -60,18 +60,18 @@ impl fmt::Display for Unreachable {
 /// A limit whose state can move to a record.
 pub trait Shareable: Any + Send + Sync {
     /// Moves the state, unless it has moved already.
-    fn share(&self) -> Result<Record, Cause>;
+    fn share(&self) -> Result<Record, ShareError>;
 
     /// Takes the state of another process in place of its own, or refuses all use if that is out of reach.
-    fn join(&self, record: Result<Record, Cause>);
+    fn join(&self, record: Result<Record, ShareError>);
 }
 
-/// The limits that a fork would make two of.
+/// The limits that are still private, and that a fork would therefore duplicate.
 static PRIVATE: Mutex<Vec<Weak<dyn Shareable>>> = Mutex::new(vec![]);
 /// A process has one limit for each record, so that a call that reaches it twice still counts once.
 static SHARED: LazyLock<Mutex<HashMap<record::Key, Weak<dyn Shareable>>>> = LazyLock::new(Mutex::default);
 
-/// Has `limit` shared before the next fork.
+/// Registers `limit` to be moved to shared memory before the next fork.
 pub fn watch_forks<L: Shareable>(limit: &Arc<L>) {
     let mut private = lock(&PRIVATE);
     if private.len() == private.capacity() {
@@ -86,14 +86,14 @@ pub fn before_fork() {
     lock(&PRIVATE).retain(|limit| limit.upgrade().is_some_and(|limit| share(&limit).is_err()));
 }
 
-/// What could not be shared is the parent's alone.
+/// A limit that could not be shared stays with the parent, so the child refuses to use its copy.
 pub fn after_fork_in_child() {
     for limit in lock(&PRIVATE).drain(..).filter_map(|limit| limit.upgrade()) {
-        limit.join(Err(Cause::NoMemory));
+        limit.join(Err(ShareError::NoMemory));
     }
 }
 
-fn share(limit: &Arc<dyn Shareable>) -> Result<Record, Cause> {
+fn share(limit: &Arc<dyn Shareable>) -> Result<Record, ShareError> {
     let mut shared = lock(&SHARED);
     limit.share().inspect(|record| remember(&mut shared, record, limit))
 }
@@ -110,7 +110,8 @@ fn remember(
     shared.insert(record.key(), Arc::downgrade(limit));
 }
 
-/// What another process gives to [`find`]. If the limit cannot be shared, the address leads nowhere.
+/// The address by which [`find`] opens the limit in another process. It is empty if the limit cannot be
+/// shared.
 pub fn address<L: Shareable>(limit: &Arc<L>) -> String {
     share(&(limit.clone() as _)).map(|record| record.address()).unwrap_or_default()
 }

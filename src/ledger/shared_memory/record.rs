@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::Cause;
+use super::ShareError;
 use super::memory::Memory;
 use crate::base::fork;
 use crate::base::sync::lock;
@@ -65,20 +65,20 @@ impl Arena {
         })
     }
 
-    fn take(&self, count: usize) -> Result<usize, Cause> {
+    fn allocate(&self, count: usize) -> Result<usize, ShareError> {
         let words = self.memory.words;
         let start = ARENA_HEAD + words[WORDS_TAKEN].fetch_add(count as u64, Relaxed) as usize;
-        if start + count <= words.len() { Ok(start) } else { Err(Cause::NoMemory) }
+        if start + count <= words.len() { Ok(start) } else { Err(ShareError::NoMemory) }
     }
 
     /// Numbers are never used again, unlike process ids.
-    fn member(&self) -> Result<u64, Cause> {
+    fn member(&self) -> Result<u64, ShareError> {
         let mut member = lock(&self.member);
         if let Some((_, number)) = member.filter(|(generation, _)| *generation == fork::generation()) {
             return Ok(number);
         }
         let number = self.memory.words[MEMBERS].fetch_add(1, Relaxed) + 1;
-        self.memory.claim(number).ok_or(Cause::Closed)?;
+        self.memory.mark_alive(number).ok_or(ShareError::Closed)?;
         *member = Some((fork::generation(), number));
         Ok(number)
     }
@@ -94,9 +94,9 @@ pub struct Record {
 
 impl Record {
     /// An empty record.
-    pub fn create() -> Result<Self, Cause> {
-        let arena = Arena::with_room().ok_or(Cause::NoMemory)?;
-        Ok(Self { arena, start: arena.take(RECORD_HEAD)? })
+    pub fn create() -> Result<Self, ShareError> {
+        let arena = Arena::with_room().ok_or(ShareError::NoMemory)?;
+        Ok(Self { arena, start: arena.allocate(RECORD_HEAD)? })
     }
 
     pub fn address(&self) -> String {
@@ -104,7 +104,7 @@ impl Record {
         format!("{token:x} {} {origin} {}", self.start, memory.place())
     }
 
-    pub fn open(address: &str) -> Result<Self, Cause> {
+    pub fn open(address: &str) -> Result<Self, ShareError> {
         let find = || {
             let mut parts = address.split(' ');
             let token = u64::from_str_radix(parts.next()?, 16).ok()?;
@@ -117,7 +117,7 @@ impl Record {
             })?;
             (start < arena.memory.words.len() - RECORD_HEAD).then_some(Self { arena, start })
         };
-        find().ok_or(if address.is_empty() { Cause::NoMemory } else { Cause::Elsewhere })
+        find().ok_or(if address.is_empty() { ShareError::NoMemory } else { ShareError::NotFound })
     }
 
     pub(super) fn key(&self) -> Key {
@@ -136,11 +136,11 @@ impl Record {
     }
 
     /// Whether the process that had this [`Locked::member`] has ended.
-    pub fn has_ended(&self, member: u64) -> Result<bool, Cause> {
-        Ok(member != self.arena.member()? && !self.arena.memory.is_claimed(member).ok_or(Cause::Closed)?)
+    pub fn has_ended(&self, member: u64) -> Result<bool, ShareError> {
+        Ok(member != self.arena.member()? && !self.arena.memory.is_alive(member).ok_or(ShareError::Closed)?)
     }
 
-    pub fn lock(self) -> Result<Locked, Cause> {
+    pub fn lock(self) -> Result<Locked, ShareError> {
         let (member, word) = (self.arena.member()?, self.word(LOCK));
         let (mut expected, mut tries) = (0, 0u64);
         while let Err(holder) = word.compare_exchange(expected, member, Acquire, Relaxed) {
@@ -159,7 +159,7 @@ impl Record {
 
 pub struct Locked {
     record: Record,
-    /// This process, among those that share the record.
+    /// This process's number, among those that share the record.
     pub member: u64,
 }
 
@@ -182,16 +182,16 @@ impl Locked {
         numbers.iter().take(length.load(Relaxed) as usize).map(|number| number.load(Relaxed)).collect()
     }
 
-    pub fn write(&self, numbers: &[u64]) -> Result<(), Cause> {
+    pub fn write(&self, numbers: &[u64]) -> Result<(), ShareError> {
         let Record { arena, .. } = self.record;
         let spare = !self.record.word(CURRENT).load(Relaxed) & 1;
         if self.buffer(spare).is_none_or(|(_, room)| room.len() < numbers.len()) {
             let capacity = numbers.len().next_power_of_two();
-            let start = arena.take(2 + capacity)?;
+            let start = arena.allocate(2 + capacity)?;
             arena.memory.words[start].store(capacity as u64, Relaxed);
             self.record.word(BUFFERS + spare as usize).store(start as u64, Release);
         }
-        let (length, room) = self.buffer(spare).ok_or(Cause::NoMemory)?;
+        let (length, room) = self.buffer(spare).ok_or(ShareError::NoMemory)?;
         room.iter().zip(numbers).for_each(|(word, number)| word.store(*number, Relaxed));
         length.store(numbers.len() as u64, Relaxed);
         self.record.word(CURRENT).store(spare, Release);
@@ -239,7 +239,7 @@ mod tests {
         let beyond = format!("{:x} {}", Record::create().unwrap().arena.token, u32::MAX);
         let another_file = format!("1 2 {}.0", std::process::id());
         for address in ["x", "1", "1 2", "1 2 ../.. x.y", &beyond, &another_file] {
-            assert_eq!(Record::open(address).err(), Some(Cause::Elsewhere));
+            assert_eq!(Record::open(address).err(), Some(ShareError::NotFound));
         }
     }
 }
