@@ -32,7 +32,7 @@ from typing import Any
 from genai_prices.data import providers
 from genai_prices.data_snapshot import find_provider_by_id
 
-from stepguard._genai_prices import MAKERS, MEASURES, record, stems
+from stepguard._genai_prices import MAKERS, REQUIRED_UNITS, literal_names, record
 
 SNAPSHOT = Path(__file__).resolve().parent.parent / "src" / "prices" / "snapshot.tsv"
 # For each provider and name, litellm's entries. Google can have two: the Gemini API's and Vertex's.
@@ -102,7 +102,7 @@ def litellm_record(entries: list[dict[str, Any]]) -> dict[str, Any] | None:
         rates["output"] = rates["output_image"]
     if mode == "moderation" and not rates and entries[0].get("input_cost_per_token") == 0:
         rates = {"request": [(0, 0.0)]}
-    if not MEASURES & rates.keys() or any("tiered_pricing" in entry for entry in entries):
+    if not REQUIRED_UNITS & rates.keys() or any("tiered_pricing" in entry for entry in entries):
         return None
     searches = [cost for entry in entries for cost in entry.get("search_context_cost_per_query", {}).values()]
     if any(searches):
@@ -179,14 +179,14 @@ def read_litellm(requirement: str) -> tuple[str, Entries]:
 
 
 def resolve_names(
-    entries: Entries, further: dict[tuple[str, str], Any]
+    entries: Entries, litellm_only: dict[tuple[str, str], Any]
 ) -> dict[str, dict[str, tuple[str, str]]]:
     """For each provider, and for "*", which stands for none: each name's model."""
     owner = {id(model): provider.id for provider in providers for model in provider.models}
     listed = {
         provider.id: [
             *(name for name, each in entries[provider.id].items() if each[0]["mode"] in TEXT_MODES),
-            *(name for model in provider.models for name in (model.id.lower(), *stems(model.match))),
+            *(name for model in provider.models for name in (model.id.lower(), *literal_names(model.match))),
         ]
         for provider in providers
     }
@@ -207,19 +207,19 @@ def resolve_names(
         for model in models:
             table.setdefault(model.id.lower(), (owner[id(model)], model.id))
         for source in sources:
-            for seller, name in further:
+            for seller, name in litellm_only:
                 if seller == source.id and (source is provider or name not in table):
                     table[name] = seller, name
 
     names["*"] = {}
     for name in {name for table in names.values() for name in table}:
-        claimants = [each.id for each in providers if each.model_match and each.model_match.is_match(name)]
-        if seller := next((each for each in [*claimants[:1], *MAKERS] if name in names[each]), None):
+        matching = [each.id for each in providers if each.model_match and each.model_match.is_match(name)]
+        if seller := next((each for each in [*matching[:1], *MAKERS] if name in names[each]), None):
             names["*"][name] = names[seller][name]
     return names
 
 
-def further_models(entries: Entries) -> dict[tuple[str, str], dict[str, Any]]:
+def litellm_only_models(entries: Entries) -> dict[tuple[str, str], dict[str, Any]]:
     """The makers' models that only litellm prices.
 
     genai-prices knows a name that it spells out. It may catch another by a prefix, and is then believed
@@ -232,7 +232,7 @@ def further_models(entries: Entries) -> dict[tuple[str, str], dict[str, Any]]:
                 continue
             found = BY_ID[seller].find_model(name, all_providers=providers)
             if found and (known := record(seller, found)):
-                is_spelled = name in (found.id.lower(), *stems(found.match))
+                is_spelled = name in (found.id.lower(), *literal_names(found.match))
                 is_text = each[0]["mode"] in TEXT_MODES
                 if is_spelled or (is_text and output_price(own) <= 1.5 * output_price(known)):
                     continue
@@ -246,14 +246,14 @@ def output_price(model: dict[str, Any]) -> float:
 
 def build(litellm: str, day: str) -> list[str]:
     litellm_version, entries = read_litellm(litellm)
-    models = further_models(entries)
+    models = litellm_only_models(entries)
     names = resolve_names(entries, models)
 
     own: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-    namesakes: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    by_bare_name: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for seller, table in entries.items():
         for name, each in table.items():
-            namesakes[name.rpartition("/")[2]] += each
+            by_bare_name[name.rpartition("/")[2]] += each
             if (target := names[seller].get(name)) and target[0] == seller:
                 own[target] += each
 
@@ -270,7 +270,7 @@ def build(litellm: str, day: str) -> list[str]:
         add_long_cache_writes(priced, own[seller, name])
         add_multiples(seller, priced, own[seller, name])
         # The largest size that anyone lists for a model, since a reservation must not fall short.
-        sources = own[seller, name], namesakes[name.lower().rpartition("/")[2]]
+        sources = own[seller, name], by_bare_name[name.lower().rpartition("/")[2]]
         if size := next(filter(None, (largest(each, "max_output_tokens") for each in sources)), None):
             priced["max_output_tokens"] = size
     models.update({("vertex", name): before_rerouting(models["google", name]) for name in rerouted})

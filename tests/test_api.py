@@ -161,7 +161,7 @@ def test_the_manual_names_every_export_flag_and_variable():
 
 
 def test_type_checkers_see_the_names_that_programs_do():
-    for home, names in stepguard._HOMES.items():
+    for home, names in stepguard._EXPORTS_BY_MODULE.items():
         exported = importlib.import_module(f"stepguard.{home}").__all__
         assert sorted(exported) == sorted(names.split())
 

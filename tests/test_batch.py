@@ -91,7 +91,7 @@ def test_a_spent_budget_ends_an_endless_batch_and_loses_no_task(drain, tmp_path,
     assert sorted([outcome.task for outcome in outcomes] + rest) == list(range(50))
 
 
-@pytest.mark.parametrize(("count", "rest"), [(3, "It had started them all."), (7, "has the other 4.")])
+@pytest.mark.parametrize(("count", "rest"), [(3, "Every task had been started."), (7, "has the other 4.")])
 def test_the_warning_counts_the_tasks_that_never_ran(drain, caplog, count, rest):
     batch, _ = drain(GuardedReActAgent(paying(), [BudgetGuard(max_cost_usd=5)]), [2] * count, concurrency=1)
     (message,) = caplog.messages

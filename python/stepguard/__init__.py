@@ -7,7 +7,7 @@ and of each adapter in `integrations`. Any other module may change.
 from stepguard import _core
 from stepguard._core import __version__ as __version__
 
-_HOMES = {
+_EXPORTS_BY_MODULE = {
     "errors": "AgentGuardError BudgetExceeded BudgetWarning EscalationRequired GuardError LoopDetected "
     "NoProgress RateLimitExceeded RetryLimitExceeded StepLimitExceeded StoreError TimeoutExceeded "
     "ToolDenied UnknownModelError",
@@ -30,10 +30,11 @@ _HOMES = {
     "bootstrap": "get_budget_guard get_tracer init shutdown",
     "analysis": "AssertionResult EvalResult EvalSuite export_csv export_json export_jsonl summarize_trace",
 }
-_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_HOME_OF)
+_MODULE_OF = {name: module for module, names in _EXPORTS_BY_MODULE.items() for name in names.split()}
+__all__ = sorted(_MODULE_OF)
 
-# What the native module needs from this package, besides the errors.
+# The Python functions and classes that the native module calls, by module. It looks for any other name in
+# `errors`. They are handed over lazily, so that the native module imports nothing of ours.
 _PROVIDED = {
     "_genai_prices": "installed_price",
     "_waiting": "admitted admitted_async is_in_greenlet offload",
@@ -46,8 +47,8 @@ _PROVIDED = {
 
 class _Provided(dict[str, object]):
     def __missing__(self, name: str) -> object:
-        home = next((home for home, names in _PROVIDED.items() if name in names.split()), "errors")
-        return self.setdefault(name, getattr(__import__(f"stepguard.{home}", fromlist=[name]), name))
+        module = next((module for module, names in _PROVIDED.items() if name in names.split()), "errors")
+        return self.setdefault(name, getattr(__import__(f"stepguard.{module}", fromlist=[name]), name))
 
 
 _core.provide(_Provided())
@@ -76,9 +77,9 @@ else:
     def __getattr__(name):
         if name in ("batch", "governance", "guards", "integrations", "stores", "testing"):
             return __import__(f"stepguard.{name}", fromlist=["__name__"])
-        if name not in _HOME_OF:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'stepguard' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"stepguard.{_HOME_OF[name]}", fromlist=[name]), name)
+        value = globals()[name] = getattr(__import__(f"stepguard.{_MODULE_OF[name]}", fromlist=[name]), name)
         return value
 
     def __dir__():

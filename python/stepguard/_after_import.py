@@ -12,9 +12,10 @@ from typing import Any
 
 
 class AfterImport:
-    """Calls each package's function now if it is imported, and otherwise as the last part of its import.
+    """An import hook that calls a function for each package as soon as that package has been imported.
 
-    An exception from the function fails the import, so the package cannot be used without it.
+    If the package is imported already, `start` calls the function at once. An exception from the function
+    fails the import, so the package cannot be used unpatched.
     """
 
     def __init__(self, callbacks: Mapping[str, Callable[[], object]]) -> None:
@@ -37,7 +38,7 @@ class AfterImport:
     ) -> ModuleSpec | None:
         if name not in self._callbacks or (name, get_ident()) in self._searching:
             return None
-        # Another hook of this kind asks every finder in its turn, this one included.
+        # Another import hook may also ask every finder, including this one, which would recurse for ever.
         self._searching.add((name, get_ident()))
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]

@@ -9,10 +9,10 @@ from stepguard.config import FILE_NAME, MAX_BYTES
 
 
 def check_agentguard_budget() -> str | None:
-    """For a program with no budget: raises `ValueError` if agentguard47 would have given it one.
+    """Raises `ValueError` if agentguard47 would have given a budget to this program, which has none.
 
     Returns:
-        A warning, if that cannot be told.
+        A warning if agentguard47's config file cannot be read, and otherwise None.
     """
     advice = (
         "stepguard does not read it, so the program would run with no budget. Set STEPGUARD_BUDGET_USD, "

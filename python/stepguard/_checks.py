@@ -1,4 +1,4 @@
-"""Checks of the limits that constructors take. Each gives its value back."""
+"""Validates constructor arguments. Each function returns the value that it has checked."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def count(name: str, value: int, least: int = 1, most: int = 1 << 40) -> int:
 
 
 def flag(name: str, value: bool) -> bool:
-    """For a flag that lifts a protection, which the text "false" would otherwise do."""
+    """Accepts only a real bool, since the string "false" is truthy and would switch a protection off."""
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return value

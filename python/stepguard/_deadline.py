@@ -1,4 +1,4 @@
-"""Ends work when its run's time is up."""
+"""Cancels async work when its run reaches its deadline."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from stepguard._waiting import running_trio
 T = TypeVar("T")
 
 # Work that swallows its cancellation and goes on waiting is cancelled again this often.
-_AGAIN_SECONDS = 0.1
+_RECANCEL_SECONDS = 0.1
 
 
 def within_deadline(run: Run | None, seconds: float) -> float:
-    """A time limit, shortened to what the run has left."""
+    """Returns `seconds`, or the time that the run has left if that is less."""
     left = None if run is None else run.remaining_seconds
     return seconds if left is None else min(left, seconds)
 
@@ -32,13 +32,13 @@ async def cancelled_at_deadline(run: Run, work: Awaitable[T]) -> T:
     cancellations = 0
     timer: asyncio.TimerHandle
 
-    def look() -> None:
+    def cancel_if_due() -> None:
         nonlocal timer, cancellations
-        # The run's clock decides; the loop's only says when to look.
+        # The run may have its own clock, so the loop's timer only tells us when to ask the run again.
         left = run.remaining_seconds
         if not left and task:
             cancellations += task.cancel()
-        timer = loop.call_later(left or _AGAIN_SECONDS, look)
+        timer = loop.call_later(left or _RECANCEL_SECONDS, cancel_if_due)
 
     def others_cancelled_too() -> bool:
         nonlocal cancellations
@@ -48,7 +48,7 @@ async def cancelled_at_deadline(run: Run, work: Awaitable[T]) -> T:
         cancellations = 0
         return not still_pending or still_pending[-1] > 0
 
-    timer = loop.call_later(remaining, look)
+    timer = loop.call_later(remaining, cancel_if_due)
     try:
         return await work
     except asyncio.CancelledError:

@@ -42,10 +42,11 @@ _UNITS = {
 }
 _TIERS = ("flex", "priority", "fast", "ultrafast", "batch")
 # A model needs a price for one of these. Otherwise it is unknown rather than free.
-MEASURES = {"input", "request", "image", "second", "character", "page"}
-# Who is asked, in order, for a name that comes without a provider and that genai-prices cannot place.
+REQUIRED_UNITS = {"input", "request", "image", "second", "character", "page"}
+# The providers to try, in order, for a model name that has no provider and that genai-prices cannot place.
 MAKERS = ["openai", "anthropic", "aws", "google", "mistral", "cohere", "x-ai", "perplexity"]
-# From which version on Claude costs a tenth more in one region. Bedrock has other names for those calls.
+# The first Claude version that costs 10% more when pinned to a region. Bedrock has separate model names for
+# those calls.
 _CLAUDE_REGIONAL_SINCE = {"anthropic": (4, 6), "google": (4, 5)}
 
 
@@ -55,12 +56,12 @@ def installed_price(name: str, provider: str | None) -> tuple[str, str, str] | N
     Its own rules match by prefix, which would give a new `-pro` model the price of a cheaper one.
     """
     try:
-        for seller in _sellers(name, provider):
-            for model in seller.models:
-                is_named = model.id.lower() == name or name in stems(model.match)
-                if is_named and (priced := record(seller.id, model)):
-                    return model.id, seller.id, json.dumps(priced)
-    except Exception as problem:  # Whatever is wrong with it, the model is then only unknown.
+        for candidate in _providers_to_try(name, provider):
+            for model in candidate.models:
+                is_named = model.id.lower() == name or name in literal_names(model.match)
+                if is_named and (priced := record(candidate.id, model)):
+                    return model.id, candidate.id, json.dumps(priced)
+    except Exception as problem:  # A broken package must only leave the price unknown.
         _warn_once(repr(problem))
     return None
 
@@ -82,24 +83,24 @@ def _warn_once(problem: str) -> None:
     )
 
 
-def _sellers(name: str, provider: str | None) -> list[Any]:
+def _providers_to_try(name: str, provider: str | None) -> list[Any]:
     providers = _package().get_snapshot().providers if _package() else []
     by_id = {each.id: each for each in providers}
     if provider is None:
-        claimants = [each.id for each in providers if each.model_match and each.model_match.is_match(name)]
-        ids = [*claimants[:1], *MAKERS]
+        matching = [each.id for each in providers if each.model_match and each.model_match.is_match(name)]
+        ids = [*matching[:1], *MAKERS]
     else:
         provider = "google" if provider == "vertex" else provider
         ids = [provider, *(getattr(by_id.get(provider), "fallback_model_providers", None) or [])]
     return [by_id[each] for each in dict.fromkeys(ids) if each in by_id]
 
 
-def stems(clause: Any) -> Iterator[str]:
-    """The literal names in a rule."""
+def literal_names(clause: Any) -> Iterator[str]:
+    """The model names that one of genai-prices' matching rules spells out literally."""
     ((kind, value),) = vars(clause).items()
     if isinstance(value, list):
         for part in value:
-            yield from stems(part)
+            yield from literal_names(part)
     elif kind != "regex":
         yield value.lower()
     elif literal := re.fullmatch(r"\^((?:[\w/=-]|\\[.\[\]])+)\$", value):
@@ -107,12 +108,14 @@ def stems(clause: Any) -> Iterator[str]:
 
 
 def record(provider: str, model: Any) -> dict[str, Any] | None:
-    """None for a model without a price that the core can apply."""
-    periods = [_sheet(priced) for priced in (model.prices if isinstance(model.prices, list) else [model])]
-    if not any(MEASURES & period["rates"].keys() for period in periods):
+    """Converts a model to the core's record. Returns None if it has no price that the core can apply."""
+    periods = [
+        _price_sheet(priced) for priced in (model.prices if isinstance(model.prices, list) else [model])
+    ]
+    if not any(REQUIRED_UNITS & period["rates"].keys() for period in periods):
         return None
     variants = [
-        {**_sheet(variant), "tier": tier}
+        {**_price_sheet(variant), "tier": tier}
         for variant in getattr(model, "price_variants", None) or []
         for key, tier in variant.when.items()
         if len(variant.when) == 1 and key in ("service_tier", "speed", "processing") and tier in _TIERS
@@ -132,7 +135,7 @@ def _regional(provider: str, name: str) -> float | None:
     return 1.1 if since and version and (int(version[1]), int(version[2] or 0)) >= since else None
 
 
-def _sheet(priced: Any) -> dict[str, Any]:
+def _price_sheet(priced: Any) -> dict[str, Any]:
     rates = {}
     for key, (unit, scale) in _UNITS.items():
         if (price := vars(priced.prices).get(key)) is not None:

@@ -6,7 +6,7 @@ import json
 
 
 def read_json(path: str, largest_bytes: int) -> object:
-    """A file's document. A `ValueError` names the file and its fault."""
+    """Parses a JSON file. A `ValueError` names the file and says what is wrong with it."""
     with open(path, "rb") as file:
         content = file.read(largest_bytes + 1)
     try:

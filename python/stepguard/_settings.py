@@ -1,6 +1,6 @@
-"""Settings from arguments, else `STEPGUARD_*` variables, else the configuration file.
+"""Resolves settings from arguments, then `STEPGUARD_*` variables, then the configuration file.
 
-A hook loads this module once per tool call, so it imports little.
+The Claude Code hook loads this module for every tool call, so it imports little.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ TOKEN_VARIABLE = "STEPGUARD_GATEWAY_TOKEN"
 
 
 def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-    """The settings and their guards. Prices that they name are loaded, and `config` is the file read."""
+    """Returns the settings and their guards, and loads any price file that they name.
+
+    The setting `config` is the path of the configuration file that was read, if any.
+    """
     settings = environment() | {name: value for name, value in given.items() if value is not None}
     listed = None
     if "config" in settings or os.path.lexists(FILE_NAME):
@@ -44,15 +47,17 @@ def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
 
 
 def environment() -> dict[str, Any]:
+    """The settings that `STEPGUARD_*` variables give. A variable that looks misspelt raises `ValueError`."""
     settings: dict[str, Any] = {}
     for variable, text in os.environ.items():
         prefix, _, name = variable.partition("_")
-        # The benchmarks read the corpus, and start programs that inherit it. The token is no guard's setting.
+        # STEPGUARD_CORPUS belongs to the benchmarks, whose child processes inherit it. The gateway reads its
+        # token itself.
         if prefix.upper() != "STEPGUARD" or name == "CORPUS" or variable == TOKEN_VARIABLE:
             continue
         text = text.strip()
         if prefix != "STEPGUARD" or name not in _VARIABLES:
-            _complain_of(variable, name.upper())
+            _reject_unknown(variable, name.upper())
         elif name == "BUDGET_USD":
             # Even an empty one is an error: it is what a script passes on when its own variable is unset.
             settings["budget_usd"] = _dollars(variable, text)
@@ -61,7 +66,7 @@ def environment() -> dict[str, Any]:
     return settings
 
 
-def _complain_of(variable: str, name: str) -> None:
+def _reject_unknown(variable: str, name: str) -> None:
     import difflib
     import warnings
 

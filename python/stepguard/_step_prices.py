@@ -29,7 +29,7 @@ class Charge(NamedTuple):
 
 
 class StepPrices:
-    """The ceiling guard's rates if it has any, else the step's or that guard's model, else default rates."""
+    """Prices tokens at the `CostCeilingGuard`'s rates, or else by model name, or else at default rates."""
 
     def __init__(self, guards: Iterable[object]) -> None:
         ceilings = (guard for guard in guards if isinstance(guard, CostCeilingGuard))

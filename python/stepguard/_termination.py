@@ -15,9 +15,9 @@ from contextlib import suppress
 from stepguard._core import Hold, ModelCall
 from stepguard._plurals import count
 from stepguard.sinks._lifecycle import flush_sinks
-from stepguard.transports._patches import charge_unread_jobs, hold_back_calls
+from stepguard.transports._patches import block_new_calls, charge_unread_jobs
 
-# For each of the four stages, so that one that hangs costs neither the others nor a prompt end.
+# The time limit for each stage of the shutdown, so that one that hangs cannot block the others or the exit.
 STAGE_SECONDS = 1.5
 
 _report: Callable[[int, str], object] | None = None
@@ -29,9 +29,9 @@ class Terminated(BaseException):
 
 
 def install(report: Callable[[int, str], object] | None = None) -> None:
-    """Unless the program handles or ignores SIGTERM.
+    """Installs our SIGTERM handler, unless the program handles or ignores that signal itself.
 
-    `report` takes the place of the log. It is given the number of calls that were cut off, and the words.
+    `report` is called in place of logging, with the number of calls that were cut off and a message.
     """
     global _report
     _report = report or _report
@@ -41,7 +41,7 @@ def install(report: Callable[[int, str], object] | None = None) -> None:
 
 
 def remove() -> None:
-    """Undoes an `install` that had no report."""
+    """Removes our handler, unless `stepguard run` installed it with a `report`."""
     if _report is None:
         _replace(_terminate, signal.SIG_DFL)
 
@@ -53,32 +53,32 @@ def _replace(old: object, new: Callable[..., None] | signal.Handlers) -> None:
 
 
 def _terminate(*_: object) -> None:
-    # A handler of the program's may call the one that it replaced. Whether to end is then up to the program.
+    # The program may have installed its own handler, which calls ours. It then decides whether to exit.
     if signal.getsignal(signal.SIGTERM) is not _terminate:
         return
     try:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        hold_back_calls()
+        block_new_calls()
         charges: list[float] = []
         if "stepguard.stores._ledger" in sys.modules:
             from stepguard.stores._ledger import _flush_at_exit
             from stepguard.stores._process import store_call
 
-            # Inside a store call, settlements only join the backlog, so the trace does not wait for a store.
-            _briefly(lambda: store_call(_end_calls, charges))
-            _briefly(_flush_at_exit)
+            # Inside `store_call`, charges are only queued. So writing the trace does not wait for the store.
+            _with_time_limit(lambda: store_call(_end_calls, charges))
+            _with_time_limit(_flush_at_exit)
         else:
-            _briefly(lambda: _end_calls(charges))
-        _briefly(flush_sinks)
-        _briefly(lambda: _tell(charges))
+            _with_time_limit(lambda: _end_calls(charges))
+        _with_time_limit(flush_sinks)
+        _with_time_limit(lambda: _report_charges(charges))
     finally:
         signal.raise_signal(signal.SIGTERM)
         # The first process of a container is not ended by a signal that it does not handle.
         os._exit(128 + signal.SIGTERM)
 
 
-def _briefly(stage: Callable[[], object]) -> None:
-    """In a thread, since it may hang, or need a lock that the interrupted code holds."""
+def _with_time_limit(stage: Callable[[], object]) -> None:
+    """Runs a stage in a thread, since it may hang or need a lock that the interrupted code holds."""
     running = allocate_lock()
 
     def work() -> None:
@@ -92,7 +92,7 @@ def _briefly(stage: Callable[[], object]) -> None:
     running.acquire(timeout=STAGE_SECONDS)
 
 
-def _tell(charges: list[float]) -> None:
+def _report_charges(charges: list[float]) -> None:
     text = f"SIGTERM cut off {count(len(charges), 'model call')}."
     if charges:
         text += f" A call in flight may be billed in full, so ${sum(charges):.4f} was charged."
@@ -104,7 +104,7 @@ def _tell(charges: list[float]) -> None:
 
 def _end_calls(charges: list[float]) -> None:
     """Adds the dollars that each model call in flight is charged to `charges`."""
-    # The collector's list spares every call the cost of being put in one of ours.
+    # Searching the garbage collector's objects is slow, but it saves registering every call as it is made.
     found = [each for each in gc.get_objects() if type(each) is ModelCall or type(each) is Hold]
     for call in found:
         if isinstance(call, ModelCall) and call.is_holding and not call.is_closed:
@@ -120,8 +120,9 @@ def _end_calls(charges: list[float]) -> None:
 
 
 if sys.platform != "win32":
-    # A fork gets the default back: pools end their workers by SIGTERM, even in native code, where no Python
-    # handler runs. Until then the signal is blocked, since Python forgets one that a new child has caught.
+    # A forked child gets the default handler back, because pools end their workers with SIGTERM, even in
+    # native code where no Python handler runs. The signal is blocked during the fork, since Python would drop
+    # one that arrives just after it.
 
     def _before_fork() -> None:
         is_ours = signal.getsignal(signal.SIGTERM) is _terminate

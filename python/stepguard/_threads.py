@@ -1,8 +1,8 @@
-"""While a patch is on, pool tasks and threads answer to the run that started them.
+"""While a patch is active, makes threads and pool tasks inherit the run that started them.
 
-Otherwise a model call there would escape that run's limits, and the run could not know that the call has been
-charged. A task keeps its run to its end. A thread may outlive many runs, so it keeps its run only while that
-is open. anyio and trio need no help, since they run each task in a copy of the caller's context.
+Otherwise their model calls would escape that run's limits. A pool task keeps its run until it ends. A thread
+may outlive many runs, so it keeps its run only while that run is open. anyio and trio need no help, since
+they run each task in a copy of the caller's context.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ _wrappers = Wrappers()
 _is_on = False
 # Where a new thread copies its starter's context, a pool's threads would keep the run of its first user.
 _THREADS_INHERIT = getattr(sys.flags, "thread_inherit_context", False)
-# The targets and classes of threads that serve every user of a pool, whoever happened to start them.
+# The targets and classes of pool workers. They serve every caller, so they must not inherit the run of the
+# caller that happened to start them.
 _POOL_THREADS = {
     ("concurrent.futures.thread", "_worker"),
     ("concurrent.futures.process", "_ExecutorManagerThread"),
@@ -41,12 +42,12 @@ def install() -> None:
     _is_on = True
     # joblib gives a pool its later tasks from the callbacks of the earlier ones.
     wrappers: dict[tuple[type, str], Callable[[Function], Function]] = {
-        (threading.Thread, "start"): _lending,
-        (ThreadPoolExecutor, "submit"): _carrying(),
-        (ThreadPool, "apply_async"): _carrying(func=0, callback=3, error_callback=4),
-        (ThreadPool, "_map_async"): _carrying(func=0, callback=4, error_callback=5),
-        (ThreadPool, "imap"): _carrying(func=0),
-        (ThreadPool, "imap_unordered"): _carrying(func=0),
+        (threading.Thread, "start"): _inheriting_start,
+        (ThreadPoolExecutor, "submit"): _inheriting_submit(),
+        (ThreadPool, "apply_async"): _inheriting_submit(func=0, callback=3, error_callback=4),
+        (ThreadPool, "_map_async"): _inheriting_submit(func=0, callback=4, error_callback=5),
+        (ThreadPool, "imap"): _inheriting_submit(func=0),
+        (ThreadPool, "imap_unordered"): _inheriting_submit(func=0),
     }
     for (owner, name), wrap in wrappers.items():
         _wrappers.add(owner, name, wrap)
@@ -58,12 +59,15 @@ def remove() -> None:
     _wrappers.remove()
 
 
-def _carrying(**places: int) -> Callable[[Function], Function]:
-    """For a method whose first argument is a function. `places` has any that may be given by name."""
+def _inheriting_submit(**places: int) -> Callable[[Function], Function]:
+    """Wraps a pool method whose first argument is a function, so that the function runs in the caller's run.
+
+    `places` gives the name and position of each function argument that may also be passed by keyword.
+    """
     positions = {0, *places.values()}
 
     def wrap(submit: Function) -> Function:
-        def carrying(pool: object, /, *args: Any, **kwargs: Any) -> Any:
+        def inheriting_submit(pool: object, /, *args: Any, **kwargs: Any) -> Any:
             # A pool of interpreters pickles its tasks.
             if (
                 _is_on
@@ -74,13 +78,13 @@ def _carrying(**places: int) -> Callable[[Function], Function]:
                 kwargs.update({name: _bound(kwargs[name]) for name in places if name in kwargs})
             return submit(pool, *args, **kwargs)
 
-        return carrying
+        return inheriting_submit
 
     return wrap
 
 
 def _bound(function: Function | None) -> Function | None:
-    """Unlike `carry_run`, this leaves the program's own context variables as the pool has them."""
+    """Binds only our own context variables, unlike `carry_run`, so the program sees no change in its own."""
     if function is None:
         return None
     ours: list[tuple[contextvars.ContextVar[Any], object]] = [
@@ -100,14 +104,14 @@ def _bound(function: Function | None) -> Function | None:
     return bound
 
 
-def _lending(start: Function) -> Function:
-    def lending(thread: threading.Thread) -> Any:
+def _inheriting_start(start: Function) -> Function:
+    def inheriting_start(thread: threading.Thread) -> Any:
         run = current_run() if _is_on else None
         # From Python 3.14 a thread can be given a context, which is then the program's own choice.
         has_context = isinstance(getattr(thread, "_context", None), contextvars.Context)
         if run is None or has_context or thread.ident is not None:
             return start(thread)
-        lent = None if _serves_everyone(thread) else WhileOpen(run)
+        inherited = None if _is_shared_worker(thread) else WhileOpen(run)
         work, own = thread.run, vars(thread).get("run")
 
         def restore() -> None:
@@ -116,7 +120,7 @@ def _lending(start: Function) -> Function:
 
         def begin() -> None:
             restore()
-            CURRENT_RUN.set(lent)
+            CURRENT_RUN.set(inherited)
             # The starter's span may end at any time, so the thread's own spans go directly below the run's.
             CURRENT_SPAN.set(None)
             try:
@@ -132,10 +136,10 @@ def _lending(start: Function) -> Function:
             restore()
             raise
 
-    return lending
+    return inheriting_start
 
 
-def _serves_everyone(thread: threading.Thread) -> bool:
+def _is_shared_worker(thread: threading.Thread) -> bool:
     code = getattr(thread, "_target", None) or type(thread)
     origin = getattr(code, "__module__", None), getattr(code, "__qualname__", None)
     return origin in _POOL_THREADS or thread.name.startswith("stepguard-")

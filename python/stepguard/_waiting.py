@@ -1,4 +1,4 @@
-"""Waits for a call's turn, under threads, gevent, asyncio or trio.
+"""Waits until a budget or rate limit admits a call, under threads, gevent, asyncio or trio.
 
 The core keeps the queues and says when to wake a call. This module only knows how each kind of caller sleeps.
 """
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     P = ParamSpec("P")
     T = TypeVar("T")
 
-# On Windows, Ctrl-C does not end a wait for a lock. An attempt too many does no harm.
+# On Windows, Ctrl-C does not interrupt a wait for a lock, so we wake up regularly. An extra attempt is
+# harmless.
 _LONGEST_SLEEP_SECONDS = 1.0 if sys.platform == "win32" else 3600.0
 
 
@@ -34,7 +35,7 @@ def is_in_greenlet() -> bool:
 
 
 def admitted(admission: Admission, seconds: float, in_greenlet: bool) -> Hold:
-    """Goes on from an attempt that was told to wait. The caller gives up the place in line afterwards."""
+    """Sleeps and retries until a call that was told to wait is admitted. The caller then leaves the queue."""
     while True:
         (_sleep_in_greenlet if in_greenlet else _sleep_in_thread)(admission, seconds)
         outcome = admission.attempt(not in_greenlet)
@@ -63,7 +64,7 @@ def _sleep_in_greenlet(admission: Admission, seconds: float) -> None:
 
 
 def running_trio() -> Any:
-    """The trio module, if that runs the caller."""
+    """Returns the trio module if the caller is running under trio, and otherwise a false value."""
     trio = sys.modules.get("trio")
     try:
         return trio and trio.lowlevel.current_task() and trio
@@ -127,12 +128,14 @@ async def _sleep_in_task(admission: Admission, seconds: float) -> None:
 
 
 async def _attempt_at_store(admission: Admission) -> Hold | float:
-    # A crowd would fill the loop's few threads, and keep the first in line from its turn.
+    # If every waiting call asked the store, they would use up the loop's few threads and starve the call at
+    # the head of the queue.
     if (seconds := admission.attempt_if_behind()) is not None:
         return seconds
     import threading
 
-    # Whichever of the thread and a cancelled caller comes second undoes the attempt: nothing was sent.
+    # If the caller is cancelled, the attempt must be undone once it has finished. The thread and the caller
+    # both try this lock, and whichever comes second undoes it.
     second = threading.Lock()
     outcomes: list[Hold | float] = []
 
@@ -156,6 +159,6 @@ async def _attempt_at_store(admission: Admission) -> Hold | float:
 
 
 def _cancelled_loop(error: BaseException) -> AbstractEventLoop | None:
-    """trio lets the thread finish first, so only asyncio leaves an attempt behind."""
+    """The running loop, if asyncio cancelled the caller. trio needs no cleanup, as it awaits the thread."""
     asyncio = sys.modules.get("asyncio")
     return asyncio.get_running_loop() if asyncio and isinstance(error, asyncio.CancelledError) else None

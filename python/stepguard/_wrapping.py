@@ -8,7 +8,10 @@ from typing import Any
 
 
 class Wrappers:
-    """A wrapper may stay on after `remove`, so it must pass its call on while it is not wanted."""
+    """A set of installed wrappers.
+
+    `remove` cannot always take one off, so each must be harmless when unused.
+    """
 
     def __init__(self) -> None:
         self._wrapped: dict[tuple[object, str], tuple[Any, Any]] = {}

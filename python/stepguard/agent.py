@@ -1,4 +1,4 @@
-"""A ReAct loop under guards."""
+"""Runs a ReAct-style agent loop under guards."""
 
 from __future__ import annotations
 
@@ -42,7 +42,12 @@ _DEEPEST_WRAPPING = 8
 
 @dataclass
 class StepOutput:
-    """One iteration of an agent. `tool` defaults to the identifier that `action` starts with."""
+    """What the agent did in one iteration. Your `agent_fn` returns one for each step.
+
+    `action` and `observation` are what the guards compare to find loops. Set `is_done` on the last step, and
+    `error` on one that failed. The token counts and `model` are used to price the step. If `tool` is left
+    out, it is the identifier that `action` starts with.
+    """
 
     action: str
     observation: str
@@ -58,7 +63,11 @@ class StepOutput:
 
 @dataclass
 class AgentResult:
-    """How a run ended. `stopped_by` is `"agent_done"` or a guard's class name, and `error` is its stop."""
+    """How a run ended.
+
+    `stopped_by` is `"agent_done"` if the agent finished. Otherwise it is the class name of the guard that
+    stopped the run, and `error` is the exception that the guard raised.
+    """
 
     stopped_by: str
     reason: str
@@ -75,13 +84,13 @@ class _Audit(Protocol):
 
 
 class GuardedReActAgent:
-    """Calls `agent_fn(task, state)` until it is done or a guard stops it. A stop is a result.
+    """Calls `agent_fn(task, state)` repeatedly, until it is done or a guard stops it.
 
-    Every run starts fresh, so one agent can serve many threads and tasks. `on_stop` is given the result of
-    each run that a guard stopped.
+    A stop is returned as an `AgentResult`, not raised, and is also passed to `on_stop`. Every run starts with
+    fresh guard state, so one agent can serve many threads and tasks.
     """
 
-    # For batches, which make results from their journals and cannot import this module.
+    # The batch package builds results from its journal, and cannot import this module without a cycle.
     _result_class = AgentResult
 
     def __init__(
@@ -120,33 +129,33 @@ class GuardedReActAgent:
 
     def run(self, task: Any) -> AgentResult:
         """Runs one task. A step that hangs past a deadline is noticed only when it returns."""
-        episode = _Episode(self, task)
-        with episode.scope:
-            with episode.catching_stops():
-                while not episode.done:
-                    episode.admission().wait().release()
-                    output = self._agent_fn(task, episode.begin_step())
-                    episode.end_step(_not_awaitable(output, "agent_fn"))
-            result = episode.finish()
+        task_run = _TaskRun(self, task)
+        with task_run.scope:
+            with task_run.catching_stops():
+                while not task_run.done:
+                    task_run.admission().wait().release()
+                    output = self._agent_fn(task, task_run.begin_step())
+                    task_run.end_step(_not_awaitable(output, "agent_fn"))
+            result = task_run.finish()
         if result.error and self._on_stop:
             _not_awaitable(self._on_stop(result), "on_stop")
         return result
 
     async def arun(self, task: Any) -> AgentResult:
         """Runs one task. A step that is still awaiting something at the deadline is cancelled."""
-        episode = _Episode(self, task)
-        run = episode.run
-        async with episode.scope:
+        task_run = _TaskRun(self, task)
+        run = task_run.run
+        async with task_run.scope:
             has_store = Limits(run).has_store
             may_block = has_store or self._audit is not None
-            with episode.catching_stops():
-                while not episode.done:
-                    await offload(has_store, (await admitted_async(episode.admission())).release)
-                    output = self._agent_fn(task, episode.begin_step())
+            with task_run.catching_stops():
+                while not task_run.done:
+                    await offload(has_store, (await admitted_async(task_run.admission())).release)
+                    output = self._agent_fn(task, task_run.begin_step())
                     if inspect.isawaitable(output):
                         output = await cancelled_at_deadline(run, output)
-                    await offload(may_block, episode.end_step, output)
-            result = await offload(may_block, episode.finish)
+                    await offload(may_block, task_run.end_step, output)
+            result = await offload(may_block, task_run.finish)
         if result.error and self._on_stop and inspect.isawaitable(pending := self._on_stop(result)):
             await pending
         return result
@@ -159,9 +168,10 @@ class GuardedReActAgent:
         progress: bool | None = None,
         journal: str | os.PathLike[str] | None = None,
     ) -> batch.Batch[T]:
-        """Runs tasks in threads, and gives each one's result as it finishes.
+        """Runs many tasks in threads. Iterate over the returned batch to get each result as it finishes.
 
-        With a `journal`, the path of a file, a batch that is started again does not repeat finished tasks.
+        If you give the path of a `journal` file, a batch that is started again skips the tasks that it has
+        finished. Progress is shown by default if standard error is a terminal.
         """
         return batch.run_many(self, tasks, concurrency=concurrency, progress=progress, journal=journal)
 
@@ -173,7 +183,7 @@ class GuardedReActAgent:
         progress: bool | None = None,
         journal: str | os.PathLike[str] | None = None,
     ) -> batch.AsyncBatch[T]:
-        """As `run_many`, with asyncio tasks."""
+        """Works like `run_many`, but runs the tasks with asyncio. Iterate over the batch with `async for`."""
         return batch.arun_many(self, tasks, concurrency=concurrency, progress=progress, journal=journal)
 
 
@@ -184,7 +194,7 @@ def _not_awaitable(value: Any, name: str) -> Any:
     return value
 
 
-class _Episode:
+class _TaskRun:
     """One run of one task: all that `run` and `arun` have in common."""
 
     def __init__(self, agent: GuardedReActAgent, task: Any) -> None:
@@ -201,7 +211,7 @@ class _Episode:
         agent_states[self.run] = self._state
 
     def admission(self) -> Admission:
-        """An iteration is one call, which a model request inside it joins."""
+        """Counts the iteration as one call. A metered model request inside it is not counted again."""
         self._turn = open_turn(self.run, "runner")
         return self._turn.admit()
 
@@ -257,7 +267,7 @@ class _Episode:
         try:
             yield
         except Exception as error:
-            self._stop = _stop_behind(error, self.run.stopped)
+            self._stop = _guard_error_in(error, self.run.stopped)
             if self._stop is None:
                 raise
         finally:
@@ -265,7 +275,8 @@ class _Episode:
                 self._turn.close()
 
     def finish(self) -> AgentResult:
-        # An answer beats a trip on the same step, but not a gap in the audit log.
+        # If the agent finished on the step that tripped a guard, it counts as done, unless the audit log
+        # failed.
         unaudited = self._stop is not None and self._stop.code == "audit_failed"
         result = self._result(None if self.done and not unaudited else self._stop)
         if (audit := self._agent._audit) is None:
@@ -294,19 +305,19 @@ class _Episode:
         )
 
 
-def _stop_behind(error: BaseException, latched: GuardError | None) -> GuardError | None:
-    """The stop that `error` is, or only passes on. None if the agent has a failure of its own."""
+def _guard_error_in(error: BaseException, run_stop: GuardError | None) -> GuardError | None:
+    """The `GuardError` that `error` is or wraps. Returns None if the agent failed for another reason."""
     if isinstance(error, GuardError):
         return error
     # A task group gathers what its tasks raised. Python 3.10 has such groups only from a backport.
     if isinstance(members := getattr(error, "exceptions", None), tuple) and members:
-        stops = [_stop_behind(member, latched) for member in members]
+        stops = [_guard_error_in(member, run_stop) for member in members]
         return stops[0] if all(stops) else None
     # Frameworks wrap what a hook raises in errors of their own.
     cause: BaseException | None = error
     for _ in range(_DEEPEST_WRAPPING):
-        if (cause := cause and (cause.__cause__ or cause.__context__)) is latched:
-            return latched
+        if (cause := cause and (cause.__cause__ or cause.__context__)) is run_stop:
+            return run_stop
     return None
 
 

@@ -20,12 +20,15 @@ __all__ = ["get_budget_guard", "get_tracer", "init", "shutdown"]
 
 
 class Setup:
-    """A tracer with its guards, made from arguments, else variables, else the configuration file."""
+    """A tracer and its guards.
+
+    Arguments take precedence over variables, and variables over the config file.
+    """
 
     def __init__(
         self, *, sinks: Iterable[Any] = (), children: bool = True, nudge: bool = True, **given: Any
     ) -> None:
-        # First, so that this process's own prices and patches come on top.
+        # Inheriting comes first, so that this process's own prices and patches override its parent's.
         inherit()
         settings, guards = resolve(given)
         has_budget = get_budget_guard() or any(isinstance(guard, BudgetGuard) for guard in guards)
@@ -36,48 +39,51 @@ class Setup:
         )
 
     @classmethod
-    def inherited(cls, bequest: _children.Bequest) -> Setup:
-        """A parent process's set-up. No variable or file of this process has a say in it."""
+    def inherited(cls, parent: _children.InheritedSetup) -> Setup:
+        """Rebuilds a parent process's setup.
+
+        This process's own variables and config file cannot change it.
+        """
         setup = cls.__new__(cls)
         try:
-            setup._build(*bequest, True)
+            setup._build(*parent, True)
         except OSError as problem:
             warnings.warn(f"This process cannot add to its parent's trace: {problem}", stacklevel=2)
-            setup._build(bequest.settings | {"trace_file": None}, bequest.guards, bequest.sinks, True)
+            setup._build(parent.settings | {"trace_file": None}, parent.guards, parent.sinks, True)
         return setup
 
     def _build(self, settings: dict[str, Any], guards: list[Any], sinks: list[Any], children: bool) -> None:
         self.budget = next((guard for guard in guards if isinstance(guard, BudgetGuard)), None)
         files = [] if settings.get("trace_file") is None else [JsonlFileSink(settings["trace_file"])]
-        self.bequest = _children.bequest(settings, guards, sinks) if children else None
+        self.for_children = _children.inheritable(settings, guards, sinks) if children else None
 
         self.guards = tuple(guards)
-        self._whole = Tracer([*files, *sinks] or None, settings.get("service") or "app", guards=guards)
-        _gateways.SETUP_IDS[self._whole] = settings.get("id", "")
-        self.tracer = _gateways.for_program(self._whole)
+        self._full_tracer = Tracer([*files, *sinks] or None, settings.get("service") or "app", guards=guards)
+        _gateways.SETUP_IDS[self._full_tracer] = settings.get("id", "")
+        self.tracer = _gateways.for_program(self._full_tracer)
         self._nudge = settings.get("nudge", True)
 
     def patch(self) -> None:
         """Patches the HTTP clients that are imported, and each of the others when it is."""
         try:
-            providers.patch_http(self._whole, nudge=self._nudge)
+            providers.patch_http(self._full_tracer, nudge=self._nudge)
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
-        providers.unpatch_http(self._whole)
+        providers.unpatch_http(self._full_tracer)
         self.close_trace()
 
     def close_trace(self) -> None:
-        self._whole.close()
+        self._full_tracer.close()
 
 
 _lock = threading.RLock()
-_own: Setup | None = None
-# What parent processes and `stepguard run` set up, the latest last. The program's `init` adds to them, and
-# its `shutdown` leaves them in force.
-_imposed: list[Setup] = []
+_from_init: Setup | None = None
+# The setups of parent processes and of `stepguard run`, oldest first. The program's own `init` adds to them,
+# and its `shutdown` does not remove them.
+_permanent: list[Setup] = []
 _has_inherited = False
 
 
@@ -92,28 +98,28 @@ def init(
     nudge: bool = True,
     children: bool = True,
 ) -> Tracer:
-    """Guards this process's model calls, and returns the tracer.
+    """Guards every model call that this process makes, and returns the tracer that records them.
 
-    A setting that is not given comes from its variable, such as `STEPGUARD_BUDGET_USD`, and failing that from
-    the configuration file.
+    A setting that you leave out is read from its environment variable, such as `STEPGUARD_BUDGET_USD`, and
+    then from the configuration file.
 
     Args:
-        budget_usd: The most that the process may spend.
-        service: The name in its trace records.
-        trace_file: Where to append its trace. By default none is written.
+        budget_usd: The most that the process may spend, in US dollars.
+        service: The name of your application in the trace records.
+        trace_file: The file to append the trace to. By default no trace is written.
         profile: The guards to use: "default" or "coding-agent".
         config: The configuration file. By default `stepguard.json` in the working directory, if it exists.
-        auto_patch: Whether to call `patch_http`.
-        nudge: Whether nudges and wrap-ups are added to the model's requests.
+        auto_patch: Whether to patch the HTTP clients, as `patch_http` does. If false, no call is metered.
+        nudge: Whether to tell the model, in its next request, that it is looping or is near a limit.
         children: Whether Python subprocesses are patched too, and spend from the same budget.
 
     Raises:
         ValueError: A setting or a variable is wrong, or the only budget is one that was set for agentguard47.
         RuntimeError: `init` was called before, with no `shutdown` since.
     """
-    global _own
+    global _from_init
     with _lock:
-        if _own is not None:
+        if _from_init is not None:
             raise RuntimeError("stepguard.init() was called before; call stepguard.shutdown() to set up anew")
         setup = Setup(
             budget_usd=budget_usd,
@@ -126,9 +132,9 @@ def init(
         )
         if auto_patch:
             setup.patch()
-        _own = setup
+        _from_init = setup
         try:
-            _hand_down()
+            _update_children()
         except BaseException:
             shutdown()
             raise
@@ -136,16 +142,16 @@ def init(
     return setup.tracer
 
 
-def impose(setup: Setup) -> None:
-    """Puts `setup` in force for the rest of the process."""
+def apply_permanently(setup: Setup) -> None:
+    """Applies `setup` for the rest of the process. `shutdown` does not undo it."""
     with _lock:
         setup.patch()
-        _imposed.append(setup)
-        _hand_down()
+        _permanent.append(setup)
+        _update_children()
 
 
 def inherit() -> None:
-    """Puts in force, once, what parent processes have handed down."""
+    """Applies the setups that parent processes have passed on. Only the first successful call does so."""
     global _has_inherited
     if not _children.RECEIVED:
         return
@@ -154,47 +160,55 @@ def inherit() -> None:
             return
         _has_inherited = True
         try:
-            for bequest in _children.receive():
-                impose(Setup.inherited(bequest))
+            for parent in _children.receive():
+                apply_permanently(Setup.inherited(parent))
         except BaseException:
             # Trying again must fail again, and not go on unguarded.
             _has_inherited = False
             raise
 
 
-def _in_force() -> list[Setup]:
-    """The latest comes first."""
+def _active_setups() -> list[Setup]:
+    """The setups that apply to this process, newest first."""
     inherit()
-    return [setup for setup in (_own, *reversed(_imposed)) if setup]
+    return [setup for setup in (_from_init, *reversed(_permanent)) if setup]
 
 
 def announce_gateway(url: str) -> dict[str, str]:
-    """The variable that tells the processes below what a gateway in this one enforces and records."""
-    return _gateways.announce(url, [setup._whole for setup in _in_force()])
+    """Returns the environment variable that tells child processes what our gateway enforces and records."""
+    return _gateways.announce(url, [setup._full_tracer for setup in _active_setups()])
 
 
-def _hand_down() -> None:
-    _children.hand_down([setup.bequest for setup in reversed(_in_force()) if setup.bequest])
+def _update_children() -> None:
+    _children.pass_to_children(
+        [setup.for_children for setup in reversed(_active_setups()) if setup.for_children]
+    )
 
 
 def get_tracer() -> Tracer | None:
-    """The tracer of `init`, of `stepguard run` or of a parent process. None without any."""
-    return next((setup.tracer for setup in _in_force()), None)
+    """Returns the tracer that `init`, `stepguard run` or a parent process set up, or None if none did."""
+    return next((setup.tracer for setup in _active_setups()), None)
 
 
 def get_budget_guard() -> BudgetGuard | None:
-    """The guard for `budget_usd`, else the first budget in the configuration file, else None."""
-    return next((setup.budget for setup in _in_force() if setup.budget), None)
+    """Returns the budget that `init` or `stepguard run` set up, or None if there is none.
+
+    This is the guard for `budget_usd` if that was given, and otherwise the configuration file's first budget.
+    """
+    return next((setup.budget for setup in _active_setups() if setup.budget), None)
 
 
 def shutdown() -> None:
-    """Undoes `init`: removes its patches, restores the environment and closes its trace. Prices stay."""
-    global _own
+    """Undoes `init`: removes its patches, restores the environment and closes its trace.
+
+    Prices that were loaded stay registered.
+    """
+    global _from_init
     with _lock:
-        setup, _own = _own, None
+        setup, _from_init = _from_init, None
         if setup:
             _termination.remove()
-            _hand_down()
+            _update_children()
             setup.close()
 
 

@@ -1,6 +1,6 @@
-"""`stepguard.json`: guards and settings as a file.
+"""Reads and validates `stepguard.json`, which lists guards and settings.
 
-A hook loads this module once per tool call, so it imports little.
+The Claude Code hook loads this module for every tool call, so it imports little.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ __all__ = ["load_guards"]
 FILE_NAME = "stepguard.json"
 VERSION = 1
 MAX_BYTES = 1 << 20
-# What each adds to the default guards.
+# The guards that each profile adds to the default ones.
 PROFILES: dict[str, list[dict[str, Any]]] = {
     "default": [],
     "coding-agent": [
@@ -32,7 +32,7 @@ PROFILES: dict[str, list[dict[str, Any]]] = {
     ],
 }
 
-# What a value may be, as an error says it. src/guards/settings.rs names kinds in the same words.
+# The kinds of value, worded as error messages show them. src/guards/settings.rs uses the same words.
 _WHOLE = "a whole number"
 _NUMBER = "a number"
 _TEXT = "text"
@@ -100,7 +100,7 @@ _REQUIRED = {
 
 
 def load_guards(path: str | os.PathLike[str] = FILE_NAME) -> list[Any]:
-    """New guards as a config file sets them: its budget, its profile's guards, and those that it lists.
+    """Builds the guards of a config file: its budget, the guards of its profile, and those that it lists.
 
     Raises:
         OSError: The file cannot be read.
@@ -112,7 +112,10 @@ def load_guards(path: str | os.PathLike[str] = FILE_NAME) -> list[Any]:
 def assemble(
     listed: list[Any] | None, profile: str | None, budget_usd: float | None, **budget_settings: Any
 ) -> list[Any]:
-    """A listed guard replaces the profile's guard of its kind. With neither, the profile is the default."""
+    """Combines a budget, a profile and the listed guards. A listed guard replaces the profile's of its class.
+
+    If there is neither a profile nor a list, the default profile is used.
+    """
     guards = [] if budget_usd is None else [built_in.BudgetGuard(max_cost_usd=budget_usd, **budget_settings)]
     if profile is not None or listed is None:
         extras = Config("", {"guards": PROFILES[profile or "default"]}).guards() or []
@@ -150,17 +153,20 @@ class Config:
             raise self._error("profile", _unknown("profile", self.profile, PROFILES))
         self.service: str | None = settings.get("service")
         self.trace_file, self.prices = (
-            self._beside(settings[key]) if key in settings else None for key in _PATHS
+            self._resolve_path(settings[key]) if key in settings else None for key in _PATHS
         )
         self.guards(stores=False)
 
     def guards(self, *, stores: bool = True) -> list[Any] | None:
-        """New guards, or None if the file lists none. Without `stores`, shared limits live in memory."""
+        """Builds the listed guards, or returns None if there is no list.
+
+        If `stores` is false, limits that name a store are kept in memory instead.
+        """
         entries = self.document.get("guards")
         return None if entries is None else self._guards(entries, "guards", stores)
 
     def all_guards(self, *, stores: bool = True) -> list[Any]:
-        """New guards: the listed ones, with the budget and the profile's."""
+        """Builds the listed guards, together with the budget and the profile's guards."""
         return assemble(self.guards(stores=stores), self.profile, self.budget_usd)
 
     def moved_to(self, path: str) -> Config:
@@ -210,7 +216,7 @@ class Config:
             raise self._error(f"{where} ({name})", str(problem)) from None
 
     def _checked(self, given: dict[str, Any], known: Mapping[str, str], where: str) -> dict[str, Any]:
-        """The values that are not null, each of which is of its kind."""
+        """Checks the type of each value, and returns those that are not null."""
         values = {}
         for key, value in given.items():
             if key not in known:
@@ -229,11 +235,15 @@ class Config:
         return values
 
     def _store(self, url: str) -> str:
-        """Processes that read one config must reach one file, whatever their working directories are."""
+        """Resolves a SQLite path against the config's folder, so that every process opens the same file."""
         scheme, separator, path = url.strip().partition(":///")
-        return f"sqlite:///{self._beside(path)}" if separator and path and scheme.lower() == "sqlite" else url
+        return (
+            f"sqlite:///{self._resolve_path(path)}"
+            if separator and path and scheme.lower() == "sqlite"
+            else url
+        )
 
-    def _beside(self, path: str) -> str:
+    def _resolve_path(self, path: str) -> str:
         return os.path.join(self._folder, os.path.expanduser(path))
 
     def _error(self, where: str, problem: str) -> ValueError:
@@ -255,7 +265,7 @@ def _unknown(what: str, name: str, known: Collection[str]) -> str:
 
 
 def _shown(value: object) -> str:
-    """Short, and with nothing that could steer a terminal."""
+    """A value for an error message: shortened, and with control characters escaped."""
     if isinstance(value, list | dict):
         return "this list" if isinstance(value, list) else "an object"
     text = json.dumps(value)

@@ -1,4 +1,4 @@
-"""The errors by which guards stop a run."""
+"""The exceptions that guards raise to stop a run."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ class GuardError(RuntimeError):
     Attributes:
         guard: The guard's class name.
         code: A stable name for what happened, to match on in place of the message.
-        limit: The setting that was passed, if the guard has a numeric one.
-        observed: The value that passed it.
-        evidence: `(step, similarity)` for each step behind the stop. Steps count from 1.
+        limit: The limit that was exceeded, if the guard has a numeric one.
+        observed: The value that exceeded the limit.
+        evidence: `(step, similarity)` for each step that led to the stop. Steps count from 1.
     """
 
     code = "stopped"
@@ -56,7 +56,7 @@ class GuardError(RuntimeError):
         self.evidence = tuple(evidence)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Past `__init__`, whose parameters a user's subclass may have changed.
+        # This bypasses `__init__`, whose parameters a user's subclass may have changed.
         return RuntimeError.__new__, (type(self), *self.args), dict(self.__dict__)
 
 
@@ -126,7 +126,7 @@ class RetryLimitExceeded(GuardError):
 
 
 class UnknownModelError(GuardError):
-    """A model has no known price, and an unknown price is never taken for zero."""
+    """A model has no known price, so a dollar limit cannot be enforced. It is never taken to be free."""
 
     code = "unknown_model"
 
@@ -149,7 +149,7 @@ class EscalationRequired(GuardError):
 
 
 class ToolDenied(GuardError):
-    """A tool call could not be shown to be allowed."""
+    """A tool call was refused, because the policy does not allow it or could not be checked."""
 
     code = "tool_denied"
 

@@ -36,7 +36,7 @@ _MEASURES = ("token_count", "confidence", "tool_call_depth", "input_tokens", "ma
 
 @dataclass(frozen=True)
 class EscalationSignal:
-    """A reason to escalate. Make one with a class method."""
+    """A condition under which the stronger model is used. Create one with a class method."""
 
     name: str
     threshold: float | None
@@ -44,22 +44,25 @@ class EscalationSignal:
 
     @classmethod
     def token_count(cls, threshold: int) -> EscalationSignal:
-        """The turn's `token_count` is above `threshold`."""
+        """Fires when the turn's `token_count` is above `threshold`."""
         return cls._comparing("token_count", threshold, operator.gt)
 
     @classmethod
     def confidence_below(cls, threshold: float) -> EscalationSignal:
-        """The turn's `confidence`, from 0 to 1, is below `threshold`."""
+        """Fires when the turn's `confidence`, from 0 to 1, is below `threshold`."""
         return cls._comparing("confidence", threshold, operator.lt)
 
     @classmethod
     def tool_call_depth(cls, threshold: int) -> EscalationSignal:
-        """The turn's `tool_call_depth` is above `threshold`."""
+        """Fires when the turn's `tool_call_depth` is above `threshold`."""
         return cls._comparing("tool_call_depth", threshold, operator.gt)
 
     @classmethod
     def custom(cls, rule: Callable[[dict[str, Any]], object], *, name: str = "custom") -> EscalationSignal:
-        """`rule` is true of the turn: a dict of the keyword arguments of `select_model` or `check`."""
+        """Fires when `rule` returns true.
+
+        It gets a dict of the keywords given to `select_model` or `check`.
+        """
         if not callable(rule) or inspect.iscoroutinefunction(rule):
             raise TypeError("rule must be a plain function that takes a dict")
         return cls(name, None, rule)
@@ -90,7 +93,7 @@ class BudgetAwareEscalation:
     Args:
         primary_model: The model for ordinary turns.
         escalate_model: The model for hard ones.
-        escalate_on: One signal or several, of which any is enough.
+        escalate_on: One signal or several. Any one of them is enough to escalate.
         on_nudge: Whether to escalate also when a guard has just told the run that it is repeating itself.
         budget: A budget that must be able to pay, besides the limits of the current run.
         provider: The provider of `escalate_model`, for its price.
@@ -124,17 +127,18 @@ class BudgetAwareEscalation:
         self._on_nudge = on_nudge
         self._provider = provider
         self._budget = implicit_run([] if budget is None else [budget])
-        # Each run's count of nudges, and how far the run had come when that was first seen here.
+        # For each run: its number of loop nudges, and its step and call counts when we first saw that number.
         self._nudges: weakref.WeakKeyDictionary[Run, tuple[int, tuple[int, int]]] = (
             weakref.WeakKeyDictionary()
         )
 
     def select_model(self, **turn: Any) -> str:
-        """The model for the next call.
+        """Returns the model to use for the next call.
 
-        Signals read `token_count`, `confidence` and `tool_call_depth`; custom ones read any keyword. The call
-        is priced at `input_tokens` (by default `token_count`) and `max_output_tokens` (by default 4,096).
-        `nudge` stands in for the current run's.
+        The built-in signals read `token_count`, `confidence` and `tool_call_depth`, and custom ones can read
+        any keyword. To decide whether the budget can pay, the call is priced at `input_tokens` (by default
+        `token_count`) and `max_output_tokens` (by default 4,096). Pass `nudge` to use it in place of the
+        current run's latest nudge.
         """
         return self.escalate_model if self._escalation(turn) else self.primary_model
 
@@ -178,7 +182,7 @@ class BudgetAwareEscalation:
     def _is_nudged(self, run: Run | None, given: Nudge | None) -> bool:
         """A nudge counts until the run's next step or call, however often it is asked about."""
         if given is not None:
-            # A nudge to wrap up means that a limit is near, which is no time for a dearer model.
+            # A nudge to wrap up means that a limit is near, so a more expensive model would only do harm.
             return given.kind == "repeating"
         if run is None or not (nudges := loop_nudges(run)):
             return False

@@ -30,10 +30,10 @@ _SIZES = ("max_output_tokens", "context_window")
 _KEYS = ("model", "provider", *_TOKEN_PRICES, "per_call", "web_search_per_thousand", "long_context", *_SIZES)
 
 
-class Registered:
-    """The prices that this process has registered, in a form in which a child process can do the same."""
+class RegisteredPrices:
+    """Remembers the prices that this process has registered, so that its children can do the same."""
 
-    # More than this would not fit in an environment variable, and are better kept in a file.
+    # More would not fit in an environment variable. So many prices belong in a price file.
     MOST_MODELS = 500
 
     def __init__(self) -> None:
@@ -52,7 +52,10 @@ class Registered:
         return [call for call in list(self._calls.values()) if isinstance(call, str) or not files_only]
 
     def repeat(self, calls: list[Any]) -> list[str]:
-        """Registers a parent's prices beneath this process's own, and says which could not be read."""
+        """Registers a parent's prices, and then this process's own on top.
+
+        Returns the errors that occurred.
+        """
         problems = []
         for call in [*calls, *self.calls()] if calls else ():
             try:
@@ -62,7 +65,7 @@ class Registered:
         return problems
 
 
-registered = Registered()
+registered = RegisteredPrices()
 
 
 def register_price(
@@ -80,12 +83,12 @@ def register_price(
     max_output_tokens: int | None = None,
     context_window: int | None = None,
 ) -> None:
-    """Prices a model for this process, in US dollars per million tokens, ahead of the bundled prices.
+    """Sets a model's price for this process, in US dollars per million tokens. It overrides a bundled price.
 
-    The price also covers dated and prefixed forms of the name, at every provider unless one is given. Cache
-    tokens without a price cost as much as input. `long_context` holds `above_tokens`, and the `*_per_mtok`
-    prices of calls with more input than that. `per_call` is dollars for each call, on top of any tokens; with
-    it, the prices of tokens can be left out.
+    The price also applies to the model's name with a date or a prefix added, and to every provider unless you
+    give one. Cached tokens cost as much as input tokens unless you price them. `long_context` is a dict with
+    `above_tokens` and the `*_per_mtok` prices for calls with more input than that. `per_call` is a price in
+    dollars for each call, on top of its tokens. If you give it, you can leave out the token prices.
     """
     _register(_record(locals()))
 
@@ -96,7 +99,7 @@ def _register(record: tuple[str, str | None, str]) -> None:
 
 
 def load_prices(path: str | os.PathLike[str]) -> int:
-    """Registers every model of a price file, or none if it has a fault. Returns how many it holds.
+    """Registers every model in a price file, and returns their number. If any is invalid, none is registered.
 
     The file is JSON: `{"version": 1, "models": [...]}`, each model being the arguments of `register_price`.
     """

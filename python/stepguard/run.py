@@ -1,4 +1,4 @@
-"""Runs, and the ways in which one follows its work into threads and tasks."""
+"""Runs, and helpers that keep a run current across threads and tasks."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ __all__ = ["Hold", "Nudge", "Run", "carry_run", "current_run"]
 
 
 def carry_run(function: Callable[P, T]) -> Callable[P, T]:
-    """Binds a function to the current run and span, so that it answers to them in any thread.
+    """Binds a function to the current run and span, so that their guards apply to it in any thread.
 
-    `pool.submit(carry_run(work), item)`. Tasks and `asyncio.to_thread` need no help.
+    Use it as `pool.submit(carry_run(work), item)`. asyncio tasks and `asyncio.to_thread` do not need it.
     """
     import functools
     import inspect

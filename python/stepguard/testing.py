@@ -11,7 +11,10 @@ __all__ = ["CapturingSink", "ManualClock"]
 
 
 class CapturingSink(TraceSink):
-    """Keeps every record in `events`, as a file would hold it: redacted and cut."""
+    """A sink for tests.
+
+    It keeps every record in `events`, redacted and truncated as it would be in a file.
+    """
 
     def __init__(self) -> None:
         self.events: list[dict[str, Any]] = []
@@ -21,7 +24,10 @@ class CapturingSink(TraceSink):
         self.events.append(event)
 
     def named(self, name: str) -> list[dict[str, Any]]:
-        """The records with this name. A span has two: its start and its end."""
+        """Returns the records with this name.
+
+        A span has two records, one for its start and one for its end.
+        """
         return [event for event in self.events if event["name"] == name]
 
     @property

@@ -1,4 +1,4 @@
-"""What the fit may choose from.
+"""The range within which each weight is fitted.
 
 Each signal has a range for what it adds, and one for the share of the score that it keeps. The ranges hold
 what recorded runs are too few or too short to teach: that no signal decides alone, that progress always wears

@@ -1,7 +1,7 @@
-"""Climbs a smoothed count of the steps saved.
+"""Fits the weights by gradient ascent on a smoothed count of the steps saved.
 
-It is held back by solved runs that come near the limit, by made-up healthy runs that do, and by made-up stuck
-runs that fall short of it.
+There are penalties for solved runs and made-up healthy runs whose score comes near the limit, and for made-up
+stuck runs whose score stays below it.
 """
 
 from typing import NamedTuple

@@ -238,7 +238,7 @@ def test_the_text_has_every_section_and_names_damage(command, trace, tmp_path):
         "claude",
         "fetch",
         "p99",
-        "Dearest run",
+        "Costliest run",
     ):
         assert part in out
     for part in ("2 damaged lines", "of unknown price", "is an estimate", "empty has no records"):

@@ -11,7 +11,7 @@ from tests.support.model_server import ModelServer
 @pytest.fixture(autouse=True)
 def _a_clean_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(prices, "registered", prices.Registered())
+    monkeypatch.setattr(prices, "registered", prices.RegisteredPrices())
     for variable in [name for name in os.environ if name.startswith(("STEPGUARD_", "AGENTGUARD_"))]:
         monkeypatch.delenv(variable)
     yield

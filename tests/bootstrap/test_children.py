@@ -119,7 +119,7 @@ def test_a_child_is_as_ever_until_it_imports_a_client():
 def test_any_client_has_the_child_guarded(module):
     pytest.importorskip(module)
     stepguard.init(budget_usd=1)
-    assert python(f"import sys, {module}; print(len(sys.modules['stepguard.bootstrap']._imposed))") == "1"
+    assert python(f"import sys, {module}; print(len(sys.modules['stepguard.bootstrap']._permanent))") == "1"
 
 
 def test_another_sitecustomize_still_runs(monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepguard.cli import main
-from stepguard.cli._stop_monitor import PATIENCE_SECONDS, Watch
+from stepguard.cli._stop_monitor import PATIENCE_SECONDS, StopMonitor
 from tests.support.model_server import Reply
 
 ASK = """
@@ -161,15 +161,15 @@ def test_bad_options_do_not_start_the_program(capsys, monkeypatch, args, message
 
 def test_a_program_that_gets_nothing_but_stops_is_interrupted():
     now, interrupts = 0.0, []
-    watch = Watch(lambda: now)
-    watch.interrupt = lambda: interrupts.append(now)
+    monitor = StopMonitor(lambda: now)
+    monitor.interrupt = lambda: interrupts.append(now)
     stop = {"name": "guard.stop", "data": {"guard": "BudgetGuard", "message": "spent"}}
     limited = {"name": "guard.refusal", "data": {"code": "rate_limit"}}
     call = {"name": "llm.openai", "data": {}, "model": "gpt-4o"}
     for event in (limited, limited, limited, stop, stop, call, stop, stop, stop):
         now += PATIENCE_SECONDS * 0.6
-        watch.emit(event)
-    assert (interrupts, watch.stop) == ([now], "stopped by BudgetGuard: spent")
+        monitor.emit(event)
+    assert (interrupts, monitor.stop) == ([now], "stopped by BudgetGuard: spent")
 
 
 def test_a_budget_after_the_program_is_the_programs_and_that_is_said():

@@ -30,7 +30,7 @@ def plan(tmp_path, monkeypatch):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         plan = Plan(shlex.split(command), {"PATH": os.curdir} | variables, GATEWAY, cleanup)
-        programs.point(plan)
+        programs.point_at_gateway(plan)
         return plan
 
     with contextlib.ExitStack() as cleanup:
@@ -127,7 +127,7 @@ def test_opencode_keeps_its_own_configuration(plan):
     urls = [
         destination(made, config["provider"][name]["options"]["baseURL"]) for name in ("ours", "anthropic")
     ]
-    assert (urls, config["theme"], made.detours) == ([COMPANY, "https://api.anthropic.com/v1"], "a", [])
+    assert (urls, config["theme"], made.bypasses) == ([COMPANY, "https://api.anthropic.com/v1"], "a", [])
 
 
 @pytest.mark.parametrize(
@@ -150,13 +150,13 @@ def test_opencode_keeps_its_own_configuration(plan):
     ],
 )
 def test_a_way_round_the_gateway_is_found(command, files, plan):
-    assert len(plan(command, files).detours) == 1
+    assert len(plan(command, files).bypasses) == 1
 
 
 def test_a_program_that_a_shell_starts_gets_a_warning(plan):
     assert plan("sh -c 'make test'").notices == []
     assert "directly before codex" in plan("sh -c 'cd a && codex exec hi'").notices[0]
-    assert "go round" in plan("./loop.sh", {"~/.claude/settings.json": CLAUDE_URL}).notices[0]
+    assert "bypass" in plan("./loop.sh", {"~/.claude/settings.json": CLAUDE_URL}).notices[0]
 
 
 @pytest.mark.parametrize(
@@ -188,4 +188,4 @@ def test_litellms_variable_still_falls_back_on_the_sdks(plan):
     "command", ["codex -p cloud", "codex exec cloud", "claude --add-dir agents", "nice env A=1 node -i"]
 )
 def test_a_word_that_only_looks_like_a_way_round_is_none(command, plan):
-    assert plan(command).detours == []
+    assert plan(command).bypasses == []

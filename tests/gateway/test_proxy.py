@@ -148,8 +148,8 @@ def test_a_stop_in_mid_stream_reaches_the_sdk_and_so_does_the_refusal_of_its_res
 
 def test_a_resend_is_refused_only_for_a_while():
     now = [0.0]
-    stops = _runs.Stops(600, lambda: now[0])
-    stops.keep("key", _errors.Refusal(400, "loop", "no"))
+    stops = _runs.RecentRefusals(600, lambda: now[0])
+    stops.remember("key", _errors.Refusal(400, "loop", "no"))
     with pytest.raises(_errors.Refusal):
         stops.check("key")
     now[0] = 601
@@ -162,7 +162,7 @@ def test_aws_reads_our_ending_and_gets_only_whole_frames():
     buffer = eventstream.EventStreamBuffer()
     buffer.add_data(framing.whole(frame[:3]) + framing.whole(frame[3:] + frame[:20]))
     buffer.add_data(
-        _errors.ending(_errors.Refusal(400, "loop", "no"), "/converse-stream", _errors.AWS_FRAMES)
+        _errors.stream_error_event(_errors.Refusal(400, "loop", "no"), "/converse-stream", _errors.AWS_FRAMES)
     )
     first, last = buffer
     assert (first.headers[":message-type"], last.headers[":message-type"]) == ("event", "exception")

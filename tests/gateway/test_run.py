@@ -15,7 +15,7 @@ from stepguard.cli import main
 from stepguard.cli._in_process import is_python
 from stepguard.gateway.launch.server import Server
 from stepguard.stores import read_budgets
-from stepguard.transports._providers import PROVIDERS, is_configured
+from stepguard.transports._providers import PROVIDERS, is_custom_host
 from tests.support.gateways import chat, gateway
 from tests.support.launching import RUN
 from tests.support.model_server import Reply
@@ -291,7 +291,7 @@ def test_the_token_and_the_runs_name_reach_an_upstream_of_ones_own(run, server):
     ours = {"x-stepguard-token": "t", "x-stepguard-run": "job"}
     run("--", *python(ASK.replace("headers = ", f"headers = {ours} | ") + "ask()"))
     assert ours.items() <= server.requests[0].headers.items()
-    assert not any(is_configured(provider.default) for provider in PROVIDERS)
+    assert not any(is_custom_host(provider.default) for provider in PROVIDERS)
 
 
 def test_only_a_command_at_a_terminal_has_its_abandoned_replies_read(monkeypatch):

@@ -101,7 +101,7 @@ def test_every_name_is_one_of_the_conventions(rig):
     assert len(operations) == 6
     assert operations <= {each.value for each in conventions.GenAiOperationNameValues}
     providers = {each.value for each in conventions.GenAiProviderNameValues}
-    assert {otel._provider_name({"provider": name}) for name in providers} == providers
+    assert {_otel_attributes._provider_name({"provider": name}) for name in providers} == providers
 
 
 @pytest.mark.parametrize(

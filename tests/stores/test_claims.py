@@ -19,7 +19,7 @@ from stepguard.stores._protocol import Request
 from stepguard.testing import ManualClock
 
 TEN = (10, None, None)
-linux_only = pytest.mark.skipif(not _liveness._place(), reason="this system cannot tell who has died")
+linux_only = pytest.mark.skipif(not _liveness._pid_space(), reason="this system cannot tell who has died")
 
 
 @pytest.fixture
@@ -36,8 +36,8 @@ def process(shared, monkeypatch):
 
 
 def ask(ledger, tokens, *, waiting=0, passing=False, claim=None):
-    standing = waiting, not passing, passing, (tokens if claim is None else claim, 0, 0)
-    return ledger.hold((tokens, 1, 0), TEN, standing)[0]
+    position = waiting, not passing, passing, (tokens if claim is None else claim, 0, 0)
+    return ledger.hold((tokens, 1, 0), TEN, position)[0]
 
 
 def test_a_request_goes_only_if_it_fits_beside_older_claims(process):
@@ -247,7 +247,7 @@ def test_only_a_holder_that_has_certainly_ended_is_charged(process):
     ids=["another boot", "no boot", "nested", "pid namespace", "time namespace"],
 )
 def test_a_process_is_not_judged_from_another_boot_or_namespace(monkeypatch, path, text):
-    names = [f"{_liveness._place()}_{2**31 - 1}_1"]
+    names = [f"{_liveness._pid_space()}_{2**31 - 1}_1"]
     assert _liveness.ended(names) == names
     reader = "_read" if "/" in path else "_namespace"
     real = getattr(_liveness, reader)
@@ -258,4 +258,4 @@ def test_a_process_is_not_judged_from_another_boot_or_namespace(monkeypatch, pat
 @linux_only
 def test_a_process_that_proc_hides_is_taken_to_be_alive(monkeypatch):
     monkeypatch.setattr(_liveness, "_stat", lambda _: [])
-    assert _liveness.ended([f"{_liveness._place()}_{os.getpid()}_1"]) == []
+    assert _liveness.ended([f"{_liveness._pid_space()}_{os.getpid()}_1"]) == []

@@ -197,7 +197,7 @@ class Fleet:
             self.listen(0 if self.flying() else 0.01)
 
 
-@pytest.mark.skipif(not _liveness._place(), reason="this system cannot tell who has died")
+@pytest.mark.skipif(not _liveness._pid_space(), reason="this system cannot tell who has died")
 @pytest.mark.parametrize("seed", range(2))
 def test_a_fleet_never_passes_the_cap_and_never_strands_a_waiter(shared, seed):
     with closing(Fleet(shared, seed)) as fleet:

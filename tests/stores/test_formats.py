@@ -15,7 +15,7 @@ import pytest
 from stepguard import BudgetGuard, StoreError
 from stepguard.stores import open_ledger, open_window, read_budgets
 from stepguard.stores._address import parse
-from stepguard.stores._amounts import MOST
+from stepguard.stores._amounts import MAX_AMOUNT
 from stepguard.stores._steering import steer
 from tests.support.redis_server import RedisServer, free_port
 
@@ -85,7 +85,7 @@ def test_the_format_is_2_for_as_long_as_there_is_steering(shared, request, tmp_p
         ("paused", None),
         (None, 5),
         ("running", None),
-        (None, MOST),
+        (None, MAX_AMOUNT),
         ("stopped", None),
     ]
     versions = []

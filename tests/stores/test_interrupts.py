@@ -236,7 +236,7 @@ def test_a_backlog_survives_interrupts_during_an_outage(shared, fail_open, monke
             ledger._link._working = False  # Or the guard would wait for the store to come back.
             result = injector.run(partial(unless_refused, getattr(ledger, name), *args[name]))
             assert ledger._outbox.is_empty() or ledger in _ledger._resending, injector.fired
-            line.down, ledger._link._rest_until = False, 0
+            line.down, ledger._link._backoff_until = False, 0
             if name == "hold" and result:
                 ledger.settle(result[0], (0, 0, 0))
             ledger.settle(hold_id, (0, 0, 0))

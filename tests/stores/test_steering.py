@@ -10,7 +10,7 @@ from stepguard import BudgetExceeded, BudgetGuard, GuardedReActAgent, Run, StepO
 from stepguard._core import Limits
 from stepguard.stores import _status, read_budgets
 from stepguard.stores._address import parse
-from stepguard.stores._amounts import MOST
+from stepguard.stores._amounts import MAX_AMOUNT
 from stepguard.stores._backends import connect
 from stepguard.stores._protocol import Outage, Request
 from stepguard.stores._steering import steer
@@ -27,7 +27,7 @@ def guard(shared):
 @pytest.fixture
 def order(shared):
     def give(state=None, *, tokens=None, calls=None, usd=None):
-        cost = usd if usd in (None, MOST) else round(usd * 10**9)
+        cost = usd if usd in (None, MAX_AMOUNT) else round(usd * 10**9)
         steer(shared.url, shared.key, None, state, (tokens, calls, cost))
 
     return give
@@ -107,7 +107,7 @@ def test_a_set_limit_outranks_the_guards_own_until_it_is_cleared(guard, order):
     budget.reset()
     order(usd=1, tokens=7)
     assert refusal(guard(max_cost_usd=2).reserve, cost_usd=1.5).limit == 1
-    order(usd=MOST)
+    order(usd=MAX_AMOUNT)
     assert refusal(budget.reserve, cost_usd=2.5).limit == 2
     assert refusal(budget.consume, tokens=8).code == "max_tokens"
 

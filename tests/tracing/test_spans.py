@@ -26,7 +26,7 @@ from stepguard import (
 from stepguard._core import end_span, open_span, start_span
 from stepguard.testing import CapturingSink
 from stepguard.tracing import current_span
-from stepguard.tracing._span import Visit
+from stepguard.tracing._span import SpanScope
 
 FIELDS = "v service kind phase trace_id run_id span_id parent_id name ts duration_ms data error cost_usd"
 
@@ -216,7 +216,7 @@ def test_a_span_by_hand_may_end_in_another_thread(sink):
     assert (current_span(), current_run()) == (None, None)
     assert root.run.guards == (*tracer.guards, limit)
     assert sub.run.parent is root.run
-    with Visit(step):
+    with SpanScope(step):
         assert (current_span(), current_run(), tracer._recorder.run()) == (step, sub.run, sub.run)
     thread = threading.Thread(target=end_span, args=[step, "timed out"])
     thread.start()

@@ -1,4 +1,4 @@
-"""Loads stepguard in a child process when that first imports an HTTP client.
+"""Loads stepguard in a child process when the child first imports an HTTP client.
 
 Until then it imports nothing that the interpreter has not loaded already, and so cannot use `_after_import`.
 """
@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CLIENTS = ("httpx", "httpx2", "aiohttp", "urllib3", "http.client", "botocore", "dspy", "litellm")
-# These import a client, and a module cannot be patched, or do the patching, while it is half imported.
-_USERS = (
+# These packages import a client. We wait until they are fully imported, since a half-imported module can
+# neither be patched nor do the patching.
+_IMPORT_A_CLIENT = (
     "openai",
     "anthropic",
     "google.genai",
@@ -25,7 +26,7 @@ _USERS = (
 )
 
 
-class Watch:
+class ClientImportHook:
     def __init__(self) -> None:
         self._searching: set[tuple[str, int]] = set()
         # The threads that are in the middle of a watched import.
@@ -39,10 +40,10 @@ class Watch:
             self.run(lambda: None)
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        is_watched = name in _CLIENTS or name in _USERS or name.startswith("stepguard.")
+        is_watched = name in _CLIENTS or name in _IMPORT_A_CLIENT or name.startswith("stepguard.")
         if self._done or not is_watched or get_ident() in self._importing:
             return None
-        # Another hook of this kind asks every finder in its turn, this one included.
+        # Another import hook may also ask every finder, including this one, which would recurse for ever.
         if (search := (name, get_ident())) in self._searching:
             return None
         self._searching.add(search)
@@ -56,7 +57,7 @@ class Watch:
         return spec
 
     def run(self, load: "Any") -> None:
-        """Does an import, and then has the process guarded if it has a client by now."""
+        """Runs an import, and then applies the parent's guards if an HTTP client is loaded by now."""
         if get_ident() in self._importing:
             load()
             return
@@ -86,8 +87,8 @@ class Watch:
 
 
 class _Loader:
-    def __init__(self, loader: "Any", watch: Watch) -> None:
-        self._loader, self._watch = loader, watch
+    def __init__(self, loader: "Any", hook: ClientImportHook) -> None:
+        self._loader, self._hook = loader, hook
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
@@ -95,4 +96,4 @@ class _Loader:
     def exec_module(self, module: "Any") -> None:
         # The package must see its real loader, through which it reads its own data files.
         module.__loader__ = module.__spec__.loader = self._loader
-        self._watch.run(lambda: self._loader.exec_module(module))
+        self._hook.run(lambda: self._loader.exec_module(module))

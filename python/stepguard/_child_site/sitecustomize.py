@@ -1,4 +1,4 @@
-"""Starts every Python process below one that stepguard guards, since this folder is on its PYTHONPATH.
+"""Runs at the start of every Python child of a guarded process, which puts this folder on PYTHONPATH.
 
 Any interpreter may run this file, so it keeps to what Python 2 understands.
 """
@@ -7,11 +7,11 @@ import os
 import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
-_watch = None
+_hook = None
 try:
     if sys.hexversion >= 0x030A0000:
         __import__("_await_client")
-        _watch = sys.modules.pop("_await_client").Watch()
+        _hook = sys.modules.pop("_await_client").ClientImportHook()
 finally:
     sys.path[:] = [_entry for _entry in sys.path if os.path.abspath(_entry) != _here]
 
@@ -25,5 +25,5 @@ except ImportError as _error:
 finally:
     if _this is not None:
         sys.modules.setdefault("sitecustomize", _this)
-    if _watch is not None:
-        _watch.start()
+    if _hook is not None:
+        _hook.start()

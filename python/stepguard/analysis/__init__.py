@@ -1,4 +1,4 @@
-"""Understanding runs afterwards: gates for CI, summaries and export."""
+"""Analyses recorded runs: assertions for CI, summaries and export."""
 
 from stepguard.analysis._export import export_csv, export_json, export_jsonl
 from stepguard.analysis._gates import AssertionResult, EvalResult, EvalSuite

@@ -12,20 +12,21 @@ from stepguard.analysis._traces import Json, Path, Paths, Traces
 
 
 def export_json(input_path: Paths, output_path: Path) -> int:
-    """Writes a recording as one JSON array of trace records, and returns how many there are."""
+    """Writes a recording as one JSON array of trace records, and returns the number of records."""
     return _export(input_path, output_path, "json")
 
 
 def export_jsonl(input_path: Paths, output_path: Path) -> int:
-    """Writes a recording as a trace in JSON Lines, and returns how many records it has."""
+    """Writes a recording as a trace in JSON Lines, and returns the number of records."""
     return _export(input_path, output_path, "jsonl")
 
 
 def export_csv(input_path: Paths, output_path: Path, columns: Iterable[str] | None = None) -> int:
-    """Writes a row for each trace record of a recording, and returns how many there are.
+    """Writes a recording as CSV with one row for each trace record, and returns the number of rows.
 
     Args:
-        columns: The fields to write. By default the usual ones, and all others as JSON in `extra`.
+        columns: The fields to write. By default each common field has a column, and the rest go in `extra`
+            as JSON.
     """
     return _export(input_path, output_path, "csv", columns)
 

@@ -1,4 +1,4 @@
-"""Writes results so that no reader sees half of them, and no input is lost."""
+"""Writes output files atomically, and refuses to overwrite an input."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from stepguard.analysis._traces import STDIN, Path, Traces, identity
 
 @contextlib.contextmanager
 def replacing(path: Path, inputs: Traces, *, private: bool = True) -> Iterator[TextIO]:
-    """A file that takes the place of `path` only once it is complete.
+    """Opens a temporary file that replaces `path` once it is complete.
 
-    It is as private as a trace, or else has the mode of the file that it replaces, or the usual one.
+    If `private`, only its owner can read it. Otherwise it gets the mode of the file that it replaces, or the
+    default mode.
     """
     path = os.fsdecode(path)
     exists = os.path.exists(path)
@@ -24,7 +25,7 @@ def replacing(path: Path, inputs: Traces, *, private: bool = True) -> Iterator[T
         with _as_text(path) as device:
             yield device
         return
-    if exists and _is_needed(os.path.abspath(path), inputs):
+    if exists and _is_input(os.path.abspath(path), inputs):
         raise ValueError(f"{path} is one of the inputs; write to another file")
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".stepguard-{os.urandom(8).hex()}")
@@ -47,7 +48,7 @@ def replacing(path: Path, inputs: Traces, *, private: bool = True) -> Iterator[T
 def refuse_own_output(stream: TextIO, inputs: Traces) -> None:
     """`export trace >> trace` would read what it writes until the disk is full."""
     with contextlib.suppress(OSError):
-        if os.path.isfile(stream.fileno()) and _is_opened(_of_descriptor(stream.fileno()), inputs):
+        if os.path.isfile(stream.fileno()) and _would_be_read(_of_descriptor(stream.fileno()), inputs):
             raise ValueError("standard output is one of the inputs; write to another file")
 
 
@@ -55,14 +56,14 @@ def _as_text(file: str | int) -> TextIO:
     return open(file, "w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
-def _is_needed(path: str, inputs: Traces) -> bool:
-    """What an earlier run wrote into a folder may be replaced, since reading passes it over."""
+def _is_input(path: str, inputs: Traces) -> bool:
+    """Whether a file is an input. An earlier output in an input folder is not, since the reader skips it."""
     file = identity(path)
     named = [*inputs.paths, *filter(None, [inputs.outcomes])]
-    return _is_among(file, named) or (_is_opened(file, inputs) and not _core.is_passed_over(path))
+    return _is_among(file, named) or (_would_be_read(file, inputs) and not _core.is_passed_over(path))
 
 
-def _is_opened(file: object, inputs: Traces) -> bool:
+def _would_be_read(file: object, inputs: Traces) -> bool:
     found = filter(os.path.exists, _core.input_files(inputs.paths))
     return _is_among(file, [*inputs.paths, *found])
 

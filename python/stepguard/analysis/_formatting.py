@@ -1,4 +1,4 @@
-"""Figures and recorded text as people read them."""
+"""Formats figures and recorded text for people to read."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def dollars(usd: float) -> str:
-    """Cents from a dollar up, and below that enough digits that nothing looks free."""
+    """Shows cents for a dollar or more. Smaller amounts get enough digits that they do not look like zero."""
     digits = 2 if usd >= 1 else 4 if usd >= 0.001 else 9
     whole, fraction = f"{usd:,.{digits}f}".split(".")
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
-def spent(row: Json) -> str:
+def format_cost(row: Json) -> str:
     """The cost of a run, a model or a tool, whose calls may have no known price."""
     if row["cost_usd"] is None or (row["unpriced_calls"] and not row["cost_usd"]):
         return "unknown"
     return dollars(row["cost_usd"]) + (" + unknown" if row["unpriced_calls"] else "")
 
 
-def used(tokens: int | None, calls_without_usage: int) -> str:
+def format_tokens(tokens: int | None, calls_without_usage: int) -> str:
     """A count of tokens, which some calls may have left unrecorded."""
     if tokens is None or (calls_without_usage and not tokens):
         return "unknown"
     return f"{tokens:,}" + (" + unknown" if calls_without_usage else "")
 
 
-def lasting(ms: float | None) -> str:
+def format_duration(ms: float | None) -> str:
     if ms is None:
         return "-"
     if ms < 999.5:
@@ -45,12 +45,12 @@ def utc(ts: float) -> datetime:
     return _EPOCH + timedelta(seconds=ts)
 
 
-def moment(ts: float | None) -> str:
+def format_time(ts: float | None) -> str:
     return "-" if ts is None else f"{utc(ts):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def printable(text: str) -> str:
-    """Text from a recording, quoted and escaped if it could steer a terminal or break a line."""
+    """Quotes and escapes recorded text if it has control characters, which a terminal would act on."""
     return text if text.isprintable() else repr(text)
 
 

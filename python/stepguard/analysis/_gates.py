@@ -12,17 +12,26 @@ from typing import Any, NoReturn
 from stepguard import _checks
 from stepguard import guards as built_in
 from stepguard._core import looks_for_loops
-from stepguard.analysis._formatting import damage, dollars, lasting, printable, spent, used
+from stepguard.analysis._formatting import (
+    damage,
+    dollars,
+    format_cost,
+    format_duration,
+    format_tokens,
+    printable,
+)
 from stepguard.analysis._traces import Json, Paths, Traces
 
 _Verdict = tuple[bool, str]
-_NOTHING = (False, "no records to check")
+_NO_RECORDS = (False, "no records to check")
 # The summary's table of the names that each kind of subject can have.
 _TABLES = {"tool": "tools", "event": "names", "span": "names", "error": "error_types"}
 
 
 @dataclass(frozen=True)
 class AssertionResult:
+    """The outcome of one assertion: its name, whether it passed, and a message that says why."""
+
     name: str
     passed: bool
     message: str
@@ -30,7 +39,7 @@ class AssertionResult:
 
 @dataclass(frozen=True)
 class EvalResult:
-    """What `EvalSuite.run` found. It is true if it passed."""
+    """The results of `EvalSuite.run`. The object is truthy if every assertion passed."""
 
     assertions: list[AssertionResult] = field(default_factory=list)
     formats: dict[str, int] = field(default_factory=dict)
@@ -50,10 +59,12 @@ class EvalResult:
 
 
 class EvalSuite:
-    """Assertions over a recording in any format, or several. Each `assert_*` adds one and returns the suite.
+    """Checks recorded runs, in any supported format. Each `assert_*` method adds a check and returns the
+    suite.
 
-    An input without records always fails. So does one with a damaged line or an impossible cost, unless
-    `tolerate_damage` is true. A setting that no run could meet raises `ValueError`.
+    Call `run` to evaluate the checks. An input without records always fails. So does one with a damaged line
+    or an impossible cost, unless `tolerate_damage` is true. An assertion that no run could pass raises
+    `ValueError`.
     """
 
     def __init__(self, path: Paths, *, tolerate_damage: bool = False) -> None:
@@ -67,7 +78,7 @@ class EvalSuite:
         raise TypeError("an EvalSuite has checked nothing until you call .run()")
 
     def run(self) -> EvalResult:
-        """Reads the files as they are now.
+        """Reads the files and evaluates every assertion.
 
         Raises:
             OSError: A file cannot be read.
@@ -76,7 +87,9 @@ class EvalSuite:
         with self._traces.rereadable() if self._replays else contextlib.nullcontext():
             summary = self._traces.summary(watch=self._watch)
             results = [
-                AssertionResult(printable(name), *(check(summary) if summary["total_events"] else _NOTHING))
+                AssertionResult(
+                    printable(name), *(check(summary) if summary["total_events"] else _NO_RECORDS)
+                )
                 for name, check in self._checks
             ]
         flaws = [damage(summary["damaged"])] if summary["damaged"]["count"] else []
@@ -89,13 +102,14 @@ class EvalSuite:
         return EvalResult(results, summary["formats"])
 
     def assert_no_loops(self, guards: Iterable[object] | None = None) -> EvalSuite:
-        """No guard stopped a loop or a stall, or would have, and a replay of the steps finds none.
+        """Asserts that no loop or stall was recorded, and that replaying the steps finds none.
 
         Args:
-            guards: Their loop guards and tool policies do the replay. By default, `default_guards()`.
+            guards: The guards for the replay, of which only loop guards and tool policies are used.
+                By default they are `default_guards()`.
         """
         given = built_in.default_guards() if guards is None else guards
-        replaying = [kept for guard in given if (kept := _against_loops(guard))]
+        replaying = [kept for guard in given if (kept := _loop_detection_of(guard))]
         if not any(looks_for_loops(guard) or guard.guards for guard in replaying):
             raise ValueError("none of the guards looks for loops; add one, such as StuckGuard")
 
@@ -120,23 +134,24 @@ class EvalSuite:
         return self._add("no_loops", check)
 
     def assert_no_errors(self) -> EvalSuite:
-        """No record has an error."""
+        """Asserts that no record has an error."""
         return self._none_of("no_errors", "errors", "records with an error")
 
     def assert_no_budget_warnings(self) -> EvalSuite:
-        """No budget reached its `warn_at_pct`."""
+        """Asserts that no budget reached its `warn_at_pct`."""
         return self._none_of("no_budget_warnings", "budget_warnings", "budget warnings", guarded=True)
 
     def assert_no_budget_exceeded(self) -> EvalSuite:
-        """No budget or cost ceiling stopped a run or refused a call, or would have."""
+        """Asserts that no budget or cost ceiling stopped a run or refused a call, even in observe mode."""
         return self._none_of(
             "no_budget_exceeded", "budget_stops", "records of an exceeded budget", guarded=True
         )
 
     def assert_budget_under(self, tokens: int | None = None, calls: int | None = None) -> EvalSuite:
-        """There are fewer than `tokens` tokens, and fewer than `calls` of both model and tool calls.
+        """Asserts that there were fewer than `tokens` tokens, and fewer than `calls` calls.
 
-        A call whose tokens were not recorded fails a limit on tokens.
+        Model calls and tool calls are counted separately. The limit on tokens fails if any call's tokens were
+        not recorded.
         """
         limits = {"tokens": tokens, "calls": calls}
         given = {name: _whole(name, limit, 1) for name, limit in limits.items() if limit is not None}
@@ -150,7 +165,8 @@ class EvalSuite:
                 summary["sightings"]["without_usage"],
             )
             passed = all(seen[name] < limit for name, limit in given.items())
-            said = f"tokens: {used(total, unknown['count'])}, model calls: {models:,}, tool calls: {tools:,}"
+            tokens_used = format_tokens(total, unknown["count"])
+            said = f"tokens: {tokens_used}, model calls: {models:,}, tool calls: {tools:,}"
             if unknown["count"] and "tokens" in given:
                 return False, f"{said}; calls without recorded usage: {unknown['count']:,}, {_first(unknown)}"
             return passed, said
@@ -159,14 +175,14 @@ class EvalSuite:
         return self._add(f"budget_under:{title}", check)
 
     def assert_cost_under(self, max_cost_usd: float) -> EvalSuite:
-        """The runs together cost less than this. A call of unknown price fails it, since that is not free."""
+        """Asserts that the runs together cost less than this. It fails if any call's price is unknown."""
         _positive("max_cost_usd", max_cost_usd)
 
         def check(summary: Json) -> _Verdict:
             cost, unpriced = summary["cost_usd"], summary["sightings"]["unpriced"]
             if unpriced["count"] and summary["calls_without_usage"]:
                 unknown = f"calls of unknown cost: {unpriced['count']:,}, {_first(unpriced)}"
-                return False, f"cost: {spent(summary)}; {unknown}; record each call's usage or cost"
+                return False, f"cost: {format_cost(summary)}; {unknown}; record each call's usage or cost"
             if unpriced["count"]:
                 unknown = f"calls of unknown price: {unpriced['count']:,}, {_first(unpriced)}"
                 return False, f"cost: {dollars(cost)}, plus {unknown}; register_price prices a model"
@@ -175,7 +191,10 @@ class EvalSuite:
         return self._add(f"cost_under:${max_cost_usd}", check)
 
     def assert_completes_within(self, seconds: float) -> EvalSuite:
-        """Every run ended, and no run or span took longer than this. A run without times fails it."""
+        """Asserts that every run ended and no run or span took longer.
+
+        It fails if a run has no timestamps.
+        """
         _positive("seconds", seconds)
 
         def check(summary: Json) -> _Verdict:
@@ -184,12 +203,12 @@ class EvalSuite:
             if summary["runs_without_time"]:
                 return False, f"runs whose time was not recorded: {summary['runs_without_time']:,}"
             ms, name = summary["sightings"]["longest_ms"], summary["sightings"]["longest"]
-            return ms / 1e3 <= seconds, f"longest: {lasting(ms)}" + (f", {name!r}" if name else "")
+            return ms / 1e3 <= seconds, f"longest: {format_duration(ms)}" + (f", {name!r}" if name else "")
 
         return self._add(f"completes_within:{seconds}s", check)
 
     def assert_total_events_under(self, max_events: int) -> EvalSuite:
-        """There are fewer trace records than this."""
+        """Asserts that there are fewer trace records than this."""
         _whole("max_events", max_events, 2)
         return self._add(
             f"total_events<{max_events}",
@@ -197,25 +216,25 @@ class EvalSuite:
         )
 
     def assert_tool_called(self, name: str, min_times: int = 1) -> EvalSuite:
-        """The tool was called at least this often, over all runs."""
+        """Asserts that the tool was called at least this often, over all runs."""
         least = _whole("min_times", min_times, 1)
         return self._counted(f"tool_called:{name}>={least}", "tool", name, least, math.inf)
 
     def assert_tool_called_at_most(self, name: str, max_times: int) -> EvalSuite:
-        """The tool was called at most this often, over all runs."""
+        """Asserts that the tool was called at most this often, over all runs."""
         most = _whole("max_times", max_times, 0)
         return self._counted(f"tool_called:{name}<={most}", "tool", name, 0, most)
 
     def assert_event_exists(self, name: str) -> EvalSuite:
-        """Some record has this name."""
+        """Asserts that some record has this name."""
         return self._counted(f"event_exists:{name}", "event", name, 1, math.inf)
 
     def assert_span_exists(self, name: str) -> EvalSuite:
-        """Some span has this name."""
+        """Asserts that some span has this name."""
         return self._counted(f"span_exists:{name}", "span", name, 1, math.inf)
 
     def assert_error_type_absent(self, error_type: str | type[BaseException]) -> EvalSuite:
-        """No error has exactly this class, and no guard raised it."""
+        """Asserts that no recorded error, and no guard's stop, has exactly this class."""
         name = error_type.__name__ if isinstance(error_type, type) else error_type
         return self._counted(f"error_type_absent:{name}", "error", name, 0, 0)
 
@@ -224,7 +243,10 @@ class EvalSuite:
         return self
 
     def _none_of(self, name: str, sighting: str, what: str, *, guarded: bool = False) -> EvalSuite:
-        """With `guarded`, only a guard records what is sought, so a run that none watched cannot pass."""
+        """Adds a check that something was never recorded.
+
+        `guarded` means that only a budget records it, so a run that had no budget cannot pass.
+        """
 
         def check(summary: Json) -> _Verdict:
             seen, unguarded = summary["sightings"][sighting], summary["sightings"]["unguarded"]
@@ -251,8 +273,8 @@ class EvalSuite:
             # An upper limit on a misspelt name would hold whatever the agent did.
             others = [row["name"] for row in summary[_TABLES[subject]] if row["name"] != name]
             for other in others:
-                if (subject, other) not in self._watch and _is_slip(_plain(name), _plain(other)):
-                    remedy = "" if least else "; if that is another name and no slip, assert on it too"
+                if (subject, other) not in self._watch and _is_typo(_normalized(name), _normalized(other)):
+                    remedy = "" if least else "; if that is another name and not a typo, assert on it too"
                     return False, f"never seen, but {other!r} was{remedy}"
             near = difflib.get_close_matches(name[:256], others, n=1, cutoff=0.75)
             return least == 0, "never seen" + (f"; the input has {near[0]!r}" if near else "")
@@ -260,8 +282,8 @@ class EvalSuite:
         return self._add(title, check)
 
 
-def _against_loops(guard: Any) -> Any:
-    """The part of a guard or tool policy that bears on loops. Another guard's stop would hide a loop."""
+def _loop_detection_of(guard: Any) -> Any:
+    """Keeps only the loop detection of a guard or tool policy. Another guard's stop would hide a loop."""
     if isinstance(guard, built_in.ToolPolicy):
         own = [inner for inner in guard.guards if looks_for_loops(inner)]
         if not (own or guard.poll or guard.exempt or guard.ignore):
@@ -270,15 +292,15 @@ def _against_loops(guard: Any) -> Any:
     return guard if looks_for_loops(guard) else None
 
 
-def _plain(name: str) -> str:
-    """A name without what people write either way: case, separators, `tool.` or a module in front."""
+def _normalized(name: str) -> str:
+    """Normalises a name by dropping case, separators, and a leading `tool.` or module."""
     name = name.strip().removeprefix("tool.")
     last = name.rpartition(".")[2]
     return "".join(filter(str.isalnum, last if last[:1].isupper() else name)).casefold() or name
 
 
-def _is_slip(one: str, other: str) -> bool:
-    """Equal, but for a letter that was dropped or two that changed places."""
+def _is_typo(one: str, other: str) -> bool:
+    """Whether two names are equal, apart from one missing letter or two swapped letters."""
     short, long = sorted((one, other), key=len)
     if short == long or len(short) < 4:
         return short == long

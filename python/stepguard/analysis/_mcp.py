@@ -107,7 +107,7 @@ class Tools:
         limit: Limit = 20,
         cursor: Cursor = None,
     ) -> dict[str, Any]:
-        """What guards said, latest first: stops, would-be stops, refusals, nudges and budget warnings."""
+        """Lists guard events, latest first: stops, would-be stops, refusals, nudges and budget warnings."""
         scope = _scope(service, since, until)
         return self._records("alerts", limit, cursor, alerts=True, newest_first=True, scope=scope)
 
@@ -173,12 +173,12 @@ def server(traces: Traces | None, store: str | None) -> MCPServer[Any]:
     )
     tools = Tools(traces, store)
     for name in ("query_traces", "get_trace", "get_alerts", "get_usage", "get_costs", "check_budget"):
-        app.add_tool(_explaining(getattr(tools, name)), annotations=hints)
+        app.add_tool(_with_tool_errors(getattr(tools, name)), annotations=hints)
     return app
 
 
-def _explaining(tool: Callable[..., Json]) -> Callable[..., Json]:
-    """The SDK hides the message of any other exception from the client."""
+def _with_tool_errors(tool: Callable[..., Json]) -> Callable[..., Json]:
+    """Re-raises expected errors as `ToolError`, since the MCP SDK hides any other message from the client."""
 
     @functools.wraps(tool)
     def call(**arguments: Any) -> Json:
@@ -191,7 +191,7 @@ def _explaining(tool: Callable[..., Json]) -> Callable[..., Json]:
 
 
 def _page(title: str, items: Iterable[tuple[str, Json]], total: int, more: bool) -> Json:
-    """Each item comes with the cursor that leads to the one after it."""
+    """Builds one page of a reply. Each of `items` is paired with the cursor that leads to the next item."""
     kept: list[Json] = []
     size, last = 0, None
     for cursor, item in items:

@@ -1,4 +1,4 @@
-"""Pages that need nothing but their one HTML file, and the report as one."""
+"""Renders self-contained HTML pages, including that of `stepguard report`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from stepguard.analysis._summary import public, public_run
 from stepguard.analysis._traces import Json, Traces
 
 MOST_RUNS = 10_000
-# The listing of runs that `write` needs, second in its summary.
+# `write` expects its summary's second listing to come from this query.
 LISTING = {"order": "troubled", "limit": MOST_RUNS}
 _SCRIPTS = ("parts.js", "chart.js", "timeline.js", "main.js")
 _CHUNK = 1 << 18
@@ -27,7 +27,7 @@ def write(file: TextIO, traces: Traces, summary: Json, notices: list[str]) -> No
         notices = [
             *notices,
             f"The table lists {len(runs):,} of {summary['runs']:,} runs: stopped runs first, then those that "
-            "failed or did not finish, then the dearest. Totals cover all of them.",
+            "failed or did not finish, then the most expensive. Totals cover all of them.",
         ]
     data = {
         "report": public(summary),
@@ -38,8 +38,10 @@ def write(file: TextIO, traces: Traces, summary: Json, notices: list[str]) -> No
         "text_fields": _timelines.TEXT_FIELDS,
     }
     steps = _timelines.read(traces, runs, items=200_000, detailed=50_000, per_run=1000, longest_text=160)
-    report = inert(json.dumps(data, separators=(",", ":")))
-    render(file, "report", "page.html", ["page.css"], _SCRIPTS, report=report, timelines=inert(steps))
+    report = escape_for_script(json.dumps(data, separators=(",", ":")))
+    render(
+        file, "report", "page.html", ["page.css"], _SCRIPTS, report=report, timelines=escape_for_script(steps)
+    )
 
 
 def render(
@@ -50,7 +52,10 @@ def render(
     scripts: Iterable[str],
     **markup: Iterable[str],
 ) -> None:
-    """Writes a page from the named parts. `markup` goes into the body as it is: see `inert`."""
+    """Writes a page from the files in `page/`.
+
+    `markup` is inserted as it is, so pass JSON through `escape_for_script` first.
+    """
     style, script = "\n".join(map(_part, styles)), "\n".join(map(_part, scripts))
     fillings = {
         "command": [command],
@@ -69,10 +74,10 @@ def _part(name: str) -> str:
 
 
 def _hash(source: str) -> str:
-    """The page's content security policy allows this source, and nothing else."""
+    """The hash by which the page's content security policy allows this script or style, and no other."""
     return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
 
 
-def inert(text: str) -> Iterator[str]:
-    """JSON without a `<` cannot end the element that holds it."""
+def escape_for_script(text: str) -> Iterator[str]:
+    """Escapes every `<`, so that the JSON cannot close the script element that holds it."""
     return (text[start : start + _CHUNK].replace("<", "\\u003c") for start in range(0, len(text), _CHUNK))

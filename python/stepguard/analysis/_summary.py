@@ -1,4 +1,4 @@
-"""The summary of recordings, as programs get it."""
+"""Summarises recordings as a dict."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from typing import Any, cast
 
 from stepguard.analysis._traces import Json, Paths, Traces
 
-DEAREST_RUNS = 10
+COSTLIEST_RUNS = 10
 
 
 def summarize_trace(path_or_events: Paths | Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Totals, breakdowns and the dearest runs of a recording in any format, several, or a list of records.
+    """Returns the totals, the breakdowns by model and tool, and the most expensive runs of a recording.
 
-    Damaged lines do not raise: the result counts and names them under `damaged`.
+    The argument is a path, a list of paths, or a list of trace records. A damaged line raises no error.
+    Instead, the result counts and names such lines under `damaged`.
 
     Raises:
         OSError: A file cannot be read.
@@ -28,7 +29,7 @@ def summarize_trace(path_or_events: Paths | Iterable[Mapping[str, Any]]) -> dict
         )
     items = [path_or_events] if isinstance(path_or_events, str | os.PathLike) else list(path_or_events)
     if items and isinstance(items[0], str | os.PathLike):
-        return public(Traces(cast("list[str]", items)).summary({"limit": DEAREST_RUNS}))
+        return public(Traces(cast("list[str]", items)).summary({"limit": COSTLIEST_RUNS}))
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "records")
         with open(path, "w", encoding="utf-8") as file:
@@ -40,7 +41,7 @@ def summarize_trace(path_or_events: Paths | Iterable[Mapping[str, Any]]) -> dict
 
 
 def public(summary: Json) -> Json:
-    """A native summary without its working parts. Its first listing must be of the dearest runs."""
+    """Removes a native summary's internal fields. Its first listing must be of the most expensive runs."""
     shown = {key: value for key, value in summary.items() if key not in ("listings", "sightings")}
     between = 0.0 if summary["started"] is None else round((summary["ended"] - summary["started"]) * 1e3, 3)
     is_timed = between or not summary["runs"] or summary["runs"] > summary["runs_without_time"]

@@ -7,7 +7,7 @@ import json
 
 from stepguard.analysis._traces import Json, Traces
 
-# As the native reader writes an item. A text field is a place in the list of texts.
+# The fields of an item, in the native reader's order. A text field holds an index into the list of texts.
 ITEM_FIELDS = ("kind", "step", "same_as", "at_ms", "duration_ms", "cost_usd", "tokens")
 TEXT_FIELDS = ("name", "input", "output", "error")
 # A run that a guard stopped may take this many times the room of another.
@@ -17,7 +17,7 @@ _STOPPED_SHARE = 8
 def read(
     traces: Traces, runs: list[Json], *, items: int, detailed: int, per_run: int, longest_text: int
 ) -> str:
-    """JSON with about `items` items in all, of which `detailed` have their arguments and results."""
+    """Returns JSON with about `items` items in all, of which `detailed` include arguments and results."""
     kept, with_texts = _shares(runs, items, per_run), _shares(runs, detailed, per_run)
     wanted = [
         {"locator": run["_locator"], "started": run["started"], "keep": keep, "detailed": texts}

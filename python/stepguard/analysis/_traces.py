@@ -1,4 +1,4 @@
-"""Recordings, and the questions that the native reader answers about them, as trace records."""
+"""Wraps the native reader, which reads recordings of any format as trace records."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ STDIN = "-"
 
 
 def identity(path: str) -> tuple[int, int] | str:
-    """Equal for all names of one file."""
+    """A value that is equal for all paths that lead to the same file."""
     if path == STDIN:
         return path
     status = os.stat(path)
@@ -63,7 +63,7 @@ class Traces:
         with contextlib.ExitStack() as stack:
             stack.callback(self._copies.clear)
             for path in pipes:
-                # Its name must be one that no text has, since it is replaced in the answers.
+                # The name is random because `_renamed` replaces it wherever it occurs in a result.
                 copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), os.urandom(8).hex())
                 pipe = sys.stdin.fileno() if path == STDIN else path
                 with open(pipe, "rb", closefd=path != STDIN) as source, open(copy, "wb") as target:
@@ -90,15 +90,18 @@ class Traces:
         return dict(json.loads(self._read(_core.trace_loops, self._progress, guards, False)))
 
     def replay(self, guards: Iterable[object]) -> bool:
-        """Has later summaries and timelines show where these guards would stop runs. False if nowhere."""
+        """Replays these guards, so that later summaries and timelines show their stops.
+
+        False if none stops.
+        """
         self._replayed = json.loads(self._read(_core.trace_loops, self._progress, guards, True))["stops"]
         return bool(self._replayed)
 
     def export(self, form: str | Mapping[str, object], write: Callable[[str], object]) -> Json:
         return dict(json.loads(self._read(_core.trace_export, self._progress, json.dumps(form), write)))
 
-    def played(self, native: Callable[..., str], *arguments: object, **options: object) -> Json:
-        """The answer of a native call that plays the runs to guards. All such calls get their inputs here."""
+    def call_replay(self, native: Callable[..., str], *arguments: object, **options: object) -> Json:
+        """Calls a native function that replays the runs through guards, and parses its JSON result."""
         return dict(
             json.loads(
                 self._read(
@@ -115,9 +118,10 @@ class Traces:
         return self._renamed(answer, lambda text: json.dumps(text, ensure_ascii=False)[1:-1])
 
     def _renamed(self, text: str, spelled: Callable[[str], str]) -> str:
+        """Puts the user's own file names back in place of those of our temporary copies."""
         for path, copy in self._copies.items():
             text = text.replace(spelled(copy), spelled(_name(path)))
-            # A run that names no source has its file's name for one.
+            # A run that records no source is labelled with its file's name.
             stem, _ = os.path.splitext(os.path.basename(_name(path)).removesuffix(".gz"))
             text = text.replace(os.path.basename(copy), spelled(stem))
         return text

@@ -1,4 +1,4 @@
-"""What threaded and async batches have in common: when to start a task, and what came of it."""
+"""What threaded and async batches share: deciding when to start a task, and recording its result."""
 
 from __future__ import annotations
 
@@ -29,22 +29,22 @@ T = TypeVar("T")
 
 log = logging.getLogger("stepguard.batch")
 
-# So many tasks in a row that a budget refuses at their first step mean that it is shared and spent,
-# even if the batch cannot see it, as when it belongs to a patch.
+# If a budget refuses this many tasks in a row at their first step, we take it to be shared and spent. The
+# batch cannot see every budget: one may belong to a patch, for example.
 REFUSALS_IN_A_ROW = 10
-# Stops that every later task would meet too.
+# The codes of errors that every later task would run into too.
 _ENDS_BATCH = "audit_failed", "budget_stopped"
 _TOTAL_OF = {"max_cost_usd": "cost_used", "max_tokens": "tokens_used", "max_calls": "calls_used"}
 
 
 @dataclass(frozen=True)
 class TaskResult(Generic[T]):
-    """What came of one task.
+    """The outcome of one task of a batch.
 
     Attributes:
         index: The task's place in the input, from 0.
         result: What `agent.run` returned, or None if it raised.
-        error: The stop or the exception, or None if the agent finished.
+        error: The guard's error or the exception that ended the task, or None if the agent finished.
         from_journal: Whether an earlier batch ran the task.
     """
 
@@ -62,8 +62,10 @@ class TaskResult(Generic[T]):
 
 
 class Job:
-    """All of a batch but its scheduling. The batch refers to it and not the reverse, so that dropping a
-    batch, as `break` does, closes it at once."""
+    """The state of a batch, apart from its scheduling.
+
+    It has no reference to its batch, so a batch that is dropped, as by `break`, is closed at once.
+    """
 
     def __init__(
         self,
@@ -81,7 +83,7 @@ class Job:
         self._total = len(tasks) if isinstance(tasks, Sized) else None
         self.progress = Progress(progress, self._total, self.run)
         self.source: Any = aiter(tasks) if isinstance(tasks, AsyncIterable) else iter(tasks)
-        self.pull: asyncio.Future[Any] | None = None
+        self.pending_read: asyncio.Future[Any] | None = None
         self.context: Context = copy_context()
         self.context.run(CURRENT_RUN.set, self.run)
         self.budgets = _shared_budgets(agent, self.run)
@@ -89,7 +91,7 @@ class Job:
         self.stopped: GuardError | None = None
         # Tasks that were taken from the source but not begun, by index.
         self.skipped: dict[int, Any] = {}
-        # What the input or the journal raised. The tasks under way are finished first.
+        # An exception from the input or the journal. It is raised once the running tasks have finished.
         self.failure: Exception | None = None
         self.taken = 0
         self.exhausted = False
@@ -97,7 +99,7 @@ class Job:
         self._never_ran: Iterable[Any] | None = None
         self._refusals = 0
         # Results from the journal, for tasks that have been taken, by index.
-        self.recalled: dict[int, TaskResult[Any]] = {}
+        self.journaled: dict[int, TaskResult[Any]] = {}
         self._journal = None if journal is None else Journal(journal)
         if self._journal and isinstance(tasks, Sequence):
             try:
@@ -129,9 +131,9 @@ class Job:
         else:
             index, self.taken = self.taken, self.taken + 1
             try:
-                if self._journal and (record := self._journal.recall(index, task)):
+                if self._journal and (record := self._journal.look_up(index, task)):
                     result = result_of(record, self.agent._result_class)
-                    self.recalled[index] = TaskResult(index, task, result, result.error, from_journal=True)
+                    self.journaled[index] = TaskResult(index, task, result, result.error, from_journal=True)
                 return index, task
             except Exception as error:
                 self.skipped[index], self.failure = task, error
@@ -139,7 +141,7 @@ class Job:
         return None
 
     def may_start(self) -> bool:
-        """May ask a store."""
+        """Whether the shared limits let another task start. It may block on a store."""
         if self.stopped is None:
             try:
                 Limits(self.run).check()
@@ -175,8 +177,8 @@ class Job:
         is_shared = any(ceiling.settings["max_cost_usd"] == stop.limit for ceiling in ceilings)
         return stop.guard == "CostCeilingGuard" and not is_shared
 
-    def note(self, outcome: TaskResult[Any]) -> None:
-        """Decides whether a task's end is the end of new starts. May ask a store."""
+    def stop_if_exhausted(self, outcome: TaskResult[Any]) -> None:
+        """Stops new tasks from starting if this task's error would hit them too. It may block on a store."""
         stop, result = outcome.error, outcome.result
         if isinstance(stop, StoreError) or (isinstance(stop, GuardError) and stop.code in _ENDS_BATCH):
             self.stopped = self.stopped or stop
@@ -188,8 +190,11 @@ class Job:
             self._refusals = 0
 
     def _is_mostly_spent(self, stop: BudgetExceeded) -> bool:
-        """A call that does not fit in half the budget says more about its task than about the budget."""
-        with suppress(StoreError):  # The next start meets it.
+        """Whether half the budget is used.
+
+        If not, the refusal only shows that this task's call was too large.
+        """
+        with suppress(StoreError):  # `may_start` will raise it for the next task.
             for budget in self.budgets:
                 used, limit = getattr(budget.state, _TOTAL_OF[stop.code]), budget._limit(stop.code)
                 if limit is not None and limit == stop.limit and used * 2 >= limit:
@@ -227,9 +232,9 @@ class Job:
         rest = len(self.skipped)
         if not self.exhausted:
             if self._total is None:
-                return "Its `never_ran` gives whatever is left of its input."
+                return "The rest of its input is in `never_ran`."
             rest += max(self._total - self.taken, 0)
-        return f"Its `never_ran` has the other {rest}." if rest else "It had started them all."
+        return f"Its `never_ran` has the other {rest}." if rest else "Every task had been started."
 
     def end(self) -> None:
         self.phase = "over"
@@ -237,7 +242,7 @@ class Job:
             self._journal.close()
 
     def require_over(self) -> None:
-        """Until then, reading the input would take tasks away from the batch."""
+        """Raises while the batch is running, since reading the input then would take tasks away from it."""
         if self.phase != "over":
             raise RuntimeError("never_ran is known only once the batch has been read to its end, or closed")
 
@@ -254,7 +259,7 @@ class Job:
 
 
 def _shared_budgets(agent: GuardedReActAgent, run: Run) -> list[BudgetGuard]:
-    """Those that are enforced. Under a tracer that only observes, so do the agent's own guards."""
+    """The budgets that are enforced for the agent's runs. Under an observing tracer, its own are not."""
     guards = [guard for each in lineage(run) if each.mode == "enforce" for guard in each.guards]
     if (tracer := agent._tracer) is None or tracer.mode == "enforce":
         guards += [*agent.guards, *(tracer.guards if tracer else ())]

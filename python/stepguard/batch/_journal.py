@@ -29,7 +29,7 @@ if sys.platform == "win32":
     import msvcrt
 
     def _lock(descriptor: int) -> None:
-        # Windows keeps readers from a locked byte, so it is one far into the file.
+        # On Windows a locked byte cannot be read, so we lock one far beyond the end of the file.
         os.lseek(descriptor, 2**31 - 2, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 
@@ -48,15 +48,15 @@ class _Entry(NamedTuple):
 
 
 class Journal:
-    """A header, and then a line for each finished task. Its lock ends with its process."""
+    """A header line, and then one line for each finished task. The file is locked while a batch uses it."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"journal must be the path of a file, not {type(path).__name__}")
         self.path = os.fspath(path)
-        # What earlier batches finished and this one has not yet come to, by index.
+        # The tasks that earlier batches finished and this one has not reached yet, by index.
         self._finished: dict[int, _Entry] = {}
-        # Taken before a task runs, since the agent may change it.
+        # Each fingerprint is taken before its task runs, since the agent may mutate the task.
         self._fingerprints: dict[int, str] = {}
         self._unwritten = bytearray()
         self._has_warned = False
@@ -145,7 +145,7 @@ class Journal:
                 "from one start to the next. For other tasks, use another journal, or delete that line."
             )
 
-    def recall(self, index: int, task: object) -> dict[str, Any] | None:
+    def look_up(self, index: int, task: object) -> dict[str, Any] | None:
         """The record of the input's next task, or None if it has to run."""
         fingerprint = _records.fingerprint(task)
         if index not in self._finished:
@@ -160,11 +160,14 @@ class Journal:
             return _records.decode(self._file.read(entry.length))
 
     def forget(self, index: int) -> None:
-        """For a task that is to run again at the next start."""
+        """Leaves a task out of the journal, so that it runs again after a restart."""
         del self._fingerprints[index]
 
     def record(self, index: int, result: AgentResult) -> None:
-        """After an `OSError` the line is kept, and goes with the next write."""
+        """Appends a finished task.
+
+        If that raises `OSError`, the line is kept and retried with the next write.
+        """
         line, is_exact = _records.encode(index, self._fingerprints.pop(index), result)
         if not is_exact and not self._has_warned:
             self._has_warned = True
@@ -205,7 +208,7 @@ class Journal:
 
 
 def _require_recognisable(task: object, fingerprint: str) -> None:
-    """Tells at the first start what would otherwise show only at the restart."""
+    """Rejects a task whose fingerprint is unstable now, and not only after a restart."""
     with suppress(Exception):
         if _records.fingerprint(copy.deepcopy(task)) == fingerprint:
             return
@@ -220,7 +223,10 @@ _journals: weakref.WeakSet[Journal] = weakref.WeakSet()
 
 
 def _close_in_child() -> None:
-    """A fork shares the lock, and one that outlived a killed batch would keep the restart out."""
+    """A forked child shares the file lock.
+
+    If it outlived a killed batch, the restart could not get the lock.
+    """
     for journal in _journals:
         journal._lock = threading.RLock()
         journal._file.close()

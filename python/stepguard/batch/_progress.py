@@ -11,7 +11,7 @@ from stepguard.run import Run
 
 
 class Progress:
-    """One line on standard error, which is there only while the batch waits, so printing stays clean."""
+    """A progress line on standard error. It is erased before each result, so the program can print freely."""
 
     def __init__(self, shown: bool | None, total: int | None, run: Run) -> None:
         self._shown = bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown

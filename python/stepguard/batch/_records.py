@@ -14,7 +14,7 @@ from stepguard.errors import BudgetExceeded, LoopDetected, NoProgress, RetryLimi
 if TYPE_CHECKING:
     from stepguard.agent import AgentResult
 
-#: The stops that can finish a task. A subclass comes back as the class that is listed here.
+#: The guard errors that count as a task's final result. A subclass is restored as the class listed here.
 STOPS = (LoopDetected, NoProgress, StepLimitExceeded, RetryLimitExceeded, BudgetExceeded)
 
 _NUMBER, _NONE = (int, float), type(None)
@@ -40,7 +40,7 @@ def fingerprint(task: object) -> str:
 
 
 def encode(index: int, task_fingerprint: str, result: AgentResult) -> tuple[bytes, bool]:
-    """The line, and whether the answer will come back as it is."""
+    """Returns the journal line, and whether the final answer survives the conversion to JSON unchanged."""
     stop: dict[str, Any] | None = None
     if error := result.error:
         stop = {"type": next(kind.__name__ for kind in STOPS if isinstance(error, kind))}
@@ -70,7 +70,7 @@ def _plainer(value: Any) -> object:
 
 
 def decode(line: bytes) -> dict[str, Any]:
-    """A line's record. The `ValueError` says what is wrong with it."""
+    """Parses a journal line. A `ValueError` says what is wrong with it."""
     try:
         record = json.loads(line, object_pairs_hook=unique_keys)
     except (json.JSONDecodeError, UnicodeError, RecursionError):

@@ -15,9 +15,9 @@ T = TypeVar("T")
 
 
 async def _work(job: Job, index: int, task: T) -> TaskResult[T] | None:
-    if index in job.recalled:
+    if index in job.journaled:
         del job.skipped[index]
-        return job.recalled.pop(index)
+        return job.journaled.pop(index)
     if not await offload(job.has_store, job.may_start):
         return None
     del job.skipped[index]
@@ -25,11 +25,11 @@ async def _work(job: Job, index: int, task: T) -> TaskResult[T] | None:
         result = await job.agent.arun(task)
         outcome = TaskResult(index, task, result, result.error)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        # If it is the batch that cancels, nobody reads this outcome.
+        # If the batch itself cancelled the task, nobody reads this outcome.
         outcome = TaskResult(index, task, None, error)
-    # Not in a thread, where the write could come after a cancelled batch has closed its journal.
+    # This is not offloaded to a thread, which could write after a cancelled batch has closed its journal.
     job.record(outcome)
-    await offload(job.has_store and isinstance(outcome.error, BudgetExceeded), job.note, outcome)
+    await offload(job.has_store and isinstance(outcome.error, BudgetExceeded), job.stop_if_exhausted, outcome)
     return outcome
 
 
@@ -39,7 +39,7 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
 
     def start(taken: tuple[int, Any] | None) -> None:
         if taken:
-            # Until it begins, since a task that is cancelled before then runs no code at all.
+            # It counts as skipped until it begins, since a task that is cancelled before then runs no code.
             job.skipped[taken[0]] = taken[1]
             future = job.context.run(asyncio.ensure_future, _work(job, *taken))
             future.add_done_callback(finished.put_nowait)
@@ -48,11 +48,11 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
     job.phase = "running"
     try:
         while True:
-            while job.has_room(len(running)) and job.pull is None:
+            while job.has_room(len(running)) and job.pending_read is None:
                 if isinstance(job.source, AsyncIterator):
                     # Awaited beside the tasks, so that a slow source does not hold up results.
-                    job.pull = asyncio.ensure_future(anext(job.source))
-                    job.pull.add_done_callback(finished.put_nowait)
+                    job.pending_read = asyncio.ensure_future(anext(job.source))
+                    job.pending_read.add_done_callback(finished.put_nowait)
                 else:
                     start(job.take(job.source.__next__))
             if not running and not job.has_room(0):
@@ -60,8 +60,8 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
             if finished.empty():
                 job.progress.draw()
             future = await finished.get()
-            if future is job.pull:
-                job.pull = None
+            if future is job.pending_read:
+                job.pending_read = None
                 start(job.take(future.result))
                 continue
             running.remove(future)
@@ -69,10 +69,10 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
                 yield job.deliver(outcome)
         job.conclude()
     except BaseException:
-        # Otherwise a pull is left to finish, since cancelling it would end the source and `never_ran`.
-        if job.pull is not None and not job.pull.done():
-            running.add(job.pull)
-            job.pull = None
+        # Only here is a pending read cancelled. That ends the source, so `never_ran` could not go on with it.
+        if job.pending_read is not None and not job.pending_read.done():
+            running.add(job.pending_read)
+            job.pending_read = None
         job.cancel()
         for future in running:
             future.cancel()
@@ -86,27 +86,31 @@ async def _results(job: Job) -> AsyncGenerator[TaskResult[Any], None]:
 async def _rest(job: Job) -> AsyncGenerator[Any, None]:
     for task in job.skipped_in_order():
         yield task
-    if job.pull is not None:
-        pull, job.pull = job.pull, None
+    if job.pending_read is not None:
+        pending_read, job.pending_read = job.pending_read, None
         with suppress(StopAsyncIteration):
-            yield await pull
+            yield await pending_read
     async for task in job.source:
         yield task
 
 
 class AsyncBatch(Generic[T]):
-    """`Batch` for `async for`. Closing it, or cancelling its reader, cancels the tasks under way."""
+    """A running batch of asyncio tasks. Use `async for` to get each `TaskResult` as its task finishes.
+
+    Closing the batch, or cancelling the task that reads it, cancels the tasks that are running.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job, self._results = job, _results(job)
 
     @property
     def stopped(self) -> GuardError | None:
+        """The error that kept further tasks from starting, such as a spent budget, or None."""
         return self._job.stopped
 
     @property
     def never_ran(self) -> Any:
-        """As in `Batch`, but an async iterator if the input was one."""
+        """The tasks that were not started, as for `Batch`. It is an async iterator if the input was one."""
         job = self._job
         job.require_over()
         return _rest(job) if isinstance(job.source, AsyncIterator) else job.never_ran()

@@ -19,8 +19,8 @@ WAIT_SECONDS = 0.2
 
 
 def _work(job: Job, index: int, task: T) -> TaskResult[T] | None:
-    if index in job.recalled:
-        return job.recalled.pop(index)
+    if index in job.journaled:
+        return job.journaled.pop(index)
     if not job.may_start():
         job.skipped[index] = task
         return None
@@ -30,13 +30,15 @@ def _work(job: Job, index: int, task: T) -> TaskResult[T] | None:
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         outcome = TaskResult(index, task, None, error)
     job.record(outcome)
-    job.note(outcome)
+    job.stop_if_exhausted(outcome)
     return outcome
 
 
 class _Pool:
-    """Daemon threads. Those of `concurrent.futures` are joined at exit, so they would go on spending after
-    a Ctrl-C that never reached the batch."""
+    """A pool of daemon threads.
+
+    `concurrent.futures` joins its threads at exit, so they would go on spending after a Ctrl-C.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -63,7 +65,7 @@ class _Pool:
 
     def close(self, wait: bool) -> None:
         self._waiting.put(None)
-        # The collector may close an abandoned batch in any thread, one of its own too.
+        # The garbage collector may close an abandoned batch from any thread, including one of this pool.
         if wait and not sys.is_finalizing() and threading.current_thread() not in self._threads:
             for thread in self._threads:
                 thread.join()
@@ -105,15 +107,22 @@ def _results(job: Job) -> Generator[TaskResult[Any], None, None]:
 
 
 class Batch(Generic[T]):
-    """Iterate over it for each task's `TaskResult`, in the order they finish. Closing or dropping it stops
-    the tasks under way at their next step, and waits for that, except on Ctrl-C."""
+    """A running batch of tasks. Iterate over it to get each `TaskResult` as its task finishes.
+
+    Closing or dropping the batch stops the running tasks at their next step. It waits for them to stop,
+    except after Ctrl-C.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job, self._results = job, _results(job)
 
     @property
     def stopped(self) -> GuardError | None:
-        """Why no more started: a spent budget, a failed store, audit log or journal, or a stopped caller."""
+        """The error that kept further tasks from starting, or None.
+
+        The cause may be a spent budget, a stop of the enclosing run, or a failure of a store, the audit log
+        or the journal.
+        """
         return self._job.stopped
 
     @property

@@ -19,22 +19,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 COMMANDS = {
-    "demo": "watch real guards stop runaway agents, offline",
-    "replay": "show recorded runs to the guards: which stop, where and why",
-    "tune": "fit guard settings to recorded runs",
-    "run": "guard any program without editing it",
-    "gateway": "guard any program's model calls, as an HTTP service",
-    "budget": "show, steer or reset a budget in a store",
-    "hook": "guard a coding agent through its hooks",
-    "audit": "verify an audit log",
-    "summarize": "count what is in recorded runs",
-    "report": "runs, stops, costs and latencies of recordings",
-    "incident": "explain a run that a guard stopped, or would stop",
-    "eval": "assert on recorded runs, as a CI gate",
-    "export": "write recordings as a trace: JSON, JSONL or CSV",
-    "doctor": "check the installation",
-    "quickstart": "print a starter program",
-    "mcp": "serve recordings and budgets to an MCP client",
+    "demo": "Watch the guards stop scripted runaway agents. It needs no network or API key.",
+    "replay": "Replay recorded runs to see which ones the guards would stop, where and why.",
+    "tune": "Find the guard settings that suit your recorded runs, and write them to a config file.",
+    "run": "Run any program under a budget and guards, without editing it.",
+    "gateway": "Serve an HTTP proxy that guards the model calls of programs in any language.",
+    "budget": "Show, pause, change or reset a budget that is shared through SQLite or Redis.",
+    "hook": "Guard Claude Code through its hooks.",
+    "audit": "Verify that an audit log has not been changed.",
+    "summarize": "Print a short summary of recorded runs, with the most common records.",
+    "report": "Report the stops, costs and latencies of recorded runs.",
+    "incident": "Explain why a guard stopped a recorded run, or would have stopped it.",
+    "eval": "Check assertions about recorded runs, and exit with status 1 if any fails.",
+    "export": "Convert recorded runs to trace records in JSON, JSON Lines or CSV.",
+    "doctor": "Check the installation, the configuration and the SDKs that are installed.",
+    "quickstart": "Print a small guarded program to start from.",
+    "mcp": "Serve recorded runs and budgets to an MCP client, read-only.",
 }
 
 
@@ -54,9 +54,10 @@ def main(argv: list[str] | None = None) -> int:
         if reconfigure := getattr(sys.stdout, "reconfigure", None):
             reconfigure(errors="backslashreplace")
         status = _run(name, argv[1:])
-        print(end="", flush=True)  # Unlike `sys.stdout.flush`, it does without a standard output.
+        print(end="", flush=True)  # Unlike `sys.stdout.flush()`, this works if `sys.stdout` is None.
     except BrokenPipeError:
-        # The reader has left, as `head` does. Python flushes once more at exit, so give it somewhere to.
+        # The reader has closed the pipe, as `head` does. Python flushes again at exit, so redirect that to
+        # the null device.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
@@ -83,7 +84,7 @@ def _parser(program: str, description: str) -> argparse.ArgumentParser:
     import argparse
 
     class Parser(argparse.ArgumentParser):
-        """Takes no abbreviation, which would change its meaning in someone's script when a flag is added."""
+        """Rejects abbreviated options, whose meaning could change when a flag is added."""
 
         def __init__(self, **settings: Any) -> None:
             super().__init__(allow_abbrev=False, **settings)

@@ -16,13 +16,20 @@ from stepguard.cli._terminal import safe
 def add_html(parser: argparse.ArgumentParser, command: str) -> None:
     default = f"stepguard-{command}.html"
     parser.add_argument(
-        "--html", nargs="?", const=default, metavar="PAGE", help=f"also write an offline page ({default})"
+        "--html",
+        nargs="?",
+        const=default,
+        metavar="PAGE",
+        help=f"Also write the results as a self-contained web page. The default name is {default}.",
     )
 
 
 @contextlib.contextmanager
 def page_file(path: str | None, traces: Traces) -> Iterator[TextIO | None]:
-    """The file for the page, if one was asked for. While it is open, the inputs can be read many times."""
+    """Opens the page's file, or yields None if there is none.
+
+    Meanwhile, the inputs can be read repeatedly.
+    """
     if path is None:
         yield None
         return

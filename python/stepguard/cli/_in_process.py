@@ -19,7 +19,7 @@ import warnings
 
 from stepguard import _termination, bootstrap
 from stepguard.cli._run_summary import summarize
-from stepguard.cli._stop_monitor import STOPPED, Watch
+from stepguard.cli._stop_monitor import STOPPED, StopMonitor
 from stepguard.errors import GuardError
 from stepguard.transports._patches import charge_unread_jobs
 
@@ -62,7 +62,7 @@ def is_python(program: str) -> bool:
 
 
 def find(program: str, is_module: bool) -> None:
-    """Puts the program's neighbours on the path. Raises if there is no such program."""
+    """Puts the program's folder on `sys.path`, as Python would. Raises if there is no such program."""
     if not is_module and not os.path.exists(program):
         raise ValueError(f"there is no file {program!r}; name a Python script, or a module after -m")
     sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(program)))
@@ -70,17 +70,19 @@ def find(program: str, is_module: bool) -> None:
         raise ValueError(f"there is no module {program!r}")
 
 
-def run(argv: list[str], is_module: bool, setup: bootstrap.Setup, watch: Watch) -> int:
-    # As Ctrl-C does, which passes through `except Exception` and lets the program clean up.
-    watch.interrupt = _thread.interrupt_main
+def run(argv: list[str], is_module: bool, setup: bootstrap.Setup, monitor: StopMonitor) -> int:
+    # This raises KeyboardInterrupt, which passes through `except Exception` and lets the program clean up.
+    monitor.interrupt = _thread.interrupt_main
     # Threads and exit handlers outlive the script's last line, so the patches are never taken off.
-    bootstrap.impose(setup)
+    bootstrap.apply_permanently(setup)
     sys.argv = argv
 
     process, status = os.getpid(), 0
 
     def report(ended_calls: int = 0, ending: str = "") -> None:
-        summarize(watch, setup.guards, "Only calls that Python makes over HTTP are seen", ended_calls, ending)
+        summarize(
+            monitor, setup.guards, "Only calls that Python makes over HTTP are seen", ended_calls, ending
+        )
 
     _termination.install(report)
 
@@ -91,24 +93,24 @@ def run(argv: list[str], is_module: bool, setup: bootstrap.Setup, watch: Watch) 
         charge_unread_jobs()
         setup.close_trace()
         report()
-        if watch.stop and status != STOPPED:
+        if monitor.stop and status != STOPPED:
             # The stop came in a thread or a child, after the exit status was given.
             with contextlib.suppress(OSError, ValueError):
                 print(end="", flush=True)
             os._exit(STOPPED)
 
-    status = _execute(argv[0], is_module, watch)
-    if watch.stop:
+    status = _execute(argv[0], is_module, monitor)
+    if monitor.stop:
         status = STOPPED
     return status
 
 
-def _execute(program: str, is_module: bool, watch: Watch) -> int:
+def _execute(program: str, is_module: bool, monitor: StopMonitor) -> int:
     """Runs the program as Python would, and gives its exit status."""
     try:
         _run_as_main(program, is_module)
     except GuardError as stop:
-        watch.note(stop.guard or type(stop).__name__, stop)
+        monitor.note(stop.guard or type(stop).__name__, stop)
     except SystemExit as leaving:
         if isinstance(leaving.code, int | None):
             return leaving.code or 0
@@ -126,7 +128,10 @@ def _execute(program: str, is_module: bool, watch: Watch) -> int:
 
 
 def _run_as_main(program: str, is_module: bool) -> None:
-    """Leaves the program as `__main__`, which runpy's public functions take back from its threads."""
+    """Runs the program as `__main__`.
+
+    runpy's public functions would restore the old `__main__` while the program's threads still use it.
+    """
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     run_module = vars(runpy)["_run_module_as_main"]  # What `python -m` calls.

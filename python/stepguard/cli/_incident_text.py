@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from stepguard._plurals import count
-from stepguard.analysis._formatting import dollars, formats, lasting, moment, spent
+from stepguard.analysis._formatting import dollars, format_cost, format_duration, format_time, formats
 from stepguard.analysis._traces import Json
 from stepguard.cli._terminal import safe
 
 
 def _code(text: str) -> str:
-    """A code span on one line: in it, nothing is markup, a link or a mention."""
+    """Wraps text in a one-line code span, so that nothing in it becomes markup, a link or a mention."""
     text = safe(text) or " "
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
@@ -39,8 +39,9 @@ def markdown(incident: Json) -> Iterator[str]:
         "Outcome": run["outcome"],
         "Format": formats(incident["formats"]),
         "Session": run["session_id"] and _code(run["session_id"]),
-        "Started": run["started"] is not None and moment(run["started"]),
-        "Took": (f"{lasting(run['duration_ms'])}, " if is_timed else "") + count(run["steps"], "step"),
+        "Started": run["started"] is not None and format_time(run["started"]),
+        "Took": (f"{format_duration(run['duration_ms'])}, " if is_timed else "")
+        + count(run["steps"], "step"),
         "Error": stop["type"]
         and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
         "Limit": None not in (limit, observed) and f"{limit:,.10g}, against {observed:,.10g} observed",
@@ -69,7 +70,7 @@ def _title(run: Json) -> str:
 
 
 def _other_run(run: Json) -> str:
-    cost = "cost unknown" if spent(run) == "unknown" else spent(run)
+    cost = "cost unknown" if format_cost(run) == "unknown" else format_cost(run)
     return f"- {_code(run['id'])}: {_code(_title(run))}, {_code(run['guard'])}, {cost}"
 
 
@@ -79,13 +80,13 @@ def _cost(run: Json, stop: Json, trace_cost_usd: float) -> Iterator[str]:
         usage = (
             f"{'at least ' if run['calls_without_usage'] else ''}{count(run['tokens'], 'token')} and {usage}"
         )
-    if spent(run) == "unknown":
+    if format_cost(run) == "unknown":
         yield f"The run's cost is unknown. It had {usage}."
     else:
         least = "at least " if run["unpriced_calls"] else ""
         yield f"The run spent {least}{dollars(run['cost_usd'])}, with {usage}."
     if stop["cost_after_usd"]:
-        yield f"Of that, {dollars(stop['cost_after_usd'])} came after the guard spoke."
+        yield f"Of that, {dollars(stop['cost_after_usd'])} came after the guard tripped."
     if trace_cost_usd > (run["cost_usd"] or 0):
         yield f"All runs together spent {dollars(trace_cost_usd)}."
 
@@ -107,5 +108,5 @@ def _step(item: Json, is_timed: bool) -> str:
         ("Said", item["output"]) if item["kind"] in ("nudge", "warning") else outcome,
     ]
     lines = [f"  - {label}: {_code(text)}" for label, text in details if text]
-    when = f" at {lasting(max(item['at_ms'], 0))}" if is_timed and item["at_ms"] is not None else ""
+    when = f" at {format_duration(max(item['at_ms'], 0))}" if is_timed and item["at_ms"] is not None else ""
     return "\n".join([f"- **{title}**{name}{when}{noted}", *lines])

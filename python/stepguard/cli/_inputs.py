@@ -1,4 +1,4 @@
-"""The files that commands read, and what they say of those that they could not read in full."""
+"""The options for commands' input files, and the warnings about input that could not be read in full."""
 
 from __future__ import annotations
 
@@ -42,13 +42,13 @@ def describe_inputs(found: Mapping[str, Any], outcomes_file: str | None) -> Iter
 
 
 def warn(command: str, found: Json) -> None:
-    """Says on standard error what could not be read as it should. A trace with nothing else is refused."""
+    """Warns on standard error about unreadable input. Raises if nothing at all could be read."""
     damaged = found["damaged"]
     if damaged["count"] and found.get("total_events") == 0:
         raise not_a_trace(damaged)
     if "passed_over" in damaged and found.get("total_events", found.get("records")) == 0:
-        raise ValueError(f"found no recording; {_passed_over(damaged)[0]}")
-    lines = damage_lines(damaged) + _passed_over(damaged) + _unjoined(found.get("outcomes"))
+        raise ValueError(f"found no recording; {_skipped_files(damaged)[0]}")
+    lines = damage_lines(damaged) + _skipped_files(damaged) + _unmatched_outcomes(found.get("outcomes"))
     if cut_short := found.get("cut_short"):
         lines.append(
             f"too many runs were open at once, so {count(cut_short, 'silent run')} "
@@ -58,14 +58,14 @@ def warn(command: str, found: Json) -> None:
         print(f"stepguard {command}: {line}", file=sys.stderr)
 
 
-def _passed_over(damaged: Json) -> list[str]:
+def _skipped_files(damaged: Json) -> list[str]:
     if not (files := damaged.get("passed_over")):
         return []
     names = _some(files["named"], files["count"])
     return [f"passed over {count(files['count'], 'file')} in no known format: {names}"]
 
 
-def _unjoined(joined: Json | None) -> list[str]:
+def _unmatched_outcomes(joined: Json | None) -> list[str]:
     if not joined:
         return []
     lines = []
@@ -100,10 +100,10 @@ def damage_lines(damaged: Json) -> list[str]:
 
 
 def caveats(summary: Json) -> list[str]:
-    """Why the figures may not be the whole truth."""
+    """Notes on why the summary's figures may be incomplete."""
     notes = [f"{safe(name)} has no records." for name in summary["empty_files"][:5]]
     if len(summary["empty_files"]) > 5:
-        notes.append(f"So it is with {count(len(summary['empty_files']) - 5, 'more file')}.")
+        notes.append(f"The same goes for {count(len(summary['empty_files']) - 5, 'more file')}.")
     if damaged := summary["damaged"]["count"]:
         notes.append(f"{count(damaged, 'damaged line')} could not be counted in full.")
     if unpriced := summary["unpriced_calls"]:
@@ -116,6 +116,7 @@ def caveats(summary: Json) -> list[str]:
         notes.append(f"The usage of {count(estimated, 'model call')} is an estimate.")
     if summary["folded"]:
         notes.append(
-            "There are too many names to list: the least are in (other), and the rest are lower bounds."
+            "There are too many names to list: the rarest are grouped as (other), "
+            "and the figures of the rest are lower bounds."
         )
     return notes

@@ -1,4 +1,4 @@
-"""The page of `replay --html` and `tune --html`. All that goes into it is limited in number and in length."""
+"""Writes the page for `replay --html` and `tune --html`. Every list and text in it has a size limit."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any, TextIO
 
 from stepguard._plurals import count
 from stepguard.analysis._formatting import dollars, formats
-from stepguard.analysis._page import inert, render
+from stepguard.analysis._page import escape_for_script, render
 from stepguard.analysis._traces import Json, Traces
 from stepguard.cli import _tune_text
 from stepguard.cli._inputs import damage_lines
-from stepguard.cli._replaying import gaps, is_false, not_judged, not_replayed, replayed
+from stepguard.cli._replaying import gaps, is_false_stop, not_judged, not_replayed, replayed
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
 from stepguard.cli._terminal import percent, safe, share
 from stepguard.config import Config
@@ -29,7 +29,7 @@ _SCRIPTS = ("parts.js", "timeline.js", "lengths.js", "replay.js")
 
 
 def write_replay(file: TextIO, traces: Traces, result: Json, config: Config) -> None:
-    """`result` is a detailed replay of the config's guards. Its `detail` is taken out."""
+    """Writes the page for a detailed replay of the config's guards. It removes `detail` from `result`."""
     total = result["total"]
     why = why_no_curve(total)
     if not why and (total["steps"] > MOST_SEARCHED_STEPS or total["runs"] > MOST_SEARCHED_RUNS):
@@ -49,7 +49,10 @@ def write_replay(file: TextIO, traces: Traces, result: Json, config: Config) -> 
 
 
 def write_tuning(file: TextIO, traces: Traces, tuning: Json, config: Config) -> None:
-    """`config` has the tuned settings. Its budgets are left out, as they are from the search."""
+    """Writes the page for the tuned settings in `config`.
+
+    Budgets are left out, as they are from the search.
+    """
     guards = [guard for guard in config.all_guards(stores=False) if not isinstance(guard, BudgetGuard)]
     result = replayed(traces, guards, detailed=True)
     total, why = result["total"], why_no_curve(tuning["current"])
@@ -88,7 +91,13 @@ def _write(
     }
     text = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
     render(
-        file, command, "replay.html", ("page.css", "replay.css"), _SCRIPTS, data=inert(text), curve=[curve]
+        file,
+        command,
+        "replay.html",
+        ("page.css", "replay.css"),
+        _SCRIPTS,
+        data=escape_for_script(text),
+        curve=[curve],
     )
 
 
@@ -101,7 +110,7 @@ def _run(stop: Json, shown: Json) -> Json:
     kept = {row[0] for row in rows or ()}
     return {
         **{key: _cut(value, 500 if key == "message" else 160) for key, value in stop.items()},
-        "is_false": is_false(stop),
+        "is_false": is_false_stop(stop),
         "evidence": [cited for cited in stop["evidence"] if cited[0] in kept],
         "prompt": shown["prompt"],
         "duration_ms": shown["duration_ms"],

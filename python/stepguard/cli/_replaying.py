@@ -11,13 +11,13 @@ from stepguard.analysis._traces import Json, Traces
 from stepguard.cli._terminal import safe
 from stepguard.guards import BudgetGuard, CostCeilingGuard, RateLimitGuard, StreamGuard, TimeoutGuard
 
-# The settings that a recording may give nothing to judge by.
+# Limits that can be replayed only if the recording has this kind of data.
 NEEDS = {"max_seconds": "times", "max_cost_usd": "cost", "max_tokens": "tokens"}
 
 
 def replayed(traces: Traces, guards: list[Any], *, detailed: bool = False) -> Json:
     """What `replay --json` prints. If `detailed`, it also has the `detail` that a page needs."""
-    result = traces.played(replay_files, guards, detailed=detailed)
+    result = traces.call_replay(replay_files, guards, detailed=detailed)
     skipped = [guard for guard in guards if isinstance(guard, RateLimitGuard | StreamGuard)]
     return {
         "guards": [repr(guard) for guard in guards if guard not in skipped],
@@ -35,7 +35,7 @@ def _not_judged(guards: list[Any], total: Mapping[str, Any]) -> Iterator[dict[st
                     yield {"guard": type(guard).__name__, "setting": setting, "lacks": needed, "runs": runs}
 
 
-def is_false(stop: Mapping[str, Any]) -> bool:
+def is_false_stop(stop: Mapping[str, Any]) -> bool:
     return bool(stop["counts"] and stop["outcome"] == "success")
 
 

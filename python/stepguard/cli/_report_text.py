@@ -5,7 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 
-from stepguard.analysis._formatting import dollars, formats, lasting, moment, spent, used
+from stepguard.analysis._formatting import (
+    dollars,
+    format_cost,
+    format_duration,
+    format_time,
+    format_tokens,
+    formats,
+)
 from stepguard.analysis._summary import public
 from stepguard.analysis._traces import Json
 from stepguard.cli._inputs import caveats
@@ -22,7 +29,11 @@ def add_top(parser: argparse.ArgumentParser, default: int) -> None:
         return int(text)
 
     parser.add_argument(
-        "--top", type=rows, default=default, metavar="N", help=f"rows in each table ({default})"
+        "--top",
+        type=rows,
+        default=default,
+        metavar="N",
+        help=f"The number of rows in each table. The default is {default}.",
     )
 
 
@@ -42,8 +53,12 @@ def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
         return table(header, lines) + rest if rows else ""
 
     def calls(row: Json) -> list[str]:
-        counts = f"{row['calls']:,}", f"{row['errors']:,}", used(row["tokens"], row["calls_without_usage"])
-        return [spent(row), *counts, *_percentiles(row["latency_ms"], "p50", "p95", "p99")]
+        counts = (
+            f"{row['calls']:,}",
+            f"{row['errors']:,}",
+            format_tokens(row["tokens"], row["calls_without_usage"]),
+        )
+        return [format_cost(row), *counts, *_percentiles(row["latency_ms"], "p50", "p95", "p99")]
 
     def stops(row: Json) -> list[str]:
         return [f"{row['stopped']:,}", f"{row['would_stop']:,}", dollars(row["cost_usd"])]
@@ -58,7 +73,7 @@ def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
     if timed:
         yield table(["Latency", *ranks], timed)
     if runs := [_run_cells(run) for run in summary["dearest_runs"]]:
-        yield table(["Dearest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<")
+        yield table(["Costliest run", "name", "status", "cost", "steps", "tokens", "time"], runs, "<<<")
     if names:
         yield ranked("names", ["Name", "records"], lambda row: [f"{row['records']:,}"])
     yield "\n".join(caveats(summary))
@@ -71,7 +86,9 @@ def _overview(summary: Json) -> str:
 
     tokens = dict(summary["tokens"])
     period = (
-        "" if summary["started"] is None else f", {moment(summary['started'])} to {moment(summary['ended'])}"
+        ""
+        if summary["started"] is None
+        else f", {format_time(summary['started'])} to {format_time(summary['ended'])}"
     )
     in_stopped = (
         f" ({dollars(summary['stopped_cost_usd'])} in stopped runs)" if summary["stopped_cost_usd"] else ""
@@ -80,8 +97,8 @@ def _overview(summary: Json) -> str:
         "Format": formats(summary["formats"]),
         "Records": f"{summary['total_events']:,}{period}",
         "Runs": total(f"{summary['runs']:,}", summary["statuses"]),
-        "Cost": spent(summary) + in_stopped,
-        "Tokens": total(used(tokens.pop("total"), summary["calls_without_usage"]), tokens),
+        "Cost": format_cost(summary) + in_stopped,
+        "Tokens": total(format_tokens(tokens.pop("total"), summary["calls_without_usage"]), tokens),
         "Model calls": f"{summary['llm_calls']:,}",
         "Tool calls": total(f"{summary['tool_calls']:,}", {"failed": summary["failed_tool_calls"]}),
         "Errors": f"{summary['errors']:,}",
@@ -90,7 +107,7 @@ def _overview(summary: Json) -> str:
 
 
 def _percentiles(latency: Json | None, *ranks: str) -> list[str]:
-    return [lasting(latency[rank] if latency else None) for rank in ranks]
+    return [format_duration(latency[rank] if latency else None) for rank in ranks]
 
 
 def _run_cells(run: Json) -> list[str]:
@@ -100,10 +117,10 @@ def _run_cells(run: Json) -> list[str]:
     if run["outcome"]:
         status += f" ({run['outcome']})"
     figures = [
-        spent(run),
+        format_cost(run),
         f"{run['steps']:,}",
-        used(run["tokens"], run["calls_without_usage"]),
-        lasting(run["duration_ms"]),
+        format_tokens(run["tokens"], run["calls_without_usage"]),
+        format_duration(run["duration_ms"]),
     ]
     known_as = safe(run["source_id"], _NAME_WIDTH) if run["source_id"] else run["id"][:16]
     return [known_as, safe(run["task"] or run["name"], _NAME_WIDTH), status, *figures]

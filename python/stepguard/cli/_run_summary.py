@@ -7,22 +7,31 @@ import sys
 from collections.abc import Iterable
 
 from stepguard._plurals import count
-from stepguard.cli._stop_monitor import Watch
+from stepguard.cli._stop_monitor import StopMonitor
 from stepguard.cli._terminal import safe
 from stepguard.errors import GuardError
 from stepguard.gateway import subscriptions
-from stepguard.gateway.advice import without_python
+from stepguard.gateway.advice import without_python_advice
 from stepguard.guards import BudgetGuard
 from stepguard.sinks._losses import has_room
 
 
 def summarize(
-    watch: Watch, guards: tuple[object, ...], if_idle: str, ended_calls: int = 0, ending: str = ""
+    monitor: StopMonitor, guards: tuple[object, ...], if_idle: str, ended_calls: int = 0, ending: str = ""
 ) -> None:
-    """`if_idle` is said if no call was seen. `ended_calls` were cut off, and `ending` says why."""
-    calls = watch.calls + ended_calls
-    idle = "" if calls or watch.stop else f" {if_idle}."
-    say(spending(calls, guards) + idle, watch.stop and without_python(watch.stop), ending, price_notice())
+    """Prints the final summary.
+
+    `if_idle` is added if no call was seen. `ended_calls` is the number that were cut off, and `ending` says
+    why.
+    """
+    calls = monitor.calls + ended_calls
+    idle = "" if calls or monitor.stop else f" {if_idle}."
+    say(
+        spending(calls, guards) + idle,
+        monitor.stop and without_python_advice(monitor.stop),
+        ending,
+        price_notice(),
+    )
 
 
 def price_notice() -> str | None:

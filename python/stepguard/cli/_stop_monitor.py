@@ -1,4 +1,4 @@
-"""What `stepguard run` learns of its program's calls and stops, and what it says of them at the end."""
+"""Counts the calls and notices the stops of the program under `stepguard run`."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ STOPPED = 3
 # How long a program may go on catching stops, with no call getting through, before it is interrupted.
 PATIENCE_SECONDS = 10.0
 # Refusals after which the same call is tried again.
-_PASSING = ("rate_limit", "own_hold")
+_RETRIED_CODES = ("rate_limit", "own_hold")
 
 
-class Watch:
+class StopMonitor:
     """A sink that notices stops, including those that are caught and those in child processes."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        #: What is done to a program that ignores its stops.
+        #: Is called to interrupt a program that keeps catching its stops.
         self.interrupt: Callable[[], object] | None = None
         self._tally = Tally()
         self._process = os.getpid()
         self._clock = clock
         self._refused_since: float | None = None
-        # In case the tally has no memory to be kept in.
+        # A copy of the stop, in case the tally could not get shared memory.
         self._own_stop: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -43,7 +43,7 @@ class Watch:
 
     def emit(self, event: dict[str, Any]) -> None:
         data = event["data"]
-        if event["name"] in ("guard.stop", "guard.refusal") and data.get("code") not in _PASSING:
+        if event["name"] in ("guard.stop", "guard.refusal") and data.get("code") not in _RETRIED_CODES:
             self.note(data.get("guard") or data.get("type"), data.get("message"))
             self._interrupt_if_ignored()
         elif event.get("model") and not event.get("error"):

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def safe(value: object, limit: int | None = None) -> str:
-    """One line that cannot steer a terminal, with its middle left out if it is longer than `limit`."""
+    """Escapes control characters, and cuts out the middle if the text is longer than `limit`."""
     text = str(value)
     if not text.isprintable():
         text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -21,7 +21,7 @@ def safe(value: object, limit: int | None = None) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "<") -> str:
-    """Safe cells in columns. `align` has `<` or `>` for each, and columns past its end go to the right."""
+    """Lays out escaped cells in columns. `align` has `<` or `>` for each column, and `>` is the default."""
     lines = [[safe(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
 
@@ -38,14 +38,14 @@ def percent(share: float | None, digits: int = 1) -> str:
 
 
 def share(tally: Mapping[str, Any], part: str, whole: str) -> str:
-    """Such as `0.13% (2/1,532)`."""
+    """Formats a fraction of a tally like `0.13% (2/1,532)`."""
     if not tally[whole]:
         return "-"
     return f"{percent(tally[part] / tally[whole], 2)} ({tally[part]:,}/{tally[whole]:,})"
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--json", action="store_true", help="Print the results as JSON.")
 
 
 def print_json(value: object) -> None:

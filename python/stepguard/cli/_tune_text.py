@@ -1,4 +1,4 @@
-"""What `stepguard tune` says of its result."""
+"""Formats the result of `stepguard tune` as text."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def warnings(result: Result) -> Iterator[str]:
             f"Your limit {limit['type']}({limit['setting']}={limit['from']:g}) {change}, since your limits "
             f"stopped too many solved runs for {_rate(rate)}."
         )
-    # Each of these is a sample, so it is told of only where chance hardly explains it.
+    # Both figures come from samples, so we warn only if chance can hardly explain them.
     if result["guaranteed"] and _is_above(result["held_out"], result):
         yield (
             f"On held-out tasks, false stops were well above {_rate(rate)}. The guarantee is for runs like "

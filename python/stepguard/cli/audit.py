@@ -11,14 +11,16 @@ from stepguard.governance import verify_audit_log
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    summary = "check a log's hash chain; exit 0 if it is sound, or 1 naming the first bad record"
+    summary = "Check a log's hash chain. If it is broken, name the first bad record and exit with status 1."
     actions = parser.add_subparsers(dest="action", required=True)
     verify = actions.add_parser("verify", help=summary, description=summary)
-    verify.add_argument("file", help="the audit log")
-    verify.add_argument("--head", metavar="HASH", help="a head hash saved earlier, to detect a cut tail")
+    verify.add_argument("file", help="The audit log to check.")
+    verify.add_argument(
+        "--head", metavar="HASH", help="A head hash that you saved earlier, to detect a truncated log."
+    )
     key = verify.add_mutually_exclusive_group()
-    key.add_argument("--key-env", metavar="NAME", help="the environment variable that holds the log's key")
-    key.add_argument("--key-file", metavar="FILE", help="a file whose exact bytes are the log's key")
+    key.add_argument("--key-env", metavar="NAME", help="The environment variable that holds the log's key.")
+    key.add_argument("--key-file", metavar="FILE", help="A file whose exact bytes are the log's key.")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -14,18 +14,18 @@ from stepguard.cli._budget_text import describe, describe_reached, one_line, rea
 from stepguard.cli._terminal import add_json, print_json, safe
 from stepguard.stores import BudgetStatus, open_ledger, read_budgets
 from stepguard.stores._address import parse
-from stepguard.stores._amounts import MOST, NANO
+from stepguard.stores._amounts import MAX_AMOUNT, NANO
 from stepguard.stores._protocol import Outage, State
 from stepguard.stores._steering import steer
 from stepguard.stores._time import PERIODS
 
 _ACTIONS = {
-    "show": "print what is used, held and left, and what the workers are doing",
-    "reset": "zero what is used; calls in flight keep their holds",
-    "pause": "make calls wait until `resume`; a stop stays in force",
-    "resume": "lift a pause or a stop",
-    "stop": "refuse calls until `resume`",
-    "set": "set a limit that outranks the workers' own",
+    "show": "Print how much is used, held for calls in flight, and left, and what the workers are doing.",
+    "reset": "Set the used amount to zero. Calls in flight keep their holds.",
+    "pause": "Make calls wait until `resume`. A budget that is stopped stays stopped.",
+    "resume": "Let calls through again after `pause` or `stop`.",
+    "stop": "Refuse all calls until `resume`.",
+    "set": "Set a limit that overrides the one that the workers were started with.",
 }
 _STATES: dict[str, State] = {"pause": "paused", "resume": "running", "stop": "stopped"}
 WATCH_SECONDS = 1.0
@@ -35,28 +35,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
     parser.set_defaults(watch=False, create=False, max_tokens=None, max_calls=None, max_cost_usd=None)
     for name, summary in _ACTIONS.items():
-        action = actions.add_parser(name, help=summary)
+        action = actions.add_parser(name, help=summary, description=summary)
         add = action.add_argument
-        add("--store", required=True, metavar="URL", help="sqlite:///path or redis://host")
-        add("--key", required=name != "show", metavar="NAME", help="the budget's key")
-        add("--period", type=str.lower, choices=(*PERIODS, "none"), help="which, if the key has several")
+        add("--store", required=True, metavar="URL", help="The store, as sqlite:///path or redis://host.")
+        add("--key", required=name != "show", metavar="NAME", help="The budget's name in the store.")
+        add(
+            "--period",
+            type=str.lower,
+            choices=(*PERIODS, "none"),
+            help="The budget's period. It is needed if the key has several budgets.",
+        )
         if name == "show":
-            add("--watch", action="store_true", help="show it again every second, until Ctrl-C")
+            add("--watch", action="store_true", help="Refresh the figures every second, until Ctrl-C.")
         elif name != "reset":
-            add("--create", action="store_true", help="steer a budget that no worker has used yet")
+            add("--create", action="store_true", help="Create the budget if no worker has used it yet.")
         if name == "set":
             for option, kind in (
                 ("--max-cost-usd", _dollars),
                 ("--max-tokens", _count),
                 ("--max-calls", _count),
             ):
-                add(option, type=kind, metavar="N", help="the new limit, or `clear` for the workers' own")
+                add(
+                    option,
+                    type=kind,
+                    metavar="N",
+                    help="The new limit, or `clear` to go back to the workers' own.",
+                )
         add_json(action)
 
 
 def _limit(text: str, unit: int, kind: str) -> int:
     if text.lower() == "clear":
-        return MOST
+        return MAX_AMOUNT
     with suppress(InvalidOperation):
         if 0 <= (number := Decimal(text)) < 2**63 // unit and (unit > 1 or number == int(number)):
             return round(number * unit)
@@ -93,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _warnings(args: argparse.Namespace, budget: BudgetStatus) -> list[str]:
-    """Where an order's effect may not be the one that was meant."""
+    """Warnings for a command whose effect may not be what the user meant."""
     if args.action == "pause" and budget.state == "stopped":
         return ["the budget is stopped, and stays so. Only `stepguard budget resume` lifts a stop."]
     changed = [name for name in reached(budget) if getattr(args, f"max_{name}") is not None]

@@ -31,7 +31,9 @@ class Finding(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--config", metavar="FILE", help="the config to check (STEPGUARD_CONFIG, stepguard.json)"
+        "--config",
+        metavar="FILE",
+        help="The configuration file to check. The default is STEPGUARD_CONFIG, or else stepguard.json.",
     )
     add_json(parser)
 
@@ -116,8 +118,8 @@ def _sdks() -> Iterator[Finding]:
     from stepguard.providers import SDKS
 
     for sdk in SDKS:
-        harm = "warning", "is metered, but may retry a refusal or wrap it"
-        yield _hooked(sdk.package, next(iter(sdk.modules)), sdk.modules, harm)
+        if_unhookable = "warning", "is metered, but may retry a refusal or wrap it"
+        yield _hooked(sdk.package, next(iter(sdk.modules)), sdk.modules, if_unhookable)
 
 
 def _clients() -> Iterator[Finding]:
@@ -134,8 +136,10 @@ def _clients() -> Iterator[Finding]:
         yield _hooked(package, package, modules, ("failed", "cannot be metered"))
 
 
-def _hooked(package: str, top_module: str, modules: Mapping[str, str], harm: tuple[str, str]) -> Finding:
-    """`harm` is the status and the words for a version that lacks what we would wrap."""
+def _hooked(
+    package: str, top_module: str, modules: Mapping[str, str], if_unhookable: tuple[str, str]
+) -> Finding:
+    """Checks that a package can be hooked. `if_unhookable` is the status and message if it cannot."""
     from stepguard.transports._hooks import hooks_for, is_installed
 
     if not is_installed(top_module):
@@ -155,7 +159,7 @@ def _hooked(package: str, top_module: str, modules: Mapping[str, str], harm: tup
         for module in present:
             hooks_for(module, modules[module])
     except (AttributeError, ImportError) as problem:
-        return Finding(package, harm[0], f"{version} {harm[1]}: {problem}")
+        return Finding(package, if_unhookable[0], f"{version} {if_unhookable[1]}: {problem}")
     return Finding(package, "ok", f"{version} can be metered")
 
 

@@ -29,36 +29,41 @@ def _tool(text: str) -> tuple[str, int]:
 
 # Each flag, the type and name of its value if it takes one, and its help.
 _ASSERTIONS: list[tuple[str, Any, str | None, str]] = [
-    ("no-loops", None, None, "no loop was stopped, and replay finds none"),
-    ("no-errors", None, None, "no record has an error"),
-    ("no-budget-warnings", None, None, "no budget warned"),
-    ("no-budget-exceeded", None, None, "no budget was exceeded"),
-    ("cost-under", float, "USD", "the total cost is less"),
-    ("tokens-under", int, "N", "there are fewer tokens"),
-    ("calls-under", int, "N", "there are fewer model calls, and fewer tool calls"),
-    ("completes-within", float, "SECONDS", "every run ended, and none took longer"),
-    ("tool-called", _tool, "TOOL[=N]", "the tool was called, at least N times"),
-    ("tool-called-at-most", _tool_and_times, "TOOL=N", "the tool was called at most N times"),
-    ("event-exists", str, "NAME", "some record has the name"),
-    ("span-exists", str, "NAME", "some span has the name"),
-    ("error-type-absent", str, "TYPE", "no error has the class"),
-    ("total-events-under", int, "N", "there are fewer records"),
+    ("no-loops", None, None, "No guard stopped a loop, and replaying the steps finds none."),
+    ("no-errors", None, None, "No record has an error."),
+    ("no-budget-warnings", None, None, "No budget reached its warning level."),
+    ("no-budget-exceeded", None, None, "No budget was exceeded."),
+    ("cost-under", float, "USD", "The runs together cost less than this."),
+    ("tokens-under", int, "N", "The runs together used fewer than N tokens."),
+    ("calls-under", int, "N", "There were fewer than N model calls, and fewer than N tool calls."),
+    ("completes-within", float, "SECONDS", "Every run ended, and none took longer than this."),
+    ("tool-called", _tool, "TOOL[=N]", "The tool was called at least N times, or once if N is left out."),
+    ("tool-called-at-most", _tool_and_times, "TOOL=N", "The tool was called at most N times."),
+    ("event-exists", str, "NAME", "Some record has this name."),
+    ("span-exists", str, "NAME", "Some span has this name."),
+    ("error-type-absent", str, "TYPE", "No error has this class name."),
+    ("total-events-under", int, "N", "There are fewer than N records."),
 ]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     group = parser.add_argument_group(
-        "assertions", "Each may be repeated. With none: --no-loops --no-errors."
+        "assertions",
+        "You can repeat each of these. If you give none, --no-loops and --no-errors are checked.",
     )
     for flag, kind, value, meaning in _ASSERTIONS:
         if kind:
             group.add_argument(f"--{flag}", action="append", type=kind, metavar=value, help=meaning)
         else:
             group.add_argument(f"--{flag}", action="store_const", const=[()], help=meaning)
-    parser.add_argument("--config", metavar="FILE", help="the guards and tool policies that replay uses")
-    parser.add_argument("--tolerate-damage", action="store_true", help="judge by the lines that can be read")
-    parser.add_argument("--junit", metavar="FILE.xml", help="also write the results as JUnit XML")
+    parser.add_argument(
+        "--config", metavar="FILE", help="A configuration file with the guards that --no-loops replays."
+    )
+    parser.add_argument(
+        "--tolerate-damage", action="store_true", help="Ignore damaged lines, which otherwise fail the check."
+    )
+    parser.add_argument("--junit", metavar="FILE.xml", help="Also write the results as JUnit XML.")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -21,11 +21,18 @@ FORMATS = ("json", "jsonl", "csv")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="where to write (standard output)")
     parser.add_argument(
-        "--format", type=str.lower, choices=FORMATS, help="by default, the output's extension"
+        "-o", "--output", metavar="FILE", help="The file to write. The default is standard output."
     )
-    parser.add_argument("--columns", metavar="A,B", help="the fields of a CSV file (all)")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=FORMATS,
+        help="The format to write. By default it follows the output's extension.",
+    )
+    parser.add_argument(
+        "--columns", metavar="A,B", help="The fields to write to a CSV file. The default is all of them."
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -25,16 +25,41 @@ DEFAULT_KEY = "gateway"
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_guard_options(parser, "all clients together")
-    add("--store", metavar="URL", help="keep the budget in SQLite or Redis")
-    add("--key", metavar="NAME", help=f"the budget's name in the store (default: {DEFAULT_KEY})")
-    add("--period", choices=("hour", "day", "month"), help="start the budget anew in each period, in UTC")
-    add("--host", default="127.0.0.1", help="the address to listen on; any but loopback needs a token")
-    add("--port", type=int, default=8080, help="the port (default: 8080); 0 takes a free one")
+    add("--store", metavar="URL", help="Keep the budget in a store, given as sqlite:///path or redis://host.")
+    add("--key", metavar="NAME", help=f"The budget's name in the store. The default is {DEFAULT_KEY}.")
+    add(
+        "--period",
+        choices=("hour", "day", "month"),
+        help="Renew the budget at the start of each period, in UTC.",
+    )
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="The address to listen on. Any address other than loopback needs a token.",
+    )
+    add(
+        "--port",
+        type=int,
+        default=8080,
+        help="The port to listen on. The default is 8080, and 0 picks a free one.",
+    )
     token = parser.add_mutually_exclusive_group()
-    token.add_argument("--token", help=f"what clients must give (default: {TOKEN_VARIABLE})")
-    token.add_argument("--token-file", metavar="FILE", help="read the token from this file")
-    add("--upstream", metavar="NAME=URL", action="append", default=[], help="forward /NAME/... to URL/...")
-    add("--workers", metavar="N", type=int, default=1, help="how many processes serve (default: 1)")
+    token.add_argument("--token", help=f"The secret that clients must send. The default is {TOKEN_VARIABLE}.")
+    token.add_argument("--token-file", metavar="FILE", help="Read the token from this file.")
+    add(
+        "--upstream",
+        metavar="NAME=URL",
+        action="append",
+        default=[],
+        help="Forward requests for /NAME/... to URL/... You can repeat this option.",
+    )
+    add(
+        "--workers",
+        metavar="N",
+        type=int,
+        default=1,
+        help="The number of worker processes. The default is 1.",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     if not 1 <= args.workers <= MOST_WORKERS:
         raise ValueError(f"--workers must be from 1 to {MOST_WORKERS}")
     if args.workers > 1 and not hasattr(os, "fork"):
-        raise ValueError("this system has only one worker for a gateway; run several gateways on one --store")
+        raise ValueError("--workers needs fork, which this system lacks; run several gateways on one --store")
     if args.key is not None and args.store is None:
         raise ValueError("--key names a budget in a store; give --store too")
     token, routes = _token(args), _upstreams(args.upstream)
@@ -54,9 +79,9 @@ def run(args: argparse.Namespace) -> int:
         setup = _setup(args)
         stored = [each for each in setup.guards if isinstance(each, BudgetGuard) and each.store]
         for budget in stored:
-            # Reading a budget enters it in its store, where it can then be shown and steered.
+            # Reading a budget creates it in its store, so that `stepguard budget` can show and change it.
             _ = budget.state
-        bootstrap.impose(setup)
+        bootstrap.apply_permanently(setup)
         service = Service(listener, routes, token, setup.tracer)
         host, port = listener.getsockname()[:2]
         address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -64,12 +89,12 @@ def run(args: argparse.Namespace) -> int:
             say("there is no budget. To set one, give --budget.")
         service.run(args.workers, lambda: print(f"stepguard gateway: listening on {address}", flush=True))
     own = [guard for guard in setup.guards if guard not in stored]
-    say(spending(service.tally.calls, own), *map(_standing, stored), price_notice())
+    say(spending(service.tally.calls, own), *map(_shared_spending, stored), price_notice())
     return 0
 
 
-def _standing(budget: BudgetGuard) -> str | None:
-    """A stored budget has others' spending too, and its limit may have been set from outside."""
+def _shared_spending(budget: BudgetGuard) -> str | None:
+    """Describes a stored budget, which includes others' spending and may have a limit set from outside."""
     with contextlib.suppress(GuardError):
         for status in read_budgets(str(budget.store), budget.key):
             if status.period == budget.period and (limit := status.limit["cost_usd"]) is not None:

@@ -21,16 +21,21 @@ if TYPE_CHECKING:
 _AGENT = "claude-code"
 _MAX_INPUT_BYTES = 64 << 20
 _OPTIONS = {
-    "--config": ("FILE", "the guards (default: stepguard.json in the project, if it is there)"),
-    "--budget": ("DOLLARS", "the most that one session may spend"),
-    "--profile": ("NAME", "the guards to use: default or coding-agent"),
+    "--config": (
+        "FILE",
+        "The configuration file. The default is the project's stepguard.json, if it exists.",
+    ),
+    "--budget": ("DOLLARS", "The most that one session may spend, in US dollars."),
+    "--profile": ("NAME", "The set of guards to use: default or coding-agent."),
 }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", choices=[_AGENT], type=str.lower, help="whose hook input is on stdin")
     parser.add_argument(
-        "--print-settings", action="store_true", help="print the settings that install this hook, as JSON"
+        "agent", choices=[_AGENT], type=str.lower, help="The agent whose hook event is on standard input."
+    )
+    parser.add_argument(
+        "--print-settings", action="store_true", help="Print the JSON settings that install this hook."
     )
     for option, (metavar, summary) in _OPTIONS.items():
         parser.add_argument(option, metavar=metavar, help=summary)
@@ -60,7 +65,7 @@ def shortcut(arguments: list[str]) -> int | None:
 
 
 def _answer(options: dict[str, str]) -> int:
-    """Whatever goes wrong stops the agent, since Claude Code takes a hook that fails for consent."""
+    """Answers one event. Any failure stops the agent, since Claude Code treats a failed hook as approval."""
     payload, status = None, 0
     try:
         payload = _read_input()
@@ -121,7 +126,7 @@ def _settings(options: dict[str, str]) -> dict[str, Any]:
 
 
 def _this_program() -> list[str]:
-    """By its full path, since Claude Code seldom runs inside the environment that has stepguard."""
+    """The command that starts stepguard, with a full path, since Claude Code seldom has it on its PATH."""
     import shutil
     import sysconfig
 

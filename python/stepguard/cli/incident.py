@@ -66,14 +66,17 @@ _OTHER = (None, "Change what the agent did in the steps above.", "Change the gua
 def configure(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     parser.add_argument(
-        "--run", metavar="ID", help="a run's id or its start, a trace's, or a task (the latest stopped run)"
+        "--run",
+        metavar="ID",
+        help="The run to explain: its id or the start of it, its trace's id, or its task. "
+        "The default is the latest stopped run.",
     )
 
 
 def _find(traces: Traces, name: str | None) -> tuple[Json, Json, int]:
-    """The summary, the stopped runs that the name fits, and the number of all that it fits."""
+    """Returns the summary, the stopped runs that match `name`, and the number of all runs that match it."""
     halted = {"statuses": ["stopped", "would_stop"], "order": "newest", "limit": 6}
-    # A whole name wins, since a run that its recording calls 1 is not every run whose id starts so.
+    # An exact match wins over a prefix. Otherwise the name "1" would match every run whose id starts with 1.
     whole, start = {"known_as": name or ""}, {"id": name}
     summary = traces.summary(whole | halted, whole, start | halted, start)
     stopped, named = (
@@ -114,7 +117,7 @@ def run(args: argparse.Namespace) -> int:
     incident = {
         "run": public_run(chosen),
         "stop": stop,
-        "steps": _telling(items, stop),
+        "steps": _evidence(items, stop),
         "setting": setting[1] if setting else usual,
         "if_right": if_right,
         "if_wrong": if_wrong,
@@ -133,14 +136,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _telling(items: list[Json], stop: Json) -> list[Json]:
-    """What the guard cited, the nudges before it, and the last things that the run did."""
+def _evidence(items: list[Json], stop: Json) -> list[Json]:
+    """Picks the items to show: the steps that the guard cited, earlier nudges, and the run's last steps."""
     kind = "stop" if any(item["kind"] == "stop" for item in items) else "would_stop"
     end = next((place for place, item in enumerate(items) if item["kind"] == kind), len(items))
     before, cited = items[:end], dict(stop["evidence"][-2 * _RECENT :])
     wanted = {"step", "blocked"} if cited else {"step", "blocked", "model"}
-    doings = [place for place, item in enumerate(before) if item["kind"] in wanted]
-    recent = doings[-2:] if cited else doings[-_RECENT:]
+    actions = [place for place, item in enumerate(before) if item["kind"] in wanted]
+    recent = actions[-2:] if cited else actions[-_RECENT:]
     nudges = [place for place, item in enumerate(before) if item["kind"] in ("nudge", "warning")][-3:]
     marked = [
         item | {"similarity": cited.get(item["step"]) if item["kind"] == "step" else None} for item in before

@@ -15,9 +15,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="*",
         metavar="FILE",
-        help="recordings in any format, gzip too; each call reads them anew",
+        help="The recorded runs to serve, in any supported format. They are read again for each request.",
     )
-    parser.add_argument("--store", metavar="URL", help="the budget store, as sqlite:///PATH or redis://...")
+    parser.add_argument(
+        "--store", metavar="URL", help="A budget store to serve, as sqlite:///path or redis://host."
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=lambda name: name.strip().lower().replace("_", "-"),
         choices=list(_starters()),
         default="raw",
-        help="what the starter is for (raw: no framework, and no key needed)",
+        help="The framework or SDK that the program uses. The default, raw, needs no SDK or API key.",
     )
     add_json(parser)
 

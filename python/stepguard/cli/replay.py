@@ -11,7 +11,7 @@ from stepguard.analysis._formatting import dollars
 from stepguard.analysis._traces import Traces
 from stepguard.cli._html import add_html, page_file
 from stepguard.cli._inputs import add_inputs, add_outcomes, describe_inputs, nothing_found, warn
-from stepguard.cli._replaying import gaps, is_false, not_judged, not_replayed, replayed
+from stepguard.cli._replaying import gaps, is_false_stop, not_judged, not_replayed, replayed
 from stepguard.cli._savings import estimate_notes, saved_dollars, saved_tokens
 from stepguard.cli._terminal import percent, print_json, safe, share, table
 from stepguard.config import FILE_NAME, Config, read_config
@@ -23,8 +23,14 @@ STOPS_SHOWN = 10
 def configure(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     add_outcomes(parser)
-    parser.add_argument("--config", metavar="FILE", help="a stepguard.json; without one, the default guards")
-    parser.add_argument("--all", action="store_true", help=f"list every stop, not just {STOPS_SHOWN}")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="A configuration file with the guards to replay. Without it, the default guards are used.",
+    )
+    parser.add_argument(
+        "--all", action="store_true", help=f"List every stop, and not only the first {STOPS_SHOWN}."
+    )
     add_html(parser, "replay")
 
 
@@ -55,7 +61,7 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
     yield from not_replayed(result)
     # False stops are what a reader must look into, and then the stops that matter most.
     ranked = sorted(
-        stops, key=lambda stop: (not is_false(stop), -stop["saved_cost_usd"], -stop["saved_steps"])
+        stops, key=lambda stop: (not is_false_stop(stop), -stop["saved_cost_usd"], -stop["saved_steps"])
     )
     shown = ranked if show_all else ranked[:STOPS_SHOWN]
     for stop in shown:
@@ -86,7 +92,7 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
 
 
 def _stop(stop: Mapping[str, Any]) -> Iterator[str]:
-    outcome = "FALSE STOP: it succeeded" if is_false(stop) else stop["outcome"]
+    outcome = "FALSE STOP: it succeeded" if is_false_stop(stop) else stop["outcome"]
     place = safe(f"{stop['file']}:{stop['line']}")
     notes = ", ".join(filter(None, (None if place == safe(stop["id"]) else place, outcome)))
     yield safe(stop["id"], 100) + (f" ({notes})" if notes else "")

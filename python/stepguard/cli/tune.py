@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_rate,
         default=0.005,
         metavar="RATE",
-        help="the share of solved runs that may be stopped (default: 0.5%%)",
+        help="The largest share of solved runs that the guards may stop. The default is 0.5%%.",
     )
     parser.add_argument(
         "-o",
@@ -36,15 +36,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path(FILE_NAME),
         metavar="FILE",
-        help=f"the config to write; all but its detectors and limits is kept (default: {FILE_NAME})",
+        help="The configuration file to write. If it exists, only its loop detectors and limits are changed. "
+        f"The default is {FILE_NAME}.",
     )
     parser.add_argument(
-        "--config", metavar="FILE", help="the current settings, if they are not those in the output"
+        "--config",
+        metavar="FILE",
+        help="The configuration file with your current settings, if it is not the output.",
     )
     parser.add_argument(
-        "--svg", type=Path, metavar="FILE", help="the trade-off curve (default: the output, ending in .svg)"
+        "--svg",
+        type=Path,
+        metavar="FILE",
+        help="Where to draw the curve of savings against false stops. The default is beside the output.",
     )
-    parser.add_argument("--dry-run", action="store_true", help="report, and write no config or curve")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Print the results without writing the config or the curve."
+    )
     add_html(parser, "tune")
 
 
@@ -70,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("--html must be another file than --output and --svg")
     with page_file(args.html, traces) as page:
         result = _written(traces, args, page)
-    # It may hold a store's password.
+    # The config is not printed, since it may hold a store's password.
     del result["config"]
     if args.json:
         print_json(result)

@@ -1,4 +1,4 @@
-"""Who may ask, and for which paths."""
+"""Decides which clients may use the gateway, and which request paths are safe to forward."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _digest(token: str) -> bytes:
-    """Of equal length for all tokens, so that the time of a comparison does not give the length away."""
+    """Hashes a token, so that the time that a comparison takes does not reveal the token's length."""
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
@@ -39,7 +39,7 @@ class Access:
         self._digest = None if token is None else _digest(token)
 
     def admit(self, target: str, headers: Mapping[str, str]) -> str:
-        """Raises `Refusal`, or gives the target without its token."""
+        """Returns the request target without its token. Raises `Refusal` if the client is not allowed."""
         # Node's fetch sends `sec-fetch-mode: cors`, and none of these.
         is_page = "origin" in headers or "sec-fetch-site" in headers or "sec-fetch-dest" in headers
         if is_page or headers.get("sec-fetch-mode", "cors") != "cors":
@@ -47,7 +47,8 @@ class Access:
         if not target.startswith("/"):
             raise Refusal(REFUSED, "not_a_proxy", "give the gateway's address as a base URL, not as a proxy")
         if self._digest is None:
-            # A page can have its own name resolve to this machine, but cannot hide that name.
+            # This blocks DNS rebinding: a web page can point its name at this machine, but cannot hide that
+            # name.
             host = _HOST.fullmatch(headers.get("host", "localhost"))
             if not host or not is_loopback(host[1] or host[2] or ""):
                 raise Refusal(403, "host", "without a token, the gateway answers only as localhost")
@@ -63,7 +64,7 @@ class Access:
 
 
 def check_path(path: str) -> None:
-    """Refuses one that a server may resolve to outside the base URL, or to a call that the meter misses."""
+    """Refuses a path that the provider might resolve outside the base URL, or to an unmetered call."""
     if _PLAIN_PATH.fullmatch(path):
         return
     decoded = unquote(path)

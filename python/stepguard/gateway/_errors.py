@@ -1,4 +1,4 @@
-"""Our own answers, in the shapes from which each API's clients read the text."""
+"""The gateway's error responses, in the format that each API's clients can read."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from typing import Any
 from aiohttp import web
 
 from stepguard.errors import GuardError, RateLimitExceeded
-from stepguard.gateway.advice import advised
-from stepguard.gateway.request_log import Journal
+from stepguard.gateway.advice import with_advice
+from stepguard.gateway.request_log import RequestLog
 
-# Clients take this status as final, and no router takes the gateway out of use.
+# Clients do not retry this status, and routers do not mark the gateway as unhealthy for it.
 REFUSED = 400
 _RATE_LIMITED = 429
 # What Anthropic, Google and AWS call a status.
@@ -33,7 +33,10 @@ LINES = "application/x-ndjson"
 
 
 class Refusal(Exception):
-    """An answer in place of the upstream's. Its message never quotes the request, which has credentials."""
+    """An error to send in place of the provider's response.
+
+    It never quotes the request, which has secrets.
+    """
 
     def __init__(self, status: int, code: str, message: str, retry_after: float = 0.0) -> None:
         super().__init__(message)
@@ -42,17 +45,21 @@ class Refusal(Exception):
     @staticmethod
     def of(stop: GuardError) -> Refusal:
         if isinstance(stop, RateLimitExceeded):
-            return Stopped(_RATE_LIMITED, stop.code, advised(stop), stop.retry_after)
-        return Stopped(REFUSED, stop.code, advised(stop))
+            return GuardRefusal(_RATE_LIMITED, stop.code, with_advice(stop), stop.retry_after)
+        return GuardRefusal(REFUSED, stop.code, with_advice(stop))
 
-    def enter_in(self, journal: Journal) -> None:
-        """Unless the client gets over it, or it is a guard's, of which the trace tells."""
-        if self.status < 500 and self.status not in (426, _RATE_LIMITED) and not isinstance(self, Stopped):
-            journal.refusals.setdefault(self.code, self.message)
+    def add_to(self, request_log: RequestLog) -> None:
+        """Notes the refusal for the final summary, unless the client will retry or the trace records it."""
+        if (
+            self.status < 500
+            and self.status not in (426, _RATE_LIMITED)
+            and not isinstance(self, GuardRefusal)
+        ):
+            request_log.refusals.setdefault(self.code, self.message)
 
 
-class Stopped(Refusal):
-    """A guard's."""
+class GuardRefusal(Refusal):
+    """A refusal that comes from a guard, and not from the gateway itself."""
 
 
 def _names(status: int) -> tuple[str, str, str]:
@@ -76,7 +83,7 @@ def _body(refusal: Refusal, path: str) -> dict[str, Any]:
     }
 
 
-def answer(refusal: Refusal, path: str, asked_with: Mapping[str, str]) -> web.Response:
+def error_response(refusal: Refusal, path: str, asked_with: Mapping[str, str]) -> web.Response:
     # Claude Code answers a 400 by asking again without some of its features, which passes for a new request.
     is_claude_code = asked_with.get("user-agent", "").startswith("claude-cli/")
     status = 402 if refusal.status == REFUSED and is_claude_code else refusal.status
@@ -88,8 +95,8 @@ def answer(refusal: Refusal, path: str, asked_with: Mapping[str, str]) -> web.Re
     return web.json_response(_body(refusal, path), status=status, headers=headers)
 
 
-def ending(refusal: Refusal, path: str, content_type: str) -> bytes | None:
-    """What follows the last whole event of a stream. None if its format has no place for an error."""
+def stream_error_event(refusal: Refusal, path: str, content_type: str) -> bytes | None:
+    """The bytes that end a stream with an error event, or None if its format has no such event."""
     body = _body(refusal, path)
     if content_type == AWS_FRAMES:
         return _aws_exception(json.dumps(body).encode())

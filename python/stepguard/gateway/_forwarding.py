@@ -1,4 +1,4 @@
-"""One request's way to its upstream, and its response's way back."""
+"""Sends one request to its upstream, and reads the response."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from stepguard.transports._driver import Head
 from stepguard.transports._failures import never_connected
 from stepguard.transports._reading import AsyncReading
 
-_OF_ONE_CONNECTION = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"}
-_OF_ONE_HOP = {"host", "alt-svc", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
-# With one of these, a server would take a request for another than the meter has seen.
+_CONNECTION_HEADERS = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"}
+_PROXY_HEADERS = {"host", "alt-svc", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
+# These headers would make a server handle a different request from the one that the meter has seen.
 _OVERRIDES = {
     "x-http-method",
     "x-http-method-override",
@@ -27,36 +27,39 @@ _OVERRIDES = {
     "x-original-url",
     "x-rewrite-url",
 }
-_NOT_PASSED_ON = frozenset({*_OF_ONE_CONNECTION, *_OF_ONE_HOP, *_OVERRIDES, "content-length"})
-_OURS = "x-stepguard-"
+_NOT_PASSED_ON = frozenset({*_CONNECTION_HEADERS, *_PROXY_HEADERS, *_OVERRIDES, "content-length"})
+_OUR_HEADER_PREFIX = "x-stepguard-"
 _FAILURES = aiohttp.ClientError, asyncio.TimeoutError, OSError, ValueError
 CONNECT_SECONDS = 30
 
 
-def _passed_on(headers: Mapping[str, str], also_not: str | tuple[()] = ()) -> CIMultiDict[str]:
+def _passed_on(headers: Mapping[str, str], dropped_prefix: str | tuple[()] = ()) -> CIMultiDict[str]:
     named = headers.get("connection", "").lower().replace(",", " ").split()
     return CIMultiDict(
         (name, value)
         for name, value in headers.items()
         if (lower := name.lower()) not in _NOT_PASSED_ON
         and lower not in named
-        and not lower.startswith(also_not)
+        and not lower.startswith(dropped_prefix)
     )
 
 
 def request_headers(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    kept = _passed_on(headers, _OURS)
+    kept = _passed_on(headers, _OUR_HEADER_PREFIX)
     kept["Accept-Encoding"] = readable_among(kept.get("accept-encoding", ""))
     return kept
 
 
 def response_headers(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    """The body goes on decompressed."""
+    """The headers to send to the client.
+
+    Content-Encoding is dropped, since we relay the body decompressed.
+    """
     return _passed_on(headers, "content-encoding")
 
 
 def new_session() -> aiohttp.ClientSession:
-    """It keeps no cookies, which would pass from one client to another, and reads no .netrc."""
+    """Makes a session that keeps no cookies, which would leak between clients, and reads no .netrc."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -69,7 +72,7 @@ def proxies_by_origin(upstreams: Mapping[str, str]) -> dict[URL, URL]:
 
 
 class UpstreamFailed(Refusal):
-    """In place of the client's own error, whose text may quote the URL, and with it a key, in the trace."""
+    """Replaces aiohttp's error, whose text may quote a URL with an API key and would end up in the trace."""
 
     def __init__(self, problem: BaseException) -> None:
         super().__init__(502, "upstream", f"the connection to the provider failed ({type(problem).__name__})")
@@ -78,7 +81,7 @@ class UpstreamFailed(Refusal):
 
 
 class Forwarding:
-    """An `AsyncExchange`. Once sent, `response` is the head, and `chunks` is what the client gets."""
+    """An `AsyncExchange` with the upstream. After `send`, `chunks` yields the body to relay to the client."""
 
     response: aiohttp.ClientResponse
     chunks: AsyncIterator[bytes]
@@ -96,7 +99,8 @@ class Forwarding:
         self._proxy = proxies.get(self._url.origin()) if proxies else None
         if self._url.raw_user or self._url.raw_password:
             headers.popall("authorization", None)
-        #: What to send in place of the body that the meter has read, as for one that was signed compressed.
+        #: The original bytes of a signed request, which must be sent even if the meter read them
+        #: decompressed.
         self.verbatim: bytes | None = None
         self.has_begun = False
         #: Once the client has left, the request is not sent a second time.

@@ -1,4 +1,4 @@
-"""Shows a request to the meter, and notes what later requests need to know of it."""
+"""Passes a request to the meter, and records what later requests need to know about it."""
 
 from __future__ import annotations
 
@@ -11,34 +11,36 @@ from stepguard._core import BudgetGuard, CostCeilingGuard, ModelCall, Tally, cur
 from stepguard.errors import GuardError, StoreError
 from stepguard.gateway import subscriptions
 from stepguard.gateway._errors import REFUSED, Refusal
-from stepguard.gateway._runs import RESEND_SECONDS, Stops, is_lasting, refusal_of_run
-from stepguard.gateway._workers import Peers
+from stepguard.gateway._runs import RESEND_SECONDS, RecentRefusals, is_permanent, refusal_of_run
+from stepguard.gateway._workers import Workers
 from stepguard.transports._gateways import HELD_HEADER, for_program
 from stepguard.transports._patches import HTTP
 from stepguard.transports._requests import is_signed
 
-# These end as paid calls do, and the meter passes over them when they cost nothing.
+# These paths look like paid calls, but the meter ignores a request to them that costs nothing.
 _MAY_BE_FREE = re.compile(r"/(files|cancel|threads/[^/]+/messages)/?$")
 
 
-class Books:
+class WorkerState:
     """What the requests of one worker share."""
 
-    def __init__(self, peers: Peers | None, tally: Tally | None) -> None:
-        self.peers, self.tally, self.resends = peers, tally, Stops(RESEND_SECONDS)
-        self.tracer = for_program(HTTP._holders[-1].tracer)
-        guards = [guard for holder in HTTP._holders for guard in holder.tracer.guards]
+    def __init__(self, workers: Workers | None, tally: Tally | None) -> None:
+        self.workers, self.tally, self.resends = workers, tally, RecentRefusals(RESEND_SECONDS)
+        self.tracer = for_program(HTTP.settings[-1].tracer)
+        guards = [guard for each in HTTP.settings for guard in each.tracer.guards]
         self.has_cap = any(isinstance(guard, BudgetGuard | CostCeilingGuard) for guard in guards)
 
 
 class Metering:
-    def __init__(self, books: Books, run: str, method: str, url: str, headers: Mapping[str, str]) -> None:
-        self._books, self._run, self._method, self._url, self._headers = books, run, method, url, headers
+    def __init__(
+        self, state: WorkerState, run: str, method: str, url: str, headers: Mapping[str, str]
+    ) -> None:
+        self._state, self._run, self._method, self._url, self._headers = state, run, method, url, headers
         self._is_list_price = subscriptions.is_subscription(headers)
         self._is_counted = False
 
     def open(self, body: bytes) -> ModelCall | None:
-        """None for a request that may go unmetered."""
+        """Starts metering a request. Returns None if it costs nothing, and raises if it must be refused."""
         if (meter := HTTP.meter) is None:
             raise Refusal(503, "closing", "the gateway's guards have been taken off")
         call = None
@@ -59,14 +61,17 @@ class Metering:
         try:
             self._check_is_not_held()
             for key in call.keys_left[:1]:
-                self._books.resends.check((self._run, key))
+                self._state.resends.check((self._run, key))
         except Refusal:
             call.close(None, True)
             raise
         return call
 
     def _check_is_not_held(self) -> None:
-        """A client's word can get its call refused, and never gets it past the meter."""
+        """Refuses a call that its client has already reserved on our budget.
+
+        The header can never skip metering.
+        """
         for name in self._headers.get(HELD_HEADER, "").split(","):
             if budget := HTTP.stored_budgets.get(name):
                 advice = (
@@ -82,27 +87,28 @@ class Metering:
             # Mistral's are paid for and OpenAI's are free, which the meter tells apart in any JSON.
             with contextlib.suppress(ValueError, RecursionError):
                 is_paid = not isinstance(json.loads(body.decode() or "{}"), dict)
-        if is_paid and self._books.has_cap and (body or self._method == "POST"):
+        if is_paid and self._state.has_cap and (body or self._method == "POST"):
             advice = "the meter cannot read this call, so no budget can hold it; POST the API's JSON in UTF-8"
             raise Refusal(REFUSED, "unreadable", advice)
 
     def refusal(self, stop: GuardError) -> Refusal:
-        if self._run and (run := current_run()) and (latched := run.stopped) and is_lasting(latched):
+        if self._run and (run := current_run()) and (latched := run.stopped) and is_permanent(latched):
             return refusal_of_run(self._run, latched)
         return Refusal.of(stop)
 
     def note_end(self, call: ModelCall, stop: Refusal | None) -> None:
-        """For a call that was sent, before its client can act on the end. It may be told more than once."""
-        books = self._books
-        if books.peers and not self._run:
-            books.peers.note(call.keys_left)
+        """Records the end of a sent call, before its client can react. It is safe to call more than once."""
+        state = self._state
+        if state.workers and not self._run:
+            state.workers.note(call.keys_left)
         if stop and stop.status == REFUSED and stop.code != StoreError.code:
-            # Clients answer an error in mid-stream by asking again, which the meter takes for a new sample.
+            # Clients retry after an error in mid-stream. The meter would take the retry for a new request, so
+            # we remember to refuse it.
             for key in call.keys_left[:1]:
-                books.resends.keep((self._run, key), stop)
+                state.resends.remember((self._run, key), stop)
         if call.admission and not self._is_counted:
             self._is_counted = True
-            if books.tally:
-                books.tally.count_call()
+            if state.tally:
+                state.tally.count_call()
             if self._is_list_price:
                 subscriptions.note_call()

@@ -14,7 +14,7 @@ from stepguard.gateway._errors import Refusal
 from stepguard.gateway._forwarding import Forwarding, UpstreamFailed, response_headers
 from stepguard.gateway._framing import Framing
 from stepguard.gateway._metering import Metering
-from stepguard.gateway.request_log import Journal
+from stepguard.gateway.request_log import RequestLog
 from stepguard.transports._driver import asend
 
 # How long the usage of a finished reply is waited for, once its client has left.
@@ -22,7 +22,7 @@ USAGE_SECONDS = 5.0
 
 
 class Relay:
-    """There is no `metering` for a request that is handed to another worker."""
+    """Relays one request. `metering` is None if the request is only passed to another worker."""
 
     def __init__(
         self,
@@ -30,10 +30,10 @@ class Relay:
         path: str,
         forwarding: Forwarding,
         metering: Metering | None,
-        journal: Journal,
+        request_log: RequestLog,
         abandoned_seconds: float = 0.0,
     ) -> None:
-        self._journal, self._abandoned_seconds = journal, abandoned_seconds
+        self._request_log, self._abandoned_seconds = request_log, abandoned_seconds
         self._request, self._path, self._forwarding, self._metering = request, path, forwarding, metering
         self._call: ModelCall | None = None
 
@@ -43,10 +43,10 @@ class Relay:
             await (asend(call, body, self._forwarding) if call else self._forwarding.send(body, None))
             return await self._respond()
         except GuardError as stop:
-            return _errors.answer(self._stopped(stop), self._path, self._request.headers)
+            return _errors.error_response(self._stopped(stop), self._path, self._request.headers)
         except Refusal as refusal:
-            refusal.enter_in(self._journal)
-            return _errors.answer(refusal, self._path, self._request.headers)
+            refusal.add_to(self._request_log)
+            return _errors.error_response(refusal, self._path, self._request.headers)
         finally:
             try:
                 await self._forwarding.close()
@@ -54,7 +54,10 @@ class Relay:
                 self._end()
 
     def abandon(self, task: asyncio.Task[web.StreamResponse]) -> None:
-        """The client has left. Hanging up stops the model, but leaves its usage unknown."""
+        """Handles a client that has disconnected.
+
+        Disconnecting upstream stops the model, but loses its usage.
+        """
         call, self._forwarding.is_abandoned = self._call, True
         seconds = self._abandoned_seconds if call and self._forwarding.has_begun else 0.0
         if call and call.is_stream and call.wants_rest:
@@ -66,7 +69,7 @@ class Relay:
             task.cancel()
 
     def _stopped(self, stop: GuardError) -> Refusal:
-        # A run keeps its stop, and the frames would keep each refused request's body.
+        # A run keeps its error, whose traceback would keep the body of each refused request in memory.
         stop = stop.with_traceback(None)
         refusal = self._metering.refusal(stop) if self._metering else Refusal.of(stop)
         self._end(refusal)
@@ -96,7 +99,7 @@ class Relay:
                 await response.prepare(self._request)
                 is_whole = await self._stream(response, upstream.content_type if call else "")
         finally:
-            # A body that ended properly would pass for whole.
+            # Drop the connection, since the client would take a properly ended body for a complete one.
             if not is_whole and self._request.transport is not None:
                 self._request.transport.close()
         if call and self._abandoned_seconds and not call.is_closed:
@@ -106,7 +109,7 @@ class Relay:
         return response
 
     async def _stream(self, response: web.StreamResponse, content_type: str) -> bool:
-        """Each write waits while the client is behind, and meanwhile nothing is read."""
+        """Relays the body, and returns whether it ended cleanly. A slow client slows the reading too."""
         framing, is_open = Framing(content_type), True
         try:
             async for chunk in self._forwarding.chunks:
@@ -118,7 +121,11 @@ class Relay:
             last: bytes | None = framing.held
         except GuardError as stop:
             refusal = self._stopped(stop)
-            last = _errors.ending(refusal, self._path, content_type) if framing.is_between_events else None
+            last = (
+                _errors.stream_error_event(refusal, self._path, content_type)
+                if framing.is_between_events
+                else None
+            )
         if last:
             await response.write(last)
         return last is not None

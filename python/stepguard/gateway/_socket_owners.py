@@ -15,6 +15,7 @@ _READINGS = 3
 
 
 def are_shown(listener: socket.socket) -> bool:
+    """Whether this system tells us who owns a socket."""
     return sys.platform == "linux" and _owner(listener.getsockname(), ("0.0.0.0", 0)) is not None
 
 
@@ -35,7 +36,7 @@ def _owner(local: Address, remote: Address) -> int | None:
 
 
 def _spellings(address: Address) -> Iterator[str]:
-    """As an IPv4 socket has it, and as an IPv6 one does."""
+    """An address as /proc/net writes it for an IPv4 socket, and then for an IPv6 socket."""
     for prefix in b"", bytes(10) + b"\xff\xff":
         words = memoryview(prefix + socket.inet_aton(address[0])).cast("I")
         yield "".join(f"{word:08X}" for word in words) + f":{address[1]:04X}"

@@ -1,4 +1,4 @@
-"""Says which worker's detectors a request belongs to. It is made before the workers are forked."""
+"""Routes each request to the worker that has its conversation's loop detection state."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ _SLOTS = 1 << 21
 _WORKER_BITS = MOST_WORKERS - 1
 
 
-class Peers:
-    """Each worker has a socket on which the others hand it requests. The socket outlives the worker.
+class Workers:
+    """The gateway's worker processes. It is created before they are forked.
 
-    A table in shared memory has the worker under each key that a call has left. An entry is one word, so it
-    needs no lock. A new key may displace an old one, which is why a reply leaves several.
+    Each worker has a socket on which the others pass it requests. The socket survives if the worker is
+    replaced.
+
+    A table in shared memory maps the keys of each finished call to its worker. An entry is one machine word,
+    so it needs no lock. A new key may overwrite an old one, which is why each reply stores several keys.
     """
 
     def __init__(self, count: int) -> None:
@@ -34,7 +37,10 @@ class Peers:
             self._table[key % _SLOTS] = key & ~_WORKER_BITS | self.own
 
     def of_conversation(self, keys: Iterable[int]) -> int:
-        """A new conversation stays with the worker that it came to."""
+        """The worker that has this conversation.
+
+        A new conversation stays with the worker that received it.
+        """
         for key in keys:
             entry = self._table[key % _SLOTS]
             if (entry ^ key) <= _WORKER_BITS:

@@ -1,11 +1,11 @@
-"""What a gateway has been asked and has refused, for a summary. It imports no HTTP library."""
+"""Counts a gateway's requests and refusals for its final summary. It imports no HTTP library."""
 
 from __future__ import annotations
 
 
-class Journal:
+class RequestLog:
     def __init__(self) -> None:
-        #: The POST requests, which may have been for a model.
+        #: The number of POST requests, any of which may have been a model call.
         self.requests = 0
-        #: The first message with each code, of the final refusals that were no guard's.
+        #: The first message for each code among the refusals that did not come from a guard.
         self.refusals: dict[str, str] = {}

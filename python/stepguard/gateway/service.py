@@ -17,12 +17,12 @@ from multiprocessing.process import BaseProcess
 
 from stepguard._core import Tally
 from stepguard.gateway import proxy
-from stepguard.gateway._workers import Peers
+from stepguard.gateway._workers import Workers
 from stepguard.tracing import Tracer
 from stepguard.transports._patches import charge_unread_jobs
 
 DRAIN_SECONDS = 5.0
-# For charging the calls that are cut off, and writing the trace. Then a worker is killed.
+# The time that a worker gets to charge the calls that were cut off and write the trace, before it is killed.
 CLOSING_SECONDS = 15.0
 # The least time between two rounds of replacing workers.
 RESTART_SECONDS = 1.0
@@ -30,7 +30,7 @@ _ENDINGS = signal.SIGINT, signal.SIGTERM
 
 
 class Service:
-    """`tracer` holds `patch_http`. Its budgets and rate limits stay one limit when they are forked."""
+    """The gateway as a service. `tracer` must be patched in. Forked workers share its budgets and limits."""
 
     def __init__(
         self, listener: socket.socket, upstreams: Mapping[str, str], token: str | None, tracer: Tracer
@@ -38,16 +38,18 @@ class Service:
         self._listener, self._upstreams, self._token, self._tracer = listener, upstreams, token, tracer
         self.tally = Tally()
 
-    def run(self, workers: int, on_ready: Callable[[], object]) -> None:
+    def run(self, worker_count: int, on_ready: Callable[[], object]) -> None:
         _allow_many_sockets()
         with _signals() as signalled:
-            if workers == 1:
+            if worker_count == 1:
                 self._work(None, [signalled], on_ready)
             else:
-                self._supervise(Peers(workers), signalled, on_ready)
+                self._supervise(Workers(worker_count), signalled, on_ready)
 
-    def _work(self, peers: Peers | None, ends: list[socket.socket], on_ready: Callable[[], object]) -> None:
-        """Until one of `ends` can be read."""
+    def _work(
+        self, workers: Workers | None, ends: list[socket.socket], on_ready: Callable[[], object]
+    ) -> None:
+        """Serves requests until one of the sockets in `ends` becomes readable."""
 
         async def serve() -> None:
             loop = asyncio.get_running_loop()
@@ -55,7 +57,7 @@ class Service:
                 self._listener,
                 self._upstreams,
                 token=self._token,
-                peers=peers,
+                workers=workers,
                 tally=self.tally,
                 drain_seconds=DRAIN_SECONDS,
             ):
@@ -69,17 +71,17 @@ class Service:
             charge_unread_jobs(os.getpid())
             self._tracer.close()
 
-    def _supervise(self, peers: Peers, signalled: socket.socket, on_ready: Callable[[], object]) -> None:
+    def _supervise(self, workers: Workers, signalled: socket.socket, on_ready: Callable[[], object]) -> None:
         # Only this process has `held`, so the workers see it close however this process ends.
         held, lifeline = socket.socketpair()
         lifeline.setblocking(False)
 
         def work(number: int) -> None:
             held.close()
-            peers.own = number
+            workers.own = number
             with _signals() as own_signals:
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, _ENDINGS)
-                self._work(peers, [own_signals, lifeline], lambda: None)
+                self._work(workers, [own_signals, lifeline], lambda: None)
 
         def start(number: int) -> BaseProcess:
             worker = multiprocessing.get_context("fork").Process(target=work, args=(number,))
@@ -91,26 +93,26 @@ class Service:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             return worker
 
-        workers: list[BaseProcess] = []
+        processes: list[BaseProcess] = []
         try:
-            workers.extend(map(start, range(len(peers.listeners))))
+            processes.extend(map(start, range(len(workers.listeners))))
             on_ready()
             not_before = 0.0
-            while signalled not in wait([signalled, *(worker.sentinel for worker in workers)]):
+            while signalled not in wait([signalled, *(worker.sentinel for worker in processes)]):
                 if wait([signalled], max(0.0, not_before - time.monotonic())):
                     break
                 not_before = time.monotonic() + RESTART_SECONDS
-                for number, worker in enumerate(workers):
+                for number, worker in enumerate(processes):
                     if wait([worker.sentinel], 0):
                         worker.join()
                         log = logging.getLogger("stepguard")
                         log.warning("A worker ended with status %s, and is replaced.", worker.exitcode)
-                        workers[number] = start(number)
+                        processes[number] = start(number)
         finally:
-            for each in held, lifeline, self._listener, *peers.listeners:
+            for each in held, lifeline, self._listener, *workers.listeners:
                 each.close()
             deadline = time.monotonic() + DRAIN_SECONDS + CLOSING_SECONDS
-            for worker in workers:
+            for worker in processes:
                 worker.join(max(0.0, deadline - time.monotonic()))
                 worker.kill()
                 worker.join()
@@ -134,7 +136,7 @@ def _signals() -> Iterator[socket.socket]:
 
 
 def _allow_many_sockets() -> None:
-    """Each stream takes two, and the usual limit is 1,024."""
+    """Raises the limit on open files, which is often 1,024. Each stream needs two sockets."""
     if sys.platform != "win32":
         import resource
 

@@ -55,8 +55,8 @@ def proxies_for(upstreams: Mapping[str, str]) -> dict[str, str]:
     return proxies
 
 
-def check_none_is(listener: socket.socket, upstreams: Mapping[str, str]) -> None:
-    """A gateway that is its own upstream would send each request round for ever."""
+def check_not_own_upstream(listener: socket.socket, upstreams: Mapping[str, str]) -> None:
+    """Raises if an upstream is this gateway itself, which would forward each request for ever."""
     own, port = listener.getsockname()[:2]
     for name, url in upstreams.items():
         parts = urlsplit(url)

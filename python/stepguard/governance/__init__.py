@@ -1,6 +1,6 @@
-"""Declared permissions, approval, an audit log and a confined workspace for an agent's tools.
+"""Controls what an agent's tools may do, with permissions, approval, an audit log and a workspace.
 
-Whatever cannot be shown to be allowed is refused with `ToolDenied`. This is not an OS sandbox.
+Any call that is not known to be allowed is refused with `ToolDenied`. This is not an OS sandbox.
 """
 
 from stepguard.errors import ToolDenied

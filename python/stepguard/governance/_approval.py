@@ -1,4 +1,4 @@
-"""Which calls may run, and how a person is asked about the rest."""
+"""The policy that says which tool calls may run, and which need approval."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from stepguard import _checks
 from stepguard.governance._arguments import canonical, freeze
-from stepguard.governance._grants import Asked, CommandPrefix, ExactCall, Grant
+from stepguard.governance._grants import CommandPrefix, ExactCall, Grant, RequestedCall
 from stepguard.governance._tool import Permission
 
 Mode = Literal["read-only", "workspace-write", "prompt", "allow"]
@@ -27,12 +27,12 @@ _GRANTED: dict[Mode, tuple[Permission, ...]] = {
 
 @dataclass(frozen=True, eq=False)
 class ApprovalRequest:
-    """One call that waits for a decision. `True` approves this call and no other.
+    """A tool call that is waiting for approval. An approver that returns `True` approves only this call.
 
-    `str(request)` shows all of it, with every control or invisible character escaped.
+    `str(request)` shows the whole call, with every control or invisible character escaped.
 
     Attributes:
-        withdrawn: Set once an answer is no longer awaited, so that a prompt can close.
+        withdrawn: An event that is set when the answer is no longer needed, so that a prompt can close.
     """
 
     tool: str
@@ -40,22 +40,22 @@ class ApprovalRequest:
     _frozen: str = field(repr=False)
     withdrawn: threading.Event = field(default_factory=threading.Event, repr=False)
     _defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    # The registry's earlier answers of "always". They stand in for the prompt, never for the approver.
+    # What earlier answers of "always" allow. They skip the terminal prompt, but the approver is still called.
     _remembered: Sequence[Grant] = field(default=(), repr=False)
-    # The "always", new or earlier, by which the prompt agreed. It counts only if the call is approved.
+    # The grant under which the terminal prompt agreed, if any. It is kept only if the approver then approves.
     _always: list[Grant] = field(default_factory=list, repr=False)
 
     @property
-    def _call(self) -> Asked:
-        return Asked(self.tool, self.permission, {**self._defaults, **self.args}, self._defaults)
+    def _call(self) -> RequestedCall:
+        return RequestedCall(self.tool, self.permission, {**self._defaults, **self.args}, self._defaults)
 
     @property
     def args(self) -> dict[str, Any]:
-        """A copy of the exact arguments, not redacted. Changing it changes nothing."""
+        """A copy of the call's exact arguments, without redaction. Changing it does not affect the call."""
         return dict(json.loads(self._frozen))
 
     def __str__(self) -> str:
-        # ASCII alone: letters of other scripts can pass for others, or reorder the line.
+        # The text is pure ASCII, since other characters can imitate letters or reorder the line.
         members = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in self.args.items()]
         return "\n".join([f"{json.dumps(self.tool)} ({self.permission})", *members])
 
@@ -67,7 +67,7 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class ApprovalPolicy:
-    """Which permissions need no approval, and who is asked about the others.
+    """Says which tool calls may run without approval, and who is asked about the others.
 
     Args:
         mode: `read-only` allows reads and denies the rest. `prompt` allows reads and asks about the rest.
@@ -105,8 +105,8 @@ class ApprovalPolicy:
         timeout = _checks.seconds("timeout_seconds", timeout_seconds)
         self.__dict__.update(mode=mode, preauthorized=entries, approver=approver, timeout_seconds=timeout)
 
-    def _decide(self, call: Asked) -> Decision | None:
-        """`None` if the approver must be asked."""
+    def _decide(self, call: RequestedCall) -> Decision | None:
+        """Decides a call by the policy alone. Returns None if the approver must be asked."""
         if call.permission in _GRANTED[self.mode]:
             return Decision(True, f"{self.mode} mode allows it")
         if self.mode == "read-only":

@@ -1,4 +1,4 @@
-"""A call's arguments as an unchangeable value."""
+"""Freezes a tool call's arguments, so that what is approved is exactly what runs."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def freeze(args: object) -> str:
 
 
 def canonical(args: Mapping[str, Any]) -> str:
-    """Equal only for the same arguments. Unlike `==`, it tells `1`, `1.0` and `True` apart."""
+    """Text that is equal only for the same arguments. Unlike `==`, it tells `1`, `1.0` and `True` apart."""
     return json.dumps(args, sort_keys=True)
 
 

@@ -39,7 +39,7 @@ async def ask_async(approver: Approver, request: ApprovalRequest, seconds: float
 
 
 def _in_thread(approver: Approver, request: ApprovalRequest, seconds: float) -> Future[Decision]:
-    """A daemon thread, because an approver that never returns must not keep the process alive."""
+    """Calls the approver in a daemon thread, so that one that never returns cannot keep the process alive."""
     future: Future[Decision] = Future()
     future.set_running_or_notify_cancel()
 

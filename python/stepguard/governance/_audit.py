@@ -16,16 +16,16 @@ _opened: set[Path] = set()
 
 
 def opened_logs() -> set[Path]:
-    """Where the logs are that this process has opened. No workspace writes to them."""
+    """The paths of the audit logs that this process has opened. Workspaces refuse to write to them."""
     return _opened.copy()
 
 
 class AuditLog:
-    """Append-only JSON Lines, which threads and processes may share. It keeps no file open.
+    """An append-only, hash-chained log in JSON Lines. Threads and processes can share one file.
 
     Args:
-        path: Created with mode 0600 if it is missing, and continued if it is not.
-        key: Makes each hash an HMAC, so that nobody without the key can rewrite the chain.
+        path: The file. It is created with mode 0600 if it is missing, and appended to otherwise.
+        key: A secret that makes each hash an HMAC, so that nobody without the key can rewrite the chain.
         max_data_bytes: A record's data is cut to about this size, which may be 4 MiB at most.
     """
 
@@ -55,7 +55,7 @@ class AuditLog:
 
     @property
     def head(self) -> str | None:
-        """The last record's hash. Saved elsewhere, it lets verification notice a cut tail."""
+        """The hash of the last record. Save it elsewhere, so that verification can detect a truncated log."""
         return self._chain.head()
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
@@ -67,13 +67,13 @@ class AuditLog:
 
 @dataclass(frozen=True)
 class AuditReport:
-    """What verification found. It is true if the log is sound.
+    """The result of `verify_audit_log`. The object is truthy if the log is intact.
 
     Attributes:
-        records: How many records are sound, counted from the first.
-        torn_lines: Lines that a writer left unfinished, and so never acknowledged.
-        head: The hash of the last sound record.
-        problem: Names the first bad record, and says what is wrong with it.
+        records: How many records are valid, counted from the first.
+        torn_lines: How many lines a writer left unfinished, for example because it crashed.
+        head: The hash of the last valid record.
+        problem: Which record is the first bad one and what is wrong with it, or None.
     """
 
     records: int
@@ -88,7 +88,7 @@ class AuditReport:
 def verify_audit_log(
     path: str | os.PathLike[str], *, key: bytes | str | None = None, head: str | None = None
 ) -> AuditReport:
-    """Checks the whole chain in constant memory, and that it holds the record whose hash is `head`."""
+    """Checks a log's whole hash chain. If `head` is given, the log must contain the record with that hash."""
     if head is not None and not re.fullmatch(r"\s*[0-9a-fA-F]{64}\s*", head):
         raise ValueError(f"a head hash is 64 hexadecimal digits, not {head[:80]!r}")
     return AuditReport(*verify_audit_chain(path, _key_bytes(key), bytes.fromhex(head) if head else None))

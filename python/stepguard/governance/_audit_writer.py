@@ -1,4 +1,4 @@
-"""Keeps the audit records that could not be written, and lets no call run before they are."""
+"""Writes a registry's audit records. After a failed write, no call runs until the backlog is written."""
 
 from __future__ import annotations
 
@@ -11,35 +11,36 @@ from stepguard.errors import ToolDenied
 from stepguard.governance._audit import AuditLog
 
 _log = logging.getLogger("stepguard")
-_MAX_OWED_RECORDS = 1000
+_MAX_BACKLOG_RECORDS = 1000
 
 
-class Journal:
-    """A registry's use of its audit log."""
+class AuditWriter:
+    """A registry's audit log, if it has one, and the records that could not be written yet."""
 
     def __init__(self, log: AuditLog | None) -> None:
         self.log = log
-        self._owed: deque[tuple[str, dict[str, Any]]] = deque()
+        self._backlog: deque[tuple[str, dict[str, Any]]] = deque()
 
     def require(self, kind: str, data: dict[str, Any]) -> None:
-        """Writes what is owed and then this record, or raises."""
+        """Writes the backlog and then this record. Raises `ToolDenied` if that fails."""
         if self.log is None:
             return
         with suppress(IndexError):
-            while owed := self._owed.popleft():
+            while record := self._backlog.popleft():
                 try:
-                    self.log.append(*owed)
+                    self.log.append(*record)
                 except BaseException:
-                    self._owed.appendleft(owed)
+                    self._backlog.appendleft(record)
                     raise
         self.log.append(kind, data)
 
     def report(self, kind: str, data: dict[str, Any]) -> None:
-        """Writes what has already happened. A failure cannot undo it, so it holds up the next call."""
+        """Records something that has already happened. If the write fails, the record joins the backlog."""
         try:
             self.require(kind, data)
         except ToolDenied as failure:
             _log.error("a %s record is not yet in the audit log: %s", kind, failure)
-            # Refusals can go on for ever; results cannot, since no new call runs meanwhile.
-            if kind == "tool_result" or len(self._owed) < _MAX_OWED_RECORDS:
-                self._owed.append((kind, data))
+            # Only refusals need a cap. Results cannot pile up, since no new call runs while there is a
+            # backlog.
+            if kind == "tool_result" or len(self._backlog) < _MAX_BACKLOG_RECORDS:
+                self._backlog.append((kind, data))

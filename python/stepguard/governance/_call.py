@@ -16,7 +16,7 @@ from stepguard._waiting import offload
 from stepguard.errors import GuardError, ToolDenied
 from stepguard.governance._approval import ApprovalPolicy, ApprovalRequest, Decision
 from stepguard.governance._arguments import freeze
-from stepguard.governance._audit_writer import Journal
+from stepguard.governance._audit_writer import AuditWriter
 from stepguard.governance._grants import Grant
 from stepguard.governance._tool import Tool, granted
 from stepguard.run import entered
@@ -25,7 +25,7 @@ from stepguard.tracing._step import Step
 
 
 class Call:
-    """`admit`, then `authorize`, then `perform` or `perform_async`."""
+    """One tool call. Call `admit`, then `authorize`, and then `perform` or `perform_async`."""
 
     def __init__(
         self,
@@ -33,11 +33,11 @@ class Call:
         tool: Tool | None,
         policy: ApprovalPolicy,
         remembered: list[Grant],
-        journal: Journal,
+        audit: AuditWriter,
         run: Run | None,
         tracer: Tracer | None,
     ) -> None:
-        self._name, self._tool, self._policy, self._journal = name, tool, policy, journal
+        self._name, self._tool, self._policy, self._audit = name, tool, policy, audit
         self._remembered, self._run, self._tracer = remembered, run, tracer
         #: Set once the guards have let the call pass.
         self._step: Step | None = None
@@ -49,7 +49,7 @@ class Call:
     @property
     def blocks(self) -> bool:
         """Whether the stages wait for a disk or a store."""
-        return self._journal.log is not None or (self._limits is not None and self._limits.has_store)
+        return self._audit.log is not None or (self._limits is not None and self._limits.has_store)
 
     @property
     def seconds_to_answer(self) -> float:
@@ -79,28 +79,28 @@ class Call:
             "permission": self.request.permission,
             "reason": decision.reason,
         }
-        details["args"] = self.request.args  # Not the copy that custom guards have had in their hands.
+        details["args"] = self.request.args  # A fresh copy, since a custom guard may have changed `_args`.
         with self._refusals():
             if asked:
                 grants = self.request._always[:1] if decision.approved else []
                 if grants and grants[0] in self._remembered:
                     details["reason"] = f"the approver agreed, and had allowed {grants.pop()}"
                 always = {"always": str(grants[0])} if grants else {}
-                self._journal.require("approval", {**always, **details, "approved": decision.approved})
+                self._audit.require("approval", {**always, **details, "approved": decision.approved})
                 self._remembered += grants
             if asked and self._limits is not None:
                 self._limits.check()  # The run may have stopped while a person was thinking.
             if not decision.approved:
                 why = f"it is a {self.request.permission} call and {decision.reason}"
                 raise self._denied("not_approved", why, self._advice)
-            self._journal.require("tool_call", details)
+            self._audit.require("tool_call", details)
 
     def abandon(self) -> None:
         """Records that the caller stopped waiting for the approver."""
         if self._step is not None:
             self._step.cancel()
         reason = "the call was interrupted before an answer"
-        self._journal.report(
+        self._audit.report(
             "approval", {**self._label, "reason": reason, "approved": False, "args": self._args}
         )
 
@@ -156,7 +156,7 @@ class Call:
         error = None if failure is None else f"{type(failure).__name__}: {failure}"
         outcome = {"result": result} if failure is None else {"error": error}
         milliseconds = round((time.monotonic() - self._started) * 1e3, 3)
-        self._journal.report("tool_result", {**self._label, "duration_ms": milliseconds, **outcome})
+        self._audit.report("tool_result", {**self._label, "duration_ms": milliseconds, **outcome})
         if isinstance(failure, GuardError) and not isinstance(failure, ToolDenied):
             self._report_stop(failure)
         stop = self._record(result if failure is None else error, failure is not None)
@@ -171,11 +171,12 @@ class Call:
             if self._tool is not None:
                 function, keywords = self._tool.function, self._tool.keywords(self._frozen)
                 self._invoke: Callable[[], Any] = lambda: function(**keywords)
-        except Exception as failure:  # A model's own validators may raise anything.
+        except Exception as failure:  # A pydantic model's validators may raise anything.
             self._args, problem = args if self._args is None else self._args, failure
         if self._tool is not None and problem is None:
             return self._tool
-        # Once the run has stopped, that is the answer, or an agent could go on with bad calls for ever.
+        # Check the guards even for an invalid call, or a stopped agent could go on making such calls for
+        # ever.
         self._check()
         if self._tool is None:
             raise self._denied("unknown_tool", "no such tool is registered")
@@ -193,7 +194,7 @@ class Call:
                 self._report_stop(refusal)
                 raise
             reason = str(refusal)
-            self._journal.report(
+            self._audit.report(
                 "tool_denied", {**self._label, "code": refusal.code, "reason": reason, "args": self._args}
             )
             if self._step is not None:
@@ -214,7 +215,7 @@ class Call:
 
     def _report_stop(self, stop: GuardError) -> None:
         details = {"guard": stop.guard, "code": stop.code, "message": str(stop), "args": self._args}
-        self._journal.report("guard_stop", {**self._label, **details})
+        self._audit.report("guard_stop", {**self._label, **details})
 
     def _denied(self, code: str, why: str, advice: str = "") -> ToolDenied:
         message = f"{self._name[:128]!r} was denied: {why}. {advice}".rstrip()

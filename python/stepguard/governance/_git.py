@@ -60,7 +60,7 @@ def repository_of(cwd: Path, root: Path) -> Path:
 
 
 @contextmanager
-def disarmed(git: Stage, root: Path, deadline: float) -> Iterator[Stage]:
+def hardened(git: Stage, root: Path, deadline: float) -> Iterator[Stage]:
     """The same command, with all that the repository could make it start or write switched off."""
     top = repository_of(git.cwd, root)
     env = {**git.env, **_ENVIRONMENT, "GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top)}

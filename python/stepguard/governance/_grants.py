@@ -1,4 +1,4 @@
-"""What can stand in for asking: a pre-authorisation, or an earlier answer of "always"."""
+"""Grants, which allow a call without asking: a pre-authorisation, or an earlier answer of "always"."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from stepguard.governance._tool import Permission
 _UNSAFE = frozenset("&|<>^%!()\r\n" if os.name == "nt" else "")
 
 
-class Asked(NamedTuple):
+class RequestedCall(NamedTuple):
     """A call as grants see it. `args` has the defaults filled in."""
 
     tool: str
@@ -29,7 +29,7 @@ class Asked(NamedTuple):
 
     @property
     def words(self) -> list[str] | None:
-        """Those of its `command`, if that is one simple command and the call has nothing else to say."""
+        """The words of `command`, if that is one simple command and no other argument is given."""
         command = self.args.get("command")
         return _words(command) if isinstance(command, str) and self.has({"command": command}) else None
 
@@ -59,7 +59,7 @@ class CommandPrefix:
             )
         self.__dict__["_words"] = tuple(words)
 
-    def _covers(self, call: Asked) -> bool:
+    def _covers(self, call: RequestedCall) -> bool:
         return call.tool == self.tool and tuple(call.words or ())[: len(self._words)] == self._words
 
     def __str__(self) -> str:
@@ -70,7 +70,7 @@ class ExactCall(NamedTuple):
     tool: str
     args: str
 
-    def _covers(self, call: Asked) -> bool:
+    def _covers(self, call: RequestedCall) -> bool:
         return call.tool == self.tool and call.has(json.loads(self.args))
 
     def __str__(self) -> str:
@@ -81,7 +81,7 @@ class ExactCall(NamedTuple):
 class EveryWrite:
     tool: str
 
-    def _covers(self, call: Asked) -> bool:
+    def _covers(self, call: RequestedCall) -> bool:
         return (call.tool, call.permission) == (self.tool, "write")
 
     def __str__(self) -> str:
@@ -91,8 +91,8 @@ class EveryWrite:
 Grant = CommandPrefix | ExactCall | EveryWrite
 
 
-def offered(call: Asked) -> Grant:
-    """What "always" allows. Nothing tells which other destructive calls are like this one."""
+def grant_for_always(call: RequestedCall) -> Grant:
+    """What an answer of "always" allows. For a destructive call, it is only that exact call."""
     return EveryWrite(call.tool) if call.permission == "write" else ExactCall(call.tool, canonical(call.args))
 
 

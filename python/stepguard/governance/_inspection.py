@@ -1,4 +1,4 @@
-"""Carries out a line that only reads: judges each command where it will run, and runs it without a shell."""
+"""Runs a read-only command line without a shell, after checking each command in its own directory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from stepguard._core import plan_inspection
 from stepguard.errors import ToolDenied
-from stepguard.governance._git import disarmed, repository_of
+from stepguard.governance._git import hardened, repository_of
 from stepguard.governance._glob import Globs, check_time
 from stepguard.governance._pipeline import Stage, run_pipeline
 from stepguard.governance._workspace import Workspace
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 # Others, such as GREP_OPTIONS, RIPGREP_CONFIG_PATH and GIT_*, change what a program does.
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SYSTEMROOT", "TMPDIR", "TEMP")
-# Of one command after expansion, with a pointer for each word. Systems refuse to start much more.
+# The most bytes of arguments for one command, counting a pointer for each. Systems refuse much more.
 _MAX_ARGUMENT_BYTES = 1 << 19
 _MAX_BRANCHES = 16
 
 
 class Inspection:
-    """One pass over a line, by `check` or by `run`. Both raise `ToolDenied` if a command fails the test.
+    """Checks or runs one command line. Both raise `ToolDenied` if a command might do more than read.
 
     A directory is relative to the root, and keeps the names of the links that led to it, as `$PWD` does.
     """
@@ -85,7 +85,7 @@ class Inspection:
             with ExitStack() as scratch:
                 for number, stage in enumerate(stages):
                     if stage.argv[0] == "git":
-                        stages[number] = scratch.enter_context(disarmed(stage, self._root, self._deadline))
+                        stages[number] = scratch.enter_context(hardened(stage, self._root, self._deadline))
                 status = run_pipeline(stages, output, self._deadline)
         return status
 

@@ -14,7 +14,11 @@ from stepguard.governance._process import watched
 
 
 class Stage(NamedTuple):
-    """`stdout` and `stderr` lead to 1, the next stage if there is one; to 2, the output; or nowhere."""
+    """One program of a pipeline.
+
+    `stdout` and `stderr` are each 1 for the next stage (or the output, in the last stage), 2 for the output,
+    or None to discard.
+    """
 
     program: str
     argv: Sequence[str]

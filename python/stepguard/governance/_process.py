@@ -44,7 +44,7 @@ def execute(
 
 def collect(write: Callable[[int], int | None], max_bytes: int) -> Outcome:
     """Calls `write`, which returns a status, with a descriptor, and keeps what is written to that."""
-    ends = _Ends(max_bytes)
+    ends = _HeadAndTail(max_bytes)
     source, output = os.pipe()
     try:
         pipe = os.fdopen(source, "rb", buffering=0)
@@ -89,7 +89,7 @@ def watched(
     return _group(start, env)
 
 
-class _Ends:
+class _HeadAndTail:
     """Keeps both ends of the output. The rest is read too, so that a talkative command can finish."""
 
     def __init__(self, max_bytes: int) -> None:

@@ -1,4 +1,4 @@
-"""The one path by which an agent's tools are called."""
+"""The registry through which every call of an agent's tools passes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from stepguard._waiting import offload
 from stepguard.governance._approval import ApprovalPolicy
 from stepguard.governance._asking import ask, ask_async
 from stepguard.governance._audit import AuditLog
-from stepguard.governance._audit_writer import Journal
+from stepguard.governance._audit_writer import AuditWriter
 from stepguard.governance._call import Call
 from stepguard.governance._grants import Grant
 from stepguard.governance._tool import Declaration, Tool
@@ -23,21 +23,22 @@ from stepguard.tracing import Tracer
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _MAX_TOOL_THREADS = 64
-# Not a loop's default threads: a few slow tools would take them all from the stores and the audit log.
+# Tools get their own threads. A few slow ones would fill the loop's default pool and block stores and the
+# audit log.
 _tool_threads: WeakKeyDictionary[object, ThreadPoolExecutor] = WeakKeyDictionary()
 
 
 class ToolRegistry:
-    """Tools with declared permissions, called under a policy, an audit log and guards.
+    """Holds an agent's tools, and runs each call under an approval policy, an audit log and guards.
 
-    A call answers to the current run. Outside any run, `guards` or `tracer` gives each thread or task
-    an implicit one.
+    Each call is a step of the current run. If no run is open and you gave `guards` or a `tracer`, each thread
+    or task gets a run of its own.
 
     Args:
-        policy: By default only reads are allowed.
-        audit: Gets every call, approval decision, denial and guard stop.
+        policy: Which calls are allowed. By default only reads are.
+        audit: A log that records every call, approval decision, denial and guard stop.
         guards: Guards for every call. A run's own guard of the same class takes the place of one.
-        tracer: Gives such guards, and records the calls.
+        tracer: A tracer that records the calls and supplies the guards, in place of `guards`.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class ToolRegistry:
             raise ValueError("give guards or a tracer, not both; a tracer takes guards of its own")
         self._policy = policy or ApprovalPolicy("read-only")
         self._remembered: list[Grant] = []
-        self._journal = Journal(audit)
+        self._audit = AuditWriter(audit)
         self._tracer = tracer if guards is None else Tracer(guards=guards)
         self._tools: dict[str, Tool] = {}
 
@@ -74,8 +75,8 @@ class ToolRegistry:
 
         Args:
             permission: `read`, `write` or `destructive`, or a function from the arguments to one of them.
-            name: By default the function's.
-            description: By default its docstring.
+            name: The tool's name. By default it is the function's name.
+            description: What the model is told about the tool. By default it is the function's docstring.
         """
         tool = Tool(function, permission, name, description)
         if self._tools.setdefault(tool.name, tool) is not tool:
@@ -84,7 +85,7 @@ class ToolRegistry:
     def tool(
         self, *, permission: Declaration, name: str | None = None, description: str | None = None
     ) -> Callable[[_Function], _Function]:
-        """`register` as a decorator. The name is bound to the governed tool, not to the bare function."""
+        """The decorator form of `register`. Calling the decorated function goes through the registry."""
 
         def decorate(function: _Function) -> Any:
             self.register(function, permission=permission, name=name, description=description)
@@ -93,10 +94,10 @@ class ToolRegistry:
         return decorate
 
     def call(self, name: str, args: Mapping[str, Any] | str | None = None) -> Any:
-        """Validates, checks guards, applies the policy, audits, runs, audits and records the step.
+        """Calls a tool and returns its result, if its arguments are valid and the guards and policy allow it.
 
         Args:
-            args: A mapping, or a JSON object as text.
+            args: The tool's arguments, as a mapping or as the text of a JSON object.
 
         Raises:
             ToolDenied: The call may not run. The run goes on, so the model can be told and try otherwise.
@@ -118,7 +119,7 @@ class ToolRegistry:
         return call.perform()
 
     async def acall(self, name: str, args: Mapping[str, Any] | str | None = None) -> Any:
-        """`call` for asyncio. The audit log, and any function that is not async, run in threads."""
+        """The async form of `call`. Writes to the audit log, and tools that are not async, run in threads."""
         import asyncio
 
         call, tool = self._prepare(name)
@@ -143,14 +144,14 @@ class ToolRegistry:
         return await loop.run_in_executor(_tool_threads[loop], contextvars.copy_context().run, call.perform)
 
     def callables(self, *, asynchronous: bool = False) -> list[Callable[..., Any]]:
-        """Each tool as a plain function, with its name, signature and docstring, for any framework.
+        """Returns each tool as a plain function, with its name, signature and docstring, for any framework.
 
-        An async tool's function is async. With `asynchronous`, all are.
+        The function of an async tool is async. If `asynchronous` is true, all the functions are.
         """
         return [self._governed(tool, asynchronous) for tool in self._tools.values()]
 
     def schemas(self) -> list[dict[str, Any]]:
-        """Each tool's `name`, `description` and `parameters`, which is a JSON Schema."""
+        """Returns each tool's `name`, `description` and `parameters`, the last as a JSON Schema."""
         return [
             {
                 "name": name,
@@ -164,7 +165,7 @@ class ToolRegistry:
         tool = self._tools.get(name) if isinstance(name, str) else None
         label = tool.name if tool is not None else str(name)[:128].encode(errors="replace").decode()
         run = current_run() if self._tracer is None else self._tracer._recorder.run()
-        return Call(label, tool, self._policy, self._remembered, self._journal, run, self._tracer), tool
+        return Call(label, tool, self._policy, self._remembered, self._audit, run, self._tracer), tool
 
     def _governed(self, tool: Tool, asynchronous: bool) -> Callable[..., Any]:
         def governed(*positional: Any, **keywords: Any) -> Any:
@@ -173,4 +174,4 @@ class ToolRegistry:
         async def governed_async(*positional: Any, **keywords: Any) -> Any:
             return await self.acall(tool.name, tool.by_name(positional, keywords))
 
-        return tool.dress(governed_async if asynchronous or tool.is_async else governed)
+        return tool.copy_signature_to(governed_async if asynchronous or tool.is_async else governed)

@@ -188,7 +188,7 @@ def _either(options: Sequence[Shape]) -> Shape:
 
 
 def _described(shape: Shape, notes: Sequence[Any]) -> Shape:
-    """A constraint that would be passed over in silence is refused."""
+    """Adds the description from `Annotated`. It rejects constraints, which we would not enforce."""
     for note in notes:
         text = note if isinstance(note, str) else getattr(note, "description", None)
         if not isinstance(text, str) or getattr(note, "metadata", None):

@@ -1,4 +1,4 @@
-"""A shell tool that tells reading from everything else."""
+"""A shell tool that tells read-only commands from all others."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ _WHAT_READS = (
 
 
 def classify_command(cmd: str) -> Literal["inspect", "mutate"]:
-    """`inspect` if an allow-list of programs and flags accounts for every word of the line, else `mutate`.
+    """Returns "inspect" if every program and flag in the line is known to only read, and "mutate" otherwise.
 
-    Only the text is judged. What its globs match and where its paths lead is not considered: `Shell` does
-    that. So an `inspect` line is not safe to hand to a shell, where `*` may match a file named `-delete`.
+    Only the text is checked, and not what its globs match or where its paths lead, which `Shell` also checks.
+    So an "inspect" line is not safe to hand to a shell, where `*` may match a file named `-delete`.
     """
     return "mutate" if parse_reading_line(cmd) is None else "inspect"
 
@@ -43,8 +43,8 @@ class Shell:
     This is not an OS sandbox.
 
     Args:
-        workspace: Commands start in its root.
-        timeout_seconds: The command's process group is killed then, or at the run's deadline if sooner.
+        workspace: The workspace in whose root commands start.
+        timeout_seconds: A command is killed after this time, or at the run's deadline if that is sooner.
         max_output_bytes: The middle of longer output is left out.
         env: The environment of `mutate` commands; by default, this process's.
     """

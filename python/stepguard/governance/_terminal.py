@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 
 from stepguard.governance._approval import ApprovalRequest
-from stepguard.governance._grants import CommandPrefix, offered
+from stepguard.governance._grants import CommandPrefix, grant_for_always
 
 _POLL_SECONDS = 0.05
 _one_at_a_time = threading.Lock()
@@ -36,7 +36,7 @@ def terminal_approver(request: ApprovalRequest) -> bool:
 
 def _ask(request: ApprovalRequest) -> bool:
     shown, call = str(request), request._call
-    choices = f"  a        allows, as long as this tool registry lasts, {offered(call)}\n"
+    choices = f"  a        allows, as long as this tool registry lasts, {grant_for_always(call)}\n"
     if call.words:
         choices += (
             "  a WORDS  allows, for as long, every simple command that begins with WORDS, as this one must\n"
@@ -49,7 +49,7 @@ def _ask(request: ApprovalRequest) -> bool:
         if answer.lower() not in ("a", "always"):
             return answer.lower() in ("y", "yes") and not words
         with suppress(ValueError):
-            grant = CommandPrefix(words, request.tool) if words else offered(call)
+            grant = CommandPrefix(words, request.tool) if words else grant_for_always(call)
             if grant._covers(call):
                 request._always.append(grant)
                 return True

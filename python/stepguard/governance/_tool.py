@@ -21,7 +21,7 @@ PERMISSIONS: tuple[Permission, ...] = typing.get_args(Permission)
 
 
 class Judgement(NamedTuple):
-    """What the built-in tools' permission functions know besides the permission."""
+    """What a built-in tool's permission function returns, which is more than a permission."""
 
     permission: Permission
     #: Sentences for the model, if the call is not approved.
@@ -31,7 +31,7 @@ class Judgement(NamedTuple):
 
 
 Declaration = Permission | Callable[[dict[str, Any]], Permission | Judgement]
-#: The permission with which the sync tool that is running was let through.
+#: The permission under which the running sync tool was approved.
 granted: ContextVar[Permission] = ContextVar("granted", default="read")
 
 
@@ -65,7 +65,7 @@ class Tool:
                     self.defaults.update(json.loads(freeze({key: parameter.default})))
 
     def judge(self, frozen: str) -> Judgement:
-        """Raises whatever a permission function does."""
+        """Works out the permission that a call needs. An exception from a permission function propagates."""
         declared = self._permission
         answer = declared({**self.defaults, **json.loads(frozen)}) if callable(declared) else declared
         judgement = answer if isinstance(answer, Judgement) else Judgement(answer)
@@ -82,7 +82,7 @@ class Tool:
         built: dict[str, Any] = self.parameters.build(wanted, "")
         return built
 
-    def dress(self, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    def copy_signature_to(self, wrapper: Callable[..., Any]) -> Callable[..., Any]:
         """Makes a wrapper look like the tool. It gets no `__wrapped__`, which would be a way around it."""
         wrapper.__name__ = wrapper.__qualname__ = self.name
         wrapper.__doc__ = self.description

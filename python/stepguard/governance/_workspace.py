@@ -46,10 +46,10 @@ class Workspace:
         self._locks: dict[int, threading.Lock] = {}
 
     def resolve(self, path: str | os.PathLike[str]) -> Path:
-        """Where a relative path leads. It need not exist.
+        """Returns the absolute path that a path in the workspace leads to. The file need not exist.
 
-        The answer is true when it is given. Only this class's own tools also hold against a link that
-        is swapped in before the file is opened.
+        Someone may swap in a symbolic link before you open the result. Only this class's own tools are safe
+        against that.
         """
         return self.root / self._directory.resolve(path)
 
@@ -90,8 +90,10 @@ class Workspace:
         return list(self._directory.search(pattern, path, self._max_output_bytes))
 
     def register(self, registry: ToolRegistry) -> None:
-        """Adds the reads `read_file`, `list_files` and `search_files`, and the writes `write_file` and
-        `edit_file`.
+        """Adds the five file tools to a registry.
+
+        `read_file`, `list_files` and `search_files` need the read permission. `write_file` and `edit_file`
+        need the write permission.
         """
         for reader in (self.read_file, self.list_files, self.search_files):
             registry.register(reader, permission="read")
@@ -106,11 +108,14 @@ class Workspace:
         return Judgement("write", before_asking=check_path)
 
     def _writing(self) -> threading.Lock:
-        """Edits that run at once would undo each other. A forked child must not inherit a held lock."""
+        """The lock that keeps concurrent edits from undoing each other. A forked child gets a new one."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _protectable(self, path: str | os.PathLike[str]) -> Path:
-        """An entry that would protect nothing is refused, since nothing else would show the mistake."""
+        """Resolves an entry of `protect`.
+
+        One that would protect nothing raises, or the mistake would be silent.
+        """
         place, shown = (self.root / path).resolve(), os.fspath(path)
         if not place.is_relative_to(self.root):
             raise ValueError(f"protect: {shown!r} is outside the workspace; give a path relative to its root")

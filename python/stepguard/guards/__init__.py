@@ -14,7 +14,7 @@ else:
     __all__ = sorted(["AgentState", "BaseGuard", *_NATIVE])
 
     def __getattr__(name):
-        # The other two need `dataclasses` and `logging`, which take far longer to import than the guards do.
+        # AgentState and BaseGuard load lazily, since `dataclasses` and `logging` are slow to import.
         if name in __all__:
             return getattr(__import__("stepguard.guards._custom", fromlist=[name]), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

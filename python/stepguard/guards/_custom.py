@@ -1,4 +1,4 @@
-"""Users' own guards, in both shapes, and the adapter through which a run calls one."""
+"""Custom guards, which have `should_stop` or `auto_check`, and the adapter through which a run calls them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PARAMETERS = {"should_stop": ("state",), "auto_check": ("event_name", "event_da
 
 @dataclass
 class AgentState:
-    """A run so far, as an agent function and a `should_stop` guard see it.
+    """The state of a run so far. It is passed to `agent_fn`, and to a custom guard's `should_stop`.
 
     Outside `GuardedReActAgent`, `last_action` is the tool with its arguments, `last_observation` is the
     result as text, tokens are known only as `total_tokens`, and `step_history` is empty.
@@ -37,25 +37,28 @@ class AgentState:
     step_history: list[Any] = field(default_factory=list, repr=False)
 
 
-#: The state of each run of the ReAct runner, which knows more than a run does.
+#: The state of each `GuardedReActAgent` run. It has more detail than `Run` itself keeps.
 agent_states: WeakKeyDictionary[Run, AgentState] = WeakKeyDictionary()
 
 
 class BaseGuard:
-    """Subclass this, and raise a `GuardError` from `auto_check` to stop a run.
+    """The base class for a custom guard. Raise a `GuardError` from `auto_check` to stop the run.
 
-    One instance serves all runs, unless it has a `for_run()` that makes one for each.
+    All runs share one instance, unless you define a `for_run()` method that returns a new one for each run.
     """
 
     def auto_check(self, event_name: str, event_data: dict[str, Any] | None = None) -> None:
-        """Sees each step once, as `"tool.<name>"` and its arguments: before the tool runs, where it can."""
+        """Is called once for each step, with `"tool.<name>"` and the tool's arguments.
+
+        The call comes before the tool runs, unless the step is only reported afterwards.
+        """
 
     def reset(self) -> None:
         """Forgets what the guard has seen."""
 
 
 def starter(guard: Any) -> Callable[[], Adapter]:
-    """Checks that `guard` can ever stop a run, and gives what readies it for one."""
+    """Validates a custom guard, and returns a function that makes its adapter for each new run."""
     if isinstance(guard, type):
         raise TypeError(f"the guard list holds the class {guard.__name__}; write {guard.__name__}(...)")
     hooks = {name: hook for name in _PARAMETERS if (hook := _hook(guard, name))}
@@ -102,7 +105,7 @@ def _own_copy(guard: Any) -> Any:
 
 
 class Adapter:
-    """One run's view of a custom guard. The checks give its error, or None."""
+    """One run's adapter for a custom guard. Each check returns the guard's error, or None."""
 
     def __init__(self, guard: Any) -> None:
         self._name = type(guard).__name__
@@ -110,12 +113,12 @@ class Adapter:
         try:
             self._guard = _own_copy(guard)
         except Exception:
-            _log.exception("%s could not be readied for a run, which now shares the original", self._name)
+            _log.exception("%s could not be copied for a run, which now shares the original", self._name)
         self._auto_check = _hook(self._guard, "auto_check")
         self._should_stop = _hook(self._guard, "should_stop")
 
     def check_call(self, tool: str, args: object) -> GuardError | None:
-        return self._ask(self._show_call, tool, args) if self._auto_check else None
+        return self._call_safely(self._run_auto_check, tool, args) if self._auto_check else None
 
     def check_state(
         self, run: Run, tool: str, args: object, result: object, progress: float | None
@@ -130,32 +133,32 @@ class Adapter:
             total_cost_usd=run.cost_used,
             progress_score=progress,
         )
-        return self._ask(self._show_state, state)
+        return self._call_safely(self._run_should_stop, state)
 
     def forget(self) -> None:
         """Resets the guard, unless other runs share it."""
         if self._guard is not self._template and hasattr(self._guard, "reset"):
-            self._ask(self._guard.reset)
+            self._call_safely(self._guard.reset)
 
-    def _show_call(self, tool: str, args: object) -> None:
+    def _run_auto_check(self, tool: str, args: object) -> None:
         data = args if isinstance(args, Mapping) else {} if args is None else {"value": args}
         if self._auto_check(f"tool.{tool}", data) is True:
             raise self._stop()
 
-    def _show_state(self, state: AgentState) -> None:
+    def _run_should_stop(self, state: AgentState) -> None:
         if self._should_stop(state):
             raise self._stop()
 
     def _stop(self) -> GuardError:
         try:
             reason = str(self._guard.reason())
-        except Exception:  # The stop stands, whatever became of its explanation.
+        except Exception:  # The run must stop even if `reason()` is missing or fails.
             reason = f"{self._name} asked for a stop."
         return GuardError(reason, code="custom")
 
-    def _ask(self, question: Callable[..., object], *args: object) -> GuardError | None:
+    def _call_safely(self, method: Callable[..., object], *args: object) -> GuardError | None:
         try:
-            question(*args)
+            method(*args)
         except GuardError as error:
             error.guard = getattr(error, "guard", None) or self._name
             return error

@@ -24,10 +24,10 @@ from stepguard.guards import default_guards
 from stepguard.run import entered, lineage
 from stepguard.tracing import Tracer
 from stepguard.tracing._implicit import ImplicitRuns
-from stepguard.tracing._span import Visit
+from stepguard.tracing._span import SpanScope
 from stepguard.tracing._step import Step
 
-# One list for all, so that adapters with no arguments have equal settings.
+# All adapters share these objects, so that two adapters with no arguments have equal settings.
 _DEFAULT_GUARDS = tuple(default_guards())
 NO_TRACER = Tracer()
 
@@ -70,8 +70,11 @@ class Settings:
         watches_steps = self._chosen or tracer._per_run_guards
         return (*tracer.guards, *(() if watches_steps else _DEFAULT_GUARDS), *self._guards)
 
-    def ambient(self, others: Sequence[Settings] = ()) -> Invocation:
-        """For calls that belong to no invocation. They share a run, so a hand-written loop is still seen."""
+    def default_invocation(self, others: Sequence[Settings] = ()) -> Invocation:
+        """The run for calls outside any invocation.
+
+        They share one, so that a hand-written loop is detected.
+        """
         adapters, outer = (*others, self), current_run()
         if outer is None:
             key = (self.tracer, *others)
@@ -83,7 +86,8 @@ class Settings:
             guard_set, mode = _guard_set(adapters)
             run = Run(guard_set, mode=mode)
             self._inside[outer] = weakref.ref(run)
-            # The run refers to its parent, so only the parent can keep it without keeping itself.
+            # The parent keeps the run alive through this listener. If we kept it, the parent could never be
+            # freed.
             listen(outer, functools.partial(_keep, run))
         return Invocation(adapters, run)
 
@@ -129,7 +133,7 @@ def _tracer_of(adapters: Sequence[Settings]) -> Tracer:
 
 
 class Invocation:
-    """One run of an agent, which answers to the guards of every adapter that watches it."""
+    """One run of an agent, under the guards of every adapter that is attached to it."""
 
     def __init__(self, adapters: Sequence[Settings], run: Run, root: TraceContext | None = None) -> None:
         self.adapters, self.run, self.root = tuple(adapters), run, root
@@ -152,7 +156,7 @@ class Invocation:
         return self.run in lineage(run)
 
     def current(self) -> contextlib.AbstractContextManager[object]:
-        return Visit(self.root) if self.root else entered(self.run)
+        return SpanScope(self.root) if self.root else entered(self.run)
 
     def step(
         self,
@@ -176,7 +180,7 @@ class Invocation:
         return "\n".join(texts) or self._wrap_up
 
     def swallowed_stop(self) -> GuardError | None:
-        """A stop that has been raised. One that only latched, as on the final answer, has no traceback."""
+        """The run's stop, if it was raised and the framework caught it. One never raised has no traceback."""
         stop = self.run.stopped
         return stop if stop is not None and stop.__traceback__ is not None else None
 

@@ -31,14 +31,14 @@ class ToolCall(NamedTuple):
 class Call:
     """One request of an invocation: reserved, and then settled, released, failed or abandoned.
 
-    Whoever reports the same request later takes the call over, as a patch does, which can lower the output
-    cap and sees each retry. The ending then charges nothing.
+    If a patch later sees the same request, it takes the call over, since it can lower the output cap and sees
+    each retry. Ending this object then charges nothing.
 
     Args:
         prompt: Messages, tools and whatever else is sent, in any shape.
         max_output_tokens: The request's own output cap.
         can_cap: Whether the adapter will put `output_cap` into the request.
-        is_forecast: Whether the request has yet to be put together, so that a later hook may know it better.
+        is_forecast: Whether the request is not final yet, so that a later hook may report it more exactly.
         call_id: The framework's own id for the call.
     """
 
@@ -58,18 +58,19 @@ class Call:
         inner = current_run()
         is_inner = inner is not None and inner is not invocation.run and invocation.contains(inner)
         self.run = inner if inner is not None and is_inner else invocation.run
-        seller = provider if isinstance(provider, str) else None
+        provider_name = provider if isinstance(provider, str) else None
         asked = max_output_tokens if isinstance(max_output_tokens, int | float) else 0
-        # If we cannot cap it, a request with a limit of its own is held in full. One without would be refused
-        # by any small budget, so it goes out while what is left pays for the longest reply so far.
-        may_lower = can_cap or not asked >= 1 or is_patched(seller or "")
+        # If we cannot lower its output cap, a request that sets one reserves that cap in full. A request
+        # without a cap would be refused by any small budget, so it is sent as long as the budget can pay for
+        # the longest reply so far.
+        may_lower = can_cap or not asked >= 1 or is_patched(provider_name or "")
         self._call = declare_call(
             self.run,
             invocation.tracer._recorder,
             "forecast" if is_forecast else "adapter",
             model if isinstance(model, str) else "",
             prompt,
-            provider=seller,
+            provider=provider_name,
             max_output_tokens=int(min(asked, 1e18)) if asked >= 1 else None,
             least_output_tokens=(0 if can_cap else invocation.longest_reply) if may_lower else None,
             can_cap=can_cap,

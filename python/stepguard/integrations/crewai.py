@@ -1,7 +1,8 @@
 """Guards for CrewAI, on the hooks that can abort a crew.
 
-CrewAI's hooks are global, so one set serves every handler. They are told neither a request's usage nor its
-failure, and the event bus delivers those late, from a pool; a stream sink gets the same events in step.
+CrewAI's hooks are global, so one set serves every handler. Hooks are not told a request's usage or failure,
+and the event bus delivers those late, from a thread pool. So we read them from a stream sink, which gets the
+same events synchronously.
 """
 
 from __future__ import annotations
@@ -70,7 +71,7 @@ _is_listening: ContextVar[bool] = ContextVar("stepguard.crewai_sink", default=Fa
 
 
 class AgentGuardCrewHandler(Adapter):
-    """Makes each kickoff a guarded run, in the whole process, from its creation until `close()`.
+    """Makes every crew kickoff in the process a guarded run, from the handler's creation until `close()`.
 
     Used in a `with` statement, it guards only the kickoffs inside the block.
     """
@@ -102,16 +103,16 @@ def _adapters() -> list[Settings]:
 
 
 def _aborting(hook: Callable[..., None]) -> Callable[..., None]:
-    """CrewAI swallows or retries any exception but `HookAborted`."""
+    """Wraps a hook so that a stop is also a `HookAborted`. CrewAI swallows or retries any other exception."""
 
     @functools.wraps(hook)
     def aborting(*args: Any) -> None:
         try:
             hook(*args)
         except GuardError as stop:
-            twin = as_framework_error(stop, HookAborted)
-            vars(twin).update(reason=str(stop), source="stepguard")
-            raise twin from None
+            converted = as_framework_error(stop, HookAborted)
+            vars(converted).update(reason=str(stop), source="stepguard")
+            raise converted from None
 
     return aborting
 
@@ -119,7 +120,7 @@ def _aborting(hook: Callable[..., None]) -> Callable[..., None]:
 def _current() -> _Kickoff | None:
     kickoff = _kickoff.get()
     if kickoff is None and (adapters := _adapters()):
-        kickoff = _Kickoff(adapters[-1].ambient(adapters[:-1]))
+        kickoff = _Kickoff(adapters[-1].default_invocation(adapters[:-1]))
     if kickoff is not None and not _is_listening.get():
         _is_listening.set(True)
         add_stream_sink(_on_event)
@@ -237,7 +238,7 @@ def _before_tool(context: Any) -> None:
     try:
         tool_call.step.start()
     except GuardError as stop:
-        # Raised here it only skips the tool. From the next hook it ends the crew.
+        # Raising from this hook only skips the tool. `_after_tool` raises it again, which ends the crew.
         tool_call.refusal = stop
         raise
     tool_call.step.enter()

@@ -65,12 +65,15 @@ def guard_node(
     *,
     guards: Iterable[object] | None = None,
 ) -> N:
-    """`guarded_node` as a call. `fn` is a function, a coroutine function, or a runnable like `ToolNode`."""
+    """Guards one node, like `guarded_node`. `fn` may be a function, an async function or a runnable."""
     return guarded_node(tracer, loop_guard, budget_guard, name, guards=guards)(fn)
 
 
 def take_nudge() -> str | None:
-    """In a guarded node, what the guards want the model told. Send it as the request's last message."""
+    """Returns the guards' warning for the model, or None. Call it inside a guarded node.
+
+    Send the text as the last message of the next request.
+    """
     invocation = guarded_invocation()
     return invocation.nudge() if invocation else None
 
@@ -95,7 +98,7 @@ def _guard(node: Any, settings: Settings, name: str | None) -> Any:
 
 
 def _guard_runnable(node: Runnable[Any, Any], settings: Settings, name: str) -> Runnable[Any, Any]:
-    # Its tool calls are the steps.
+    # A ToolNode is not a step itself, since each of its tool calls is one.
     step_name = None if isinstance(node, ToolNode) else name
 
     def guarded(state: Any, config: RunnableConfig) -> Any:
@@ -121,7 +124,7 @@ def _run(settings: Settings, name: str | None, state: object, work: Callable[[],
     if name is None:
         with invocation.current(), guarding(invocation):
             return work()
-    return run_step(invocation, name, _essence(state), work, _outcome)
+    return run_step(invocation, name, _comparable(state), work, _outcome)
 
 
 async def _arun(
@@ -131,17 +134,17 @@ async def _arun(
     if name is None:
         with invocation.current(), guarding(invocation):
             return await cancelled_at_deadline(invocation.run, work())
-    return await arun_step(invocation, name, _essence(state), work, _outcome)
+    return await arun_step(invocation, name, _comparable(state), work, _outcome)
 
 
 def _outcome(update: object) -> tuple[object, bool]:
-    return _essence(update), False
+    return _comparable(update), False
 
 
-def _essence(state: object) -> object:
+def _comparable(state: object) -> object:
     """A state or an update as the guards see it. A history always grows, so only its latest turn counts."""
     if isinstance(state, Command):
-        return {"goto": state.goto, "update": _essence(state.update)}
+        return {"goto": state.goto, "update": _comparable(state.update)}
     if not isinstance(state, BaseMessage) and (
         isinstance(state, BaseModel) or dataclasses.is_dataclass(state)
     ):

@@ -78,7 +78,7 @@ class AgentGuardRunHooks(Adapter, agents.RunHooks[Any]):
         call = run.call = Call(
             run.invocation, model, (system_prompt, input_items, tools), "openai", max_tokens
         )
-        return _passing(call.areserve())
+        return _raising_as_sdk_error(call.areserve())
 
     async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
         run = self._run(context, agent)
@@ -106,18 +106,18 @@ class AgentGuardRunHooks(Adapter, agents.RunHooks[Any]):
             await step.astart()
             run.steps[_key(context, tool)] = step
 
-        return _passing(start())
+        return _raising_as_sdk_error(start())
 
     async def on_tool_end(self, context: Any, agent: Any, tool: Any, result: object) -> None:
         run = self._runs.get(id(context._tool_invocations))
         if run is not None and (step := run.steps.pop(_key(context, tool), None)) is not None:
-            with _stopping():
+            with _as_sdk_error():
                 await step.off_loop(step.finish, result, failed=_has_failed(context, result))
 
     async def on_handoff(self, context: Any, from_agent: Any, to_agent: Any) -> None:
         run = self._run(context, from_agent)
         step = run.invocation.step(agents.Handoff.default_tool_name(to_agent), {"from": from_agent.name})
-        with _stopping():
+        with _as_sdk_error():
             await step.astart()
             await step.off_loop(step.finish)
 
@@ -144,9 +144,10 @@ class AgentGuardRunHooks(Adapter, agents.RunHooks[Any]):
             run.end(error)
 
     def _watch_turn(self, run: _Run) -> None:
-        """No hook hears of a failed request either, whose hold would keep other runs waiting.
+        """Arranges to end the run if this turn's request fails, since its hold would keep other runs waiting.
 
-        The turn's span is finished on the way out, though, even if the SDK's tracing is off.
+        No hook is called for a failed request. But the SDK always finishes the turn's span, even with tracing
+        off, so we wrap that.
         """
         if (span := agents.get_current_span()) is None or "finish" in vars(span):
             return
@@ -193,18 +194,18 @@ class _Deadline:
 
 
 @contextlib.contextmanager
-def _stopping() -> Iterator[None]:
+def _as_sdk_error() -> Iterator[None]:
     """The SDK wraps any exception of a tool's hook in a `UserError`, except its own."""
     try:
         yield
     except GuardError as stop:
-        twin = as_framework_error(stop, agents.AgentsException)
-        vars(twin).setdefault("run_data", None)
-        raise twin from None
+        converted = as_framework_error(stop, agents.AgentsException)
+        vars(converted).setdefault("run_data", None)
+        raise converted from None
 
 
-async def _passing(work: Coroutine[Any, Any, object]) -> None:
-    with _stopping():
+async def _raising_as_sdk_error(work: Coroutine[Any, Any, object]) -> None:
+    with _as_sdk_error():
         await work
 
 

@@ -10,7 +10,7 @@ from stepguard.transports._hooks import Hook, Method
 from stepguard.transports._patches import Patch
 from stepguard.transports._sdk_calls import SdkCall
 
-#: Makes the SDK's own reply of its JSON, and of what the method returned or raised.
+#: Builds the SDK's reply object from the reply's JSON and from what the method returned or raised.
 AsReply = Callable[[Any, Any], object]
 
 # An event loop may wake a task this much too early, on Windows.
@@ -42,7 +42,7 @@ class Sdk:
                 try:
                     result = original(client, *arguments, **named)
                 except Exception as error:
-                    # A parser raises over a reply that is not whole.
+                    # The SDK's parser raises on a reply that our output cap has truncated.
                     self._raise_if_cut_short(call, error)
                     raise
             self._raise_if_cut_short(call, result)
@@ -64,7 +64,7 @@ class Sdk:
         return request
 
     def _wrap_pause(self, original: Method) -> Method:
-        """Ends the pause before a retry at the deadline, which then refuses the retry."""
+        """Shortens the SDK's delay before a retry to the run's deadline, at which the retry is refused."""
 
         def pause(*arguments: Any, **named: Any) -> Any:
             seconds, meter = original(*arguments, **named), self._patch.meter

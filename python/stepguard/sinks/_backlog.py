@@ -15,9 +15,9 @@ from stepguard.sinks import _lifecycle
 from stepguard.sinks._losses import Losses
 
 _OVERFLOW_BULK = 256
-# A stop waits this long, so that the stops of many runs and the records after them share a batch.
-_HURRIED_SECONDS = 0.05
-# For this long after a stop, other records are hurried too: its step and its run's end are among them.
+# A guard's stop is sent early, but waits this long so that nearby stops and records can share its batch.
+_URGENT_DELAY_SECONDS = 0.05
+# For this long after a stop, other records are sent early too. They include its step and its run's end.
 _AFTER_STOP_SECONDS = 1.0
 
 Line = TypeVar("Line", bound=str | bytes)
@@ -45,7 +45,10 @@ class Backlog(Generic[Line]):
         _lifecycle.watch(self)
 
     def _deliver(self, batch: list[Line]) -> str | None:
-        """Why the batch was given up, or None if it was accepted. It must not raise."""
+        """Sends a batch.
+
+        Returns None on success, or else the reason that it was dropped. It must not raise.
+        """
         raise NotImplementedError
 
     def _joins_batch(self, batch_length: int, record: Line) -> bool:
@@ -83,9 +86,9 @@ class Backlog(Generic[Line]):
         self._in_flight = self._overflow = 0
         self._worker: threading.Thread | None = None
         # Records are numbered as they come. A flush waits for those up to `_awaited`.
-        self._emitted = self._awaited = self._hurried = 0
+        self._emitted = self._awaited = self._last_urgent = 0
         self._before_batch: int | None = None
-        self._hurry_until = -math.inf
+        self._urgent_until = -math.inf
         self._exit_deadline: float | None = None
 
     def _after_fork(self) -> None:
@@ -117,10 +120,10 @@ class Backlog(Generic[Line]):
     def _is_near_stop(self, line: str) -> bool:
         now = time.monotonic()
         if TraceFile.reports_stop(line):
-            self._hurry_until = now + _AFTER_STOP_SECONDS
-        return now < self._hurry_until
+            self._urgent_until = now + _AFTER_STOP_SECONDS
+        return now < self._urgent_until
 
-    def _put(self, record: Line, hurry: bool = False) -> None:
+    def _put(self, record: Line, urgent: bool = False) -> None:
         with self._lock:
             queue = self._queue
             self._emitted += 1
@@ -128,19 +131,21 @@ class Backlog(Generic[Line]):
             queue.append(record)
             if self._worker is None:
                 self._start_worker()
-            elif len(queue) == self._batch_size or (hurry and self._hurried <= self._taken()):
+            elif len(queue) == self._batch_size or (urgent and self._last_urgent <= self._taken()):
                 self._changed.notify_all()
-            if hurry:
-                self._hurried = self._emitted
+            if urgent:
+                self._last_urgent = self._emitted
             while queue and (len(queue) > self._max_records or self._length > self._max_length):
                 self._length -= len(queue.popleft())
                 self._overflow += 1
         if self._exit_deadline is not None:
-            # It comes from a later exit handler, so nothing else will wait for it or count it.
+            # The record comes from an exit handler that runs after ours, so nothing else will flush or count
+            # it.
             self._finish(self._exit_deadline)
             self._losses.report_if_due()
         elif self._overflow and (self._overflow >= _OVERFLOW_BULK or not self._losses.count):
-            # Counted in bulk after the first, so that a dead collector does not slow the agent.
+            # After the first loss, losses are counted in bulk, so that a dead collector does not slow the
+            # agent.
             self._count_overflow()
             self._losses.report_if_due()
 
@@ -159,26 +164,26 @@ class Backlog(Generic[Line]):
                 self._overflow = 0
 
     def _start_worker(self) -> None:
-        # With no thread to be had, as during shutdown, records wait for the next attempt.
+        # If no thread can be started, as during shutdown, the records wait for the next attempt.
         if not sys.is_finalizing():
             worker = threading.Thread(target=self._work, name="stepguard-sink", daemon=True)
             with contextlib.suppress(RuntimeError):
                 worker.start()
                 self._worker = worker
 
-    def _dismissed(self) -> bool:
+    def _worker_should_exit(self) -> bool:
         return self._worker is not threading.current_thread()
 
     def _pause(self, seconds: float) -> bool:
-        """For `_deliver`. False if the sink was closed meanwhile."""
+        """Sleeps between retries in `_deliver`. Returns False if the sink was closed meanwhile."""
         with self._lock:
-            return not self._changed.wait_for(self._dismissed, max(0.0, seconds))
+            return not self._changed.wait_for(self._worker_should_exit, max(0.0, seconds))
 
     def _work(self) -> None:
         while batch := self._next_batch():
             failure = self._deliver(batch)
             with self._lock:
-                if self._dismissed():
+                if self._worker_should_exit():
                     return
                 if failure:
                     self._losses.count_only(len(batch), failure)
@@ -186,7 +191,8 @@ class Backlog(Generic[Line]):
                     self._sent += len(batch)
                 self._in_flight = 0
                 self._count_overflow()
-            # Before `_next_batch` lets a flush return, since the process may end right after.
+            # Report now, before `_next_batch` lets a flush return, since the process may exit right after
+            # that.
             self._losses.report_if_due()
 
     def _next_batch(self) -> list[Line]:
@@ -194,18 +200,20 @@ class Backlog(Generic[Line]):
         queue = self._queue
 
         def ready() -> bool:
-            return self._taken() < self._awaited or len(queue) >= self._batch_size or self._dismissed()
+            return (
+                self._taken() < self._awaited or len(queue) >= self._batch_size or self._worker_should_exit()
+            )
 
         batch: list[Line] = []
         with self._lock:
-            if not self._dismissed():
+            if not self._worker_should_exit():
                 self._before_batch = None
                 self._changed.notify_all()
                 if self._changed.wait_for(
-                    lambda: ready() or self._taken() < self._hurried, self._flush_interval
+                    lambda: ready() or self._taken() < self._last_urgent, self._flush_interval
                 ):
-                    self._changed.wait_for(ready, min(_HURRIED_SECONDS, self._flush_interval))
-            if self._dismissed():
+                    self._changed.wait_for(ready, min(_URGENT_DELAY_SECONDS, self._flush_interval))
+            if self._worker_should_exit():
                 return batch
             before, length = self._taken(), 0
             while (

@@ -1,4 +1,4 @@
-"""Tells the sinks that hold records back about forks and about the end of the process."""
+"""Notifies the sinks that buffer records of a fork, and of the end of the process."""
 
 from __future__ import annotations
 
@@ -9,25 +9,25 @@ import time
 import weakref
 from typing import Protocol
 
-# For all sinks together, so that no collector can hang an exit.
+# The time that all sinks together get to flush at exit, so that a dead collector cannot hang the process.
 _EXIT_SECONDS = 3.0
 
 
-class Holding(Protocol):
+class BufferingSink(Protocol):
     def _after_fork(self) -> None: ...
     def _near_exit(self) -> None: ...
     def _before_exit(self, deadline: float) -> None: ...
 
 
-_sinks: weakref.WeakValueDictionary[int, Holding] = weakref.WeakValueDictionary()
+_sinks: weakref.WeakValueDictionary[int, BufferingSink] = weakref.WeakValueDictionary()
 
 
-def watch(sink: Holding) -> None:
+def watch(sink: BufferingSink) -> None:
     """Calls the sink's hooks for as long as it lives."""
     _sinks[id(sink)] = sink
 
 
-def _living() -> list[Holding]:
+def _living() -> list[BufferingSink]:
     return [sink for reference in _sinks.valuerefs() if (sink := reference()) is not None]
 
 
@@ -40,7 +40,7 @@ def flush_sinks() -> None:
         sink._before_exit(deadline)
 
 
-def _cover_workers() -> None:
+def _flush_in_multiprocessing_workers() -> None:
     # A forked `multiprocessing` worker skips `atexit`. It runs finalizers instead, but only those that
     # were made after it started.
     if util := sys.modules.get("multiprocessing.util"):
@@ -51,10 +51,10 @@ def _cover_workers() -> None:
 def _after_fork() -> None:
     for sink in _living():
         sink._after_fork()
-    _cover_workers()
+    _flush_in_multiprocessing_workers()
 
 
 atexit.register(flush_sinks)
-_cover_workers()
+_flush_in_multiprocessing_workers()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

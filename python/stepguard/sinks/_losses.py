@@ -37,7 +37,7 @@ class Losses:
         self.report_if_due()
 
     def count_only(self, records: int, cause: str) -> None:
-        """For a caller that holds a lock, under which no logging handler may run."""
+        """Counts without logging, for a caller that holds a lock under which no log handler may run."""
         with self._lock:
             self.count += records
             self._cause = cause

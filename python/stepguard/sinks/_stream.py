@@ -224,7 +224,7 @@ class Stream(Backlog[bytes]):
 
     def _write_when_ready(self, lines: bytes) -> str | None:
         wait_seconds = _KEEPING_UP_SECONDS
-        while not self._dismissed():
+        while not self._worker_should_exit():
             descriptor = self._open()
             if descriptor is None:
                 self._fall_behind()
@@ -232,7 +232,7 @@ class Stream(Backlog[bytes]):
             elif descriptor.has_room_for(len(lines), wait_seconds):
                 with descriptor.lock:
                     # Another sink may have taken the room, or this one was closed meanwhile.
-                    if descriptor.has_room_for(len(lines)) and not self._dismissed():
+                    if descriptor.has_room_for(len(lines)) and not self._worker_should_exit():
                         self._note_room()
                         descriptor.write(lines)
                         return None

@@ -12,18 +12,18 @@ _MAX_RECORD_BYTES = 1 << 20
 
 
 class TraceSink:
-    """Takes trace records. Any object with `emit` is a sink; this class only saves writing the rest."""
+    """A base class for sinks, with default `flush` and `close` methods. Any object with `emit` is a sink."""
 
     def emit(self, event: dict[str, Any]) -> None:
-        """Takes one record. It runs in the agent's thread, so it should not wait."""
+        """Receives one record. It is called in the agent's thread, so it should not block."""
         raise NotImplementedError
 
     def flush(self) -> object:
-        """Sends on whatever is held back."""
+        """Writes out any buffered records."""
         return None
 
     def close(self) -> None:
-        """Flushes, and lets go of what the sink holds."""
+        """Flushes the sink and releases its resources."""
         self.flush()
 
 

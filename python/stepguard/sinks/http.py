@@ -74,7 +74,7 @@ class HttpSink(Backlog[str], LineSink):
         return self._sent
 
     def _write(self, line: str) -> None:
-        self._put(line, hurry=self._is_near_stop(line))
+        self._put(line, urgent=self._is_near_stop(line))
 
     def _joins_batch(self, batch_length: int, record: str) -> bool:
         return batch_length < _MAX_BATCH_CHARACTERS

@@ -19,10 +19,10 @@ class JsonlFileSink(LineSink):
     """Appends records to a JSON Lines file, which several processes may share.
 
     Args:
-        path: The file. If it is missing it is created at once, readable by its owner alone. A pipe or a
-            terminal will do too: records that its reader is not ready for wait in memory.
+        path: The file. If it is missing it is created at once, readable by its owner alone. It may also be
+            a pipe or a terminal, in which case records wait in memory while the reader is not ready.
         buffered: By default each record is written as it is made, so killing the process loses nothing.
-            With True, up to 64 KiB of records wait for one write to a file. A stop does not wait.
+            If true, up to 64 KiB of records are written at once. A guard's stop is never delayed.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, buffered: bool = False) -> None:

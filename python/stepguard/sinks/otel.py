@@ -30,7 +30,7 @@ _MAX_ENDED_SPANS = 10_000
 _RUN_SPAN = {"kind": "span", "name": "agent.run", "model": None}
 
 
-class _PromptExport(Backlog[str]):
+class _ExportAfterStop(Backlog[str]):
     """Has the provider export soon after a stop. It uses a thread, since an export waits for the network."""
 
     def __init__(self, provider: Callable[[], object]) -> None:
@@ -40,7 +40,7 @@ class _PromptExport(Backlog[str]):
     def note(self, line: str) -> None:
         # An export that has not begun will cover this record too.
         if self._is_near_stop(line) and not self._queue:
-            self._put("", hurry=True)
+            self._put("", urgent=True)
 
     def export(self) -> None:
         if force_flush := getattr(self._provider(), "force_flush", None):
@@ -70,7 +70,7 @@ class OtelTraceSink(LineSink):
             raise TypeError(f"tracer_provider must be a TracerProvider, not {type(tracer_provider).__name__}")
         self._tracer = provider.get_tracer("stepguard", __version__)
         # Until the application sets the global provider there is a stand-in, which cannot export.
-        self._export = _PromptExport(lambda: tracer_provider or trace.get_tracer_provider())
+        self._export = _ExportAfterStop(lambda: tracer_provider or trace.get_tracer_provider())
         self._open: collections.OrderedDict[str, tuple[Span, int]] = collections.OrderedDict()
         self._ended: collections.OrderedDict[str, SpanContext] = collections.OrderedDict()
 

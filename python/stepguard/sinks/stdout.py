@@ -20,7 +20,7 @@ __all__ = ["StdoutSink"]
 
 
 class StdoutSink(LineSink):
-    """Prints each record as a line of JSON. Records that the reader is not ready for wait in memory."""
+    """Prints each record as a line of JSON. If the reader is slow, records wait in memory."""
 
     _stream: Stream | None = None
 
@@ -79,7 +79,7 @@ class StdoutSink(LineSink):
         self._losses.restart()
 
     def _near_exit(self) -> None:
-        """The stream is told by itself."""
+        """There is nothing to do, since `Stream` gets this notification directly."""
 
     def _before_exit(self, deadline: float) -> None:
         self._losses.report()
@@ -92,7 +92,7 @@ class StdoutSink(LineSink):
 
 
 def _is_plain(output: TextIO) -> bool:
-    """False for a wrapper, such as a notebook's or a progress bar's, which should see what is printed."""
+    """Whether this is the real standard output. A wrapper, such as a notebook's, must see what is printed."""
     if type(output) is not io.TextIOWrapper:
         return False
     return isinstance(getattr(output.buffer, "raw", output.buffer), io.RawIOBase)

@@ -2,8 +2,8 @@
 
 `read_budgets` and `BudgetStatus` are public. The native module calls `open_ledger` and `open_window`.
 
-A hook opens a store once per tool call, so the way to SQLite imports neither `dataclasses`, `logging`
-nor `urllib`. Together they took longer than all the hook's work.
+The Claude Code hook opens a store for every tool call, so the SQLite path avoids importing `dataclasses`,
+`logging` and `urllib`. Together they took longer than all the hook's work.
 """
 
 from __future__ import annotations

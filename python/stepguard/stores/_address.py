@@ -1,4 +1,4 @@
-"""Store URLs and keys, and the one connection that a process keeps to each store."""
+"""Parses and validates store URLs and keys."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ Node = tuple[str, int]
 
 
 class Address(NamedTuple):
-    # Equal for URLs that spell one store differently, and free of secrets.
+    # The same for all spellings of one store's URL. It holds no password.
     name: str
-    # Means the same store in any working directory.
+    # A URL that means the same store in any working directory.
     url: str
     # A file's path, or a URL for redis-py.
     target: str
@@ -43,7 +43,7 @@ class Address(NamedTuple):
 
 
 def parse(url: object) -> Address:
-    """No error quotes the URL, which may hold a password."""
+    """Parses a store's URL. No error message quotes the URL, since it may hold a password."""
     if not isinstance(url, str):
         raise TypeError(f"store must be a URL string ({_FORMS}), not {type(url).__name__}")
     scheme, separator, rest = url.strip().partition("://")

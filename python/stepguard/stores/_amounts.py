@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-# Tokens, calls and nano-dollars. Sums saturate at MOST, as they do in the core, so as a limit it is none.
+# Tokens, calls and nano-dollars. Sums saturate at MOST, as in the core, so a limit of MOST means no limit.
 Amount = tuple[int, int, int]
 Limits = tuple[int | None, int | None, int | None]
-# Used, then held.
+# The amount that is used, followed by the amount that is held.
 Totals = tuple[int, int, int, int, int, int]
-MOST = 2**64 - 1
+MAX_AMOUNT = 2**64 - 1
 NANO = 10**9
 ZERO: Amount = (0, 0, 0)
-UNLIMITED: Amount = (MOST, MOST, MOST)
+UNLIMITED: Amount = (MAX_AMOUNT, MAX_AMOUNT, MAX_AMOUNT)
 
 
 def plus(a: Amount, b: Amount) -> Amount:
     total = a[0] + b[0], a[1] + b[1], a[2] + b[2]
-    if total[0] | total[1] | total[2] <= MOST:
+    if total[0] | total[1] | total[2] <= MAX_AMOUNT:
         return total
-    return min(total[0], MOST), min(total[1], MOST), min(total[2], MOST)
+    return min(total[0], MAX_AMOUNT), min(total[1], MAX_AMOUNT), min(total[2], MAX_AMOUNT)
 
 
 def total(amounts: list[Amount]) -> Amount:
@@ -37,12 +37,12 @@ def fits(used: Amount, held: Amount, amount: Amount, limits: Amount) -> bool:
 
 
 def corrected(used: Amount, held: Amount, spent: Amount, *, charged_here: bool) -> Amount:
-    """The total after a hold that expired is settled after all. A closed period gives no refund."""
+    """The total once an expired hold, which was charged in full, is settled. A past period gets no refund."""
     return plus(minus(used, held), spent) if charged_here else plus(used, minus(spent, held))
 
 
 def bounded(limits: Limits) -> Amount:
-    tokens, calls, cost = (MOST if limit is None else limit for limit in limits)
+    tokens, calls, cost = (MAX_AMOUNT if limit is None else limit for limit in limits)
     return tokens, calls, cost
 
 
@@ -55,7 +55,7 @@ def pack(amount: Amount) -> str:
 @lru_cache(maxsize=64)
 def unpack(text: str) -> Amount:
     tokens, calls, cost = map(int, text.split(" "))
-    if not 0 <= tokens | calls | cost <= MOST:
+    if not 0 <= tokens | calls | cost <= MAX_AMOUNT:
         raise ValueError("an amount is out of range")
     return tokens, calls, cost
 

@@ -1,4 +1,4 @@
-"""One guard's side of a budget that is kept in a store."""
+"""The client of a budget that is kept in a store. Each guard has its own."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from stepguard.stores._process import (
     store_call,
     with_state_lock,
 )
-from stepguard.stores._protocol import Outage, Reply, Request, Standing
+from stepguard.stores._protocol import Outage, QueuePosition, Reply, Request
 from stepguard.stores._time import Clock, injected_us, or_now, period_start
 
 FIRST_RESEND_SECONDS = 0.1
@@ -47,8 +47,8 @@ LONGEST_RESEND_SECONDS = 5.0
 # How often a call that waits looks for holders that have died.
 HOLDER_CHECK_SECONDS = 1.0
 
-_ALONE = Standing()
-_NEVER = Reply(-1, -1, 0, False, 0, ZERO, ZERO, UNLIMITED)
+_NOT_QUEUED = QueuePosition()
+_NO_REPLY = Reply(-1, -1, 0, False, 0, ZERO, ZERO, UNLIMITED)
 # Ledgers with a backlog. Being here keeps them alive until it is delivered.
 _resending: set[Ledger] = set()
 
@@ -57,7 +57,7 @@ Action = Literal["sync", "hold", "force", "reset"]
 
 
 class Ledger(LedgerBase, ForkAware):
-    """The native base class has `charge`, `hold` and `settle`. They put spending in `_reports` first."""
+    """A stored budget. The native base class queues spending in `_reports`, and calls us to deliver it."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Ledger(LedgerBase, ForkAware):
         self._key, self._period, self._hold_us, self._clock = key, period, hold_us, clock
         self._limits = limits
         # The core reads its `steering`.
-        self._last = _NEVER
+        self._last = _NO_REPLY
         self._check_holders_at = 0.0
         self._loss = ""
         self._start()
@@ -107,7 +107,7 @@ class Ledger(LedgerBase, ForkAware):
             raise StoreError(f"{outage} The budget may not have been reset.") from None
 
     def _reset(self) -> None:
-        # The holds of the dead would otherwise be charged to the fresh count.
+        # The holds of dead processes are charged first, or they would be charged after the reset.
         has_holds = self._send("sync", eager=True).held != ZERO
         self._send("reset", dead=self._dead_holders() if has_holds else ())
 
@@ -117,7 +117,10 @@ class Ledger(LedgerBase, ForkAware):
         return store_call(self._sync, "This amount is kept, and will be recorded. ")
 
     def _deliver_settlement(self) -> Totals:
-        """An outage raises nothing here: the call is paid for, and its caller should get the reply."""
+        """Sends a settlement.
+
+        An outage does not raise, since the call is paid for and should get its reply.
+        """
         if is_nested():
             return self._postpone()
         try:
@@ -137,11 +140,11 @@ class Ledger(LedgerBase, ForkAware):
     def _request_hold(
         self, hold_id: str, amount: Amount, limits: Limits, place: tuple[int, bool, bool, Amount] | None
     ) -> tuple[str | None, Totals]:
-        room, standing = bounded(limits), Standing(*place) if place else _ALONE
+        room, position = bounded(limits), QueuePosition(*place) if place else _NOT_QUEUED
         try:
-            reply = store_call(self._hold, hold_id, amount, room, standing)
+            reply = store_call(self._hold, hold_id, amount, room, position)
         except Outage as outage:
-            self._link.overlook(outage)
+            self._link.raise_unless_fail_open(outage)
             if with_state_lock(self._hold_locally, hold_id, amount, room):
                 return hold_id, self._estimate()
             # The store may have made the hold before it fell silent.
@@ -151,19 +154,19 @@ class Ledger(LedgerBase, ForkAware):
             self._outbox.holds[hold_id] = amount, reply.due_us
         else:
             self._outbox.holds.pop(hold_id, None)
-        return hold_id if reply.due_us else None, self._trusted(reply)
+        return hold_id if reply.due_us else None, self._totals_unless_lost(reply)
 
-    def _hold(self, hold_id: str, amount: Amount, room: Amount, standing: Standing) -> Reply:
+    def _hold(self, hold_id: str, amount: Amount, room: Amount, position: QueuePosition) -> Reply:
         action: Action = "force" if self._link.fail_open else "hold"
-        reply = self._send(action, hold_id, amount, room, standing)
+        reply = self._send(action, hold_id, amount, room, position)
         if reply.due_us or reply.held == ZERO or reply.steering.state != "running":
             return reply
-        if standing.waiting and time.monotonic() < self._check_holders_at:
+        if position.waiting and time.monotonic() < self._check_holders_at:
             return reply
         self._check_holders_at = time.monotonic() + HOLDER_CHECK_SECONDS
         # Their calls may have been billed, so their holds are charged in full, as they would be on expiry.
         dead = self._dead_holders()
-        return self._send(action, hold_id, amount, room, standing, dead) if dead else reply
+        return self._send(action, hold_id, amount, room, position, dead) if dead else reply
 
     def _dead_holders(self) -> list[str]:
         request = Request(self._key, self._period, "peek", injected_us(self._clock))
@@ -180,9 +183,9 @@ class Ledger(LedgerBase, ForkAware):
 
     def _sync(self, note: str = "") -> Totals:
         try:
-            return self._trusted(self._send("sync"))
+            return self._totals_unless_lost(self._send("sync"))
         except Outage as outage:
-            self._link.overlook(outage, note)
+            self._link.raise_unless_fail_open(outage, note)
             return self._estimate()
 
     def _send(
@@ -191,7 +194,7 @@ class Ledger(LedgerBase, ForkAware):
         hold_id: str = "",
         amount: Amount = ZERO,
         room: Amount | None = None,
-        standing: Standing = _ALONE,
+        position: QueuePosition = _NOT_QUEUED,
         dead: Sequence[str] = (),
         *,
         eager: bool = False,
@@ -201,7 +204,7 @@ class Ledger(LedgerBase, ForkAware):
         def attempt() -> Reply:
             while True:
                 request, is_last = call_within(
-                    STATE_LOCK, self._next_request, action, hold_id, amount, room, standing, dead
+                    STATE_LOCK, self._next_request, action, hold_id, amount, room, position, dead
                 )
                 reply = self._link.backend.exchange(request)
                 call_within(STATE_LOCK, self._confirm, request, reply)
@@ -225,7 +228,7 @@ class Ledger(LedgerBase, ForkAware):
         hold_id: str,
         amount: Amount,
         room: Amount | None,
-        standing: Standing,
+        position: QueuePosition,
         dead: Sequence[str],
     ) -> tuple[Request, bool]:
         self._take_reports()
@@ -248,7 +251,7 @@ class Ledger(LedgerBase, ForkAware):
             hold_id,
             amount,
             self._hold_us,
-            standing,
+            position,
             dead,
         )
         return request, is_last
@@ -263,7 +266,9 @@ class Ledger(LedgerBase, ForkAware):
 
     def _remember(self, reply: Reply) -> None:
         if reply.lost_data and not self._loss:
-            seen = "" if self._last is _NEVER else f" This process last saw {describe(self._last.used)} used."
+            seen = (
+                "" if self._last is _NO_REPLY else f" This process last saw {describe(self._last.used)} used."
+            )
             self._loss = (
                 f"The store {self._link.address.name} has lost data, so the budget {self._key!r} may show "
                 f"less than was spent.{seen} Run `stepguard budget reset` to count afresh."
@@ -273,7 +278,7 @@ class Ledger(LedgerBase, ForkAware):
             self._loss = ""
         self._closed, self._last = (self._closed[0], ZERO), reply
 
-    def _trusted(self, reply: Reply) -> Totals:
+    def _totals_unless_lost(self, reply: Reply) -> Totals:
         if reply.lost_data:
             message = self._loss or "The store has lost data."
             if not self._link.fail_open:
@@ -293,9 +298,9 @@ class Ledger(LedgerBase, ForkAware):
 
         def estimate() -> Totals:
             self._close_period()
-            outbox, last, (since_us, bygone) = self._outbox, self._last, self._closed
+            outbox, last, (since_us, earlier_periods) = self._outbox, self._last, self._closed
             seen = last.used if last.now_us >= since_us else ZERO
-            used = total([seen, minus(outbox.spent(), bygone), outbox.reported()])
+            used = total([seen, minus(outbox.spent(), earlier_periods), outbox.reported()])
             return used + total([minus(last.held, outbox.released()), *outbox.local_holds.values()])
 
         return with_state_lock(estimate)
@@ -336,13 +341,13 @@ class Ledger(LedgerBase, ForkAware):
             store_call(lambda: self._send("sync", eager=True))
         except Outage:
             pass
-        except StoreError:  # Waiting does not mend a store that is unreadable.
+        except StoreError:  # Retrying cannot fix a store that is unreadable.
             _resending.discard(self)
 
 
 @cache
 def _prepare_for_exit(pid: int) -> None:
-    """Once in each process that has a backlog."""
+    """Arranges to flush the backlog at exit. It runs once in each process that has one."""
     # Registered again after `logging` is loaded, so as to run before that closes its handlers.
     log()
     atexit.register(_flush_at_exit)

@@ -1,4 +1,4 @@
-"""How one guard rides out its store's outages."""
+"""Retries a guard's operations on its store, and handles outages."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 RETRY_PAUSE_SECONDS = 0.05
 # A guard that fails open spends at most a tenth of its time waiting for a store that does not answer.
-REST_PER_WAIT = 9
+BACKOFF_PER_WAIT = 9
 
 
 class Link:
@@ -27,16 +27,16 @@ class Link:
         self._working = False
         self._warned = False
         self._outage = ""
-        self._rest_until = 0.0
+        self._backoff_until = 0.0
 
     def call(self, operation: Callable[[], T], *, eager: bool = False) -> T:
         """Runs an operation that is safe to repeat. An `eager` one tries even a store that just failed."""
         start = time.monotonic()
-        if start < self._rest_until and not eager:
+        if start < self._backoff_until and not eager:
             raise Outage(self._outage)
         # A store that worked a moment ago is probably restarting. One that did not gets a second try
         # only, in case the connection was stale.
-        patient = self._working and not self.fail_open
+        retries_until_timeout = self._working and not self.fail_open
         tries = 0
         while True:
             try:
@@ -44,19 +44,19 @@ class Link:
             except Outage as outage:
                 tries += 1
                 waited = time.monotonic() - start
-                if waited >= self.address.timeout or (tries > 1 and not patient):
+                if waited >= self.address.timeout or (tries > 1 and not retries_until_timeout):
                     self._working, self._outage = False, str(outage)
                     if self.fail_open and waited > RETRY_PAUSE_SECONDS:
-                        self._rest_until = time.monotonic() + waited * REST_PER_WAIT
+                        self._backoff_until = time.monotonic() + waited * BACKOFF_PER_WAIT
                     raise
                 if tries > 1:
                     time.sleep(RETRY_PAUSE_SECONDS)
             else:
-                self._working, self._warned, self._rest_until = True, False, 0.0
+                self._working, self._warned, self._backoff_until = True, False, 0.0
                 return result
 
-    def overlook(self, outage: Outage, note: str = "") -> None:
-        """Returns only if the guard fails open."""
+    def raise_unless_fail_open(self, outage: Outage, note: str = "") -> None:
+        """Raises `StoreError` for an outage, or only warns if the guard has `fail_open=True`."""
         if not self.fail_open:
             raise StoreError(
                 f"{outage} {note}Calls are refused until it is back; fail_open=True would let them through."

@@ -1,8 +1,8 @@
 """Names this process for a store, and tells whether the process behind a name has ended.
 
-On Linux a name is `place_pid_start`. The place stands for one boot of one kernel, one hostname, and one pid
-and time namespace, so a pid means the same to everyone with that place. The start time tells a pid's owners
-apart. Where any of this cannot be read, the name is random, and its process is never taken for dead.
+On Linux a name is `space_pid_start`. The first part identifies the boot, the hostname and the pid and time
+namespaces, so a pid means the same to every process that shares it. The start time tells apart processes that
+reuse a pid. Where any of this cannot be read, the name is random, and its process is never taken for dead.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from stepguard.stores._protocol import process_of
 
 
 def own_name() -> str:
-    if (place := _place()) and (stat := _stat("self")):
+    if (place := _pid_space()) and (stat := _stat("self")):
         return f"{place}_{os.getpid()}_{stat[19]}"
     return os.urandom(12).hex()
 
@@ -28,7 +28,7 @@ def dead_holders(hold_ids: Iterable[str]) -> list[str]:
 
 def ended(names: list[str]) -> list[str]:
     """Those of these processes that have certainly ended."""
-    place = _place()
+    place = _pid_space()
     parts = {name: name.split("_") for name in names}
     return [name for name, it in parts.items() if len(it) == 3 and it[0] == place and _has_ended(*it[1:])]
 
@@ -49,7 +49,7 @@ def _has_ended(pid: str, start: str) -> bool:
     return stat[19] != start or (stat[0] == "Z" and stat[17] == "1")
 
 
-def _place() -> str | None:
+def _pid_space() -> str | None:
     if sys.platform != "linux":
         return None
     boot = _read("/proc/sys/kernel/random/boot_id").strip().replace("-", "")
@@ -71,7 +71,7 @@ def _namespace(kind: str) -> str:
     try:
         return os.readlink(f"/proc/self/ns/{kind}")
     except OSError as error:
-        return _nothing(error)
+        return _empty_unless_interrupt(error)
 
 
 def _read(path: str) -> str:
@@ -79,11 +79,11 @@ def _read(path: str) -> str:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode("latin-1")
     except OSError as error:
-        return _nothing(error)
+        return _empty_unless_interrupt(error)
 
 
-def _nothing(error: OSError) -> str:
-    # One without a number comes from a signal handler, such as an alarm's `TimeoutError`.
+def _empty_unless_interrupt(error: OSError) -> str:
+    # An OSError without an errno comes from a signal handler, such as an alarm's `TimeoutError`.
     if error.errno is None:
         raise error
     return ""

@@ -24,8 +24,10 @@ class Outbox:
 
     def __init__(self, reports: list[Report]) -> None:
         """`reports` is where spending arrives. Anything may append to it at any time, without the lock."""
-        self._home = _process.free_writers
-        self.writer = self._home.pop() if self._home else f"{_process.name}-{os.urandom(6).hex()}"
+        self._free_writers = _process.free_writers
+        self.writer = (
+            self._free_writers.pop() if self._free_writers else f"{_process.name}-{os.urandom(6).hex()}"
+        )
         self._reports = reports
         # The entries, and the last report that went into them. One assignment changes both, so a report
         # counts once even if an interrupt keeps it in `reports`.
@@ -38,7 +40,7 @@ class Outbox:
 
     def __del__(self) -> None:
         if self.writer:
-            self._home.append(self.writer)
+            self._free_writers.append(self.writer)
 
     @property
     def entries(self) -> tuple[Entry, ...]:

@@ -40,9 +40,10 @@ IN_STORE_CALL = _ThreadFlag()
 # needs a SQLite file's lock too takes that one first.
 STATE_LOCK = threading.RLock()
 
-# What stores know this process by.
+# The name by which stores know this process.
 name = own_name()
-# Writers' names are used again, or a worker that unpickles a guard per task would leave a record per task.
+# Writer names that are free for reuse. Otherwise a worker that unpickles a guard for each task would leave a
+# store record for each task.
 free_writers: list[str] = []
 
 
@@ -123,7 +124,8 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    # First, and a new list: outboxes that are dropped from now on return the parent's names to the old.
+    # This comes first, and makes a new list. Inherited outboxes return the parent's names to the old list
+    # when they are dropped, so the child never uses them.
     global free_writers, name
     free_writers, name = [], own_name()
     for member in list(_watched):

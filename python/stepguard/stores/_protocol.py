@@ -1,4 +1,4 @@
-"""What a guard's side and a store's side say to each other. Times are Unix microseconds.
+"""The messages between a guard and its store. Times are Unix microseconds.
 
 A budget is changed by one atomic *exchange*, which does these things in order:
 
@@ -8,8 +8,12 @@ A budget is changed by one atomic *exchange*, which does these things in order:
 4. Applies the writer's entries, skipping those it has applied before.
 5. Holds, resets or steers, if asked to.
 
+A *writer* is one guard in one process. A *hold* is the reservation for a call in flight. To *steer* a budget
+is to pause it, stop it or set its limits with `stepguard budget`.
+
 A hold is denied if the budget is paused or stopped, if it does not fit, or if it would take what an older
-claim needs. A claim is what the first waiter of a process leaves when it is denied; see `ledger/claims.rs`.
+claim needs. A *claim* keeps a process's place in the queue when its first waiting call is denied; see
+`ledger/claims.rs`.
 
 Since entries are numbered per writer, a store needs no record of a hold once it is settled or expired.
 `_sqlite_budget.py` and `budget.lua` each implement the exchange, and one suite tests both.
@@ -22,7 +26,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from stepguard.errors import StoreError
 from stepguard.stores._amounts import (
-    MOST,
+    MAX_AMOUNT,
     UNLIMITED,
     ZERO,
     Amount,
@@ -36,8 +40,8 @@ from stepguard.stores._time import (
 )
 
 FORMAT = 1
-# The format for as long as a budget is steered. It differs only in its number, which makes a release that
-# knows nothing of steering refuse the store rather than spend on.
+# The format number while any budget is steered. Nothing else differs. It makes a release that knows nothing
+# of steering refuse the store, where it would otherwise go on spending.
 STEERED_FORMAT = 2
 # How long a store remembers an idle writer. An entry that is resent later than this may count twice.
 WRITER_LIFE_US = DAY_US
@@ -52,7 +56,7 @@ IDLE_US = 10 * MINUTE_US
 
 
 class Outage(StoreError):
-    """A failure that may pass. It is the only kind that `fail_open` overlooks."""
+    """A failure that may be temporary. It is the only kind for which `fail_open` lets calls through."""
 
 
 State = Literal["running", "paused", "stopped"]
@@ -61,26 +65,26 @@ STATES: tuple[State, ...] = "running", "paused", "stopped"
 
 class Steering(NamedTuple):
     state: State = "running"
-    # They outrank the guards' own, except where they are `MOST`.
+    # These override the guards' own limits, except where they are `MAX_AMOUNT`.
     limits: Amount = UNLIMITED
 
     def over(self, own: Amount) -> Amount:
         """The limits in force for a guard that has `own`."""
         if self.limits == UNLIMITED:
             return own
-        tokens, calls, cost = (a if b == MOST else b for a, b in zip(own, self.limits, strict=True))
+        tokens, calls, cost = (a if b == MAX_AMOUNT else b for a, b in zip(own, self.limits, strict=True))
         return tokens, calls, cost
 
 
 UNSTEERED = Steering()
 
 
-class Standing(NamedTuple):
-    """How a call stands among those that wait."""
+class QueuePosition(NamedTuple):
+    """A call's position among the calls that wait for a budget."""
 
     # How many calls of its process are in the queue. With none, a denied call leaves no claim.
     waiting: int = 0
-    # Whether its process's claim is this call's to make, and to give up once it has its hold.
+    # Whether this call is first in its process, and so makes the claim and drops it once it has its hold.
     is_first: bool = True
     may_pass: bool = False
     claim: Amount = ZERO
@@ -119,7 +123,7 @@ class Request(NamedTuple):
     # What the writer remembers of its latest reply.
     born_us: int = -1
     seen_us: int = -1
-    # And of its latest write.
+    # What the writer remembers of its latest write.
     writes: int = 0
     written_us: int = -1
     entries: Sequence[Entry] = ()
@@ -127,7 +131,7 @@ class Request(NamedTuple):
     hold_id: str = ""
     amount: Amount = ZERO
     hold_us: int = 0
-    standing: Standing = Standing()
+    position: QueuePosition = QueuePosition()
     # Processes whose holds are to be charged now.
     ended: Sequence[str] = ()
     # For "steer". None changes nothing, and nor does a pause of a budget that is stopped.
@@ -146,7 +150,7 @@ class Reply(NamedTuple):
     due_us: int
     used: Amount
     held: Amount
-    # Those of the guard that last wrote.
+    # The limits of the guard that last wrote.
     limits: Amount
     steering: Steering = UNSTEERED
     # Only "peek" fills it in.

@@ -16,7 +16,7 @@ from redis.sentinel import Sentinel
 
 from stepguard.errors import StoreError
 from stepguard.stores._address import Node
-from stepguard.stores._link import REST_PER_WAIT
+from stepguard.stores._link import BACKOFF_PER_WAIT
 from stepguard.stores._process import reraise_interrupt
 from stepguard.stores._protocol import Outage
 from stepguard.stores._redis_errors import FAILURES, causes
@@ -115,8 +115,8 @@ class _Discovered(Topology):
             if time.monotonic() - start >= self._settings.address.timeout:
                 break
         # Seeds that are silent must not take up the time of calls to a primary that works.
-        self._due = max(self._due, start + (time.monotonic() - start) * (1 + REST_PER_WAIT))
-        # A wrong password or name comes first, because `fail_open` must not overlook it.
+        self._due = max(self._due, start + (time.monotonic() - start) * (1 + BACKOFF_PER_WAIT))
+        # Report a wrong password or name before an outage, because `fail_open` must not let that through.
         raise min(failures, key=lambda failure: isinstance(failure, Outage))
 
     def _explain(self, chain: list[BaseException]) -> StoreError:

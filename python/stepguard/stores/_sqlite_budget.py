@@ -201,7 +201,7 @@ class _Budget:
             if state == "paused" or (state == "running" and fits(self.used, ZERO, request.amount, limits)):
                 self.claim()
             return 0
-        if self.has_claims and request.standing.is_first:
+        if self.has_claims and request.position.is_first:
             self.drop_claims(process_of(request.writer))
         due_us = self.now_us + request.hold_us
         db.execute("INSERT INTO holds VALUES (?, ?, ?, ?)", (*name, due_us, pack(request.amount)))
@@ -221,7 +221,7 @@ class _Budget:
 
     def is_behind(self, limits: Amount) -> bool:
         request = self.request
-        if not self.has_claims or request.standing.may_pass:
+        if not self.has_claims or request.position.may_pass:
             return False
         free, own = minus(limits, plus(self.used, self.held)), process_of(request.writer)
         for process, _, amount in self.claims():
@@ -233,7 +233,7 @@ class _Budget:
         return False
 
     def claim(self) -> None:
-        db, (waiting, is_first, _, amount) = self.db, self.request.standing
+        db, (waiting, is_first, _, amount) = self.db, self.request.position
         if not (waiting and is_first):
             return
         name = self.id, process_of(self.request.writer)

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from stepguard.stores._address import checked_key, parse
-from stepguard.stores._amounts import MOST, NANO, ZERO, Amount, minus, plus
+from stepguard.stores._amounts import MAX_AMOUNT, NANO, ZERO, Amount, minus, plus
 from stepguard.stores._backends import connect
 from stepguard.stores._liveness import dead_holders
 from stepguard.stores._process import store_call
@@ -22,7 +22,7 @@ class BudgetStatus:
     """One budget in a store.
 
     `used`, `held`, `limit`, `left`, `set_limit` and `per_minute` each map "tokens", "calls" and "cost_usd"
-    to a number. A limit is the one that was set from outside, or else that of the guard that last wrote.
+    to a number. A limit is the one from `stepguard budget set`, or else that of the guard that last wrote.
     Where there is none, `limit` and `left` have None.
 
     Attributes:
@@ -30,7 +30,7 @@ class BudgetStatus:
         lost_data: Whether the store was found to have lost spending, so that `used` may be too low.
         set_limit: The limits from `stepguard budget set`, with None where there is none.
         per_minute: The recent rate of spending.
-        seconds_left: How long it will take at that rate to use up a limit, or None if that is not in sight.
+        seconds_left: How long it will take at that rate to use up a limit, or None if none will be.
         calls_waiting: The calls that wait for this budget, and not those that wait for a rate limit.
         workers: The processes that hold, wait, or have spent in the last minute.
     """
@@ -52,12 +52,12 @@ class BudgetStatus:
     workers: int
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, ready for JSON."""
+        """Returns the status as a dict that can be written as JSON."""
         return {**asdict(self), "resets_at": self.resets_at and self.resets_at.isoformat()}
 
 
 def read_budgets(store: str, key: str | None = None) -> list[BudgetStatus]:
-    """Every budget in a store, or those of one key. It creates and changes nothing.
+    """Returns the status of every budget in a store, or of those with one key. It changes nothing.
 
     The holds of a process that has died on this host count as used, since that is how they will be charged.
 
@@ -89,7 +89,7 @@ def _status(key: str, period: str | None, reply: Reply) -> BudgetStatus:
     until_us = [
         left * span_us / amount
         for left, amount, limit in zip(minus(limits, reply.used), spent, limits, strict=True)
-        if amount and limit != MOST
+        if amount and limit != MAX_AMOUNT
     ]
     is_in_sight = (
         until_us and steering.state == "running" and (not end_us or reply.now_us + min(until_us) < end_us)
@@ -128,4 +128,4 @@ def _figures(amount: Amount, limits: Amount = (0, 0, 0)) -> Figures:
     named = zip(
         ("tokens", "calls", "cost_usd"), (amount[0], amount[1], amount[2] / NANO), limits, strict=True
     )
-    return {name: None if limit == MOST else value for name, value, limit in named}
+    return {name: None if limit == MAX_AMOUNT else value for name, value, limit in named}

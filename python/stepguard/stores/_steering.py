@@ -1,4 +1,4 @@
-"""An operator's orders to the workers of a stored budget."""
+"""Pauses, resumes or stops a stored budget, or sets its limits."""
 
 from __future__ import annotations
 
@@ -12,6 +12,6 @@ from stepguard.stores._protocol import Request, State
 def steer(
     store: str, key: str, period: str | None, state: State | None = None, limits: Limits = (None, None, None)
 ) -> None:
-    """Makes the budget if there is none. What is None stays as it is, and a limit of `MOST` is cleared."""
+    """Creates the budget if it is missing. None leaves a value unchanged, and `MAX_AMOUNT` clears a limit."""
     request = Request(checked_key(key), period, "steer", new_state=state, new_limits=limits)
     store_call(connect(parse(store)).exchange, request)

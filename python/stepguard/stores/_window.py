@@ -1,4 +1,4 @@
-"""One guard's side of a rate limit that is kept in a store."""
+"""The client of a rate limit that is kept in a store."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from stepguard.stores._time import Clock, injected_us
 
 
 class Window:
-    """It keeps no state. The core counts the process's own calls, for a guard that fails open."""
+    """A stored rate limit.
+
+    It has no state here: during an outage, the core counts the process's own calls.
+    """
 
     def __init__(self, address: Address, key: str, fail_open: bool, clock: Clock | None) -> None:
         self.identity = f"{address.name}\nrate\n{key}"
@@ -34,7 +37,7 @@ class Window:
         model: str,
         arrived_us: int,
     ) -> str | Delay | None:
-        """Counts a call and gives its id, or says why not. None in an outage that the guard overlooks."""
+        """Counts a call and returns its id, or returns the delay. None means an outage with `fail_open`."""
         call = Call(os.urandom(12).hex(), calls, tokens, needed_tokens, *limits, model, arrived_us)
         return self._ask(
             lambda: self._link.backend.take(self._key, call, injected_us(self._clock)) or call.id
@@ -64,5 +67,5 @@ class Window:
         try:
             return store_call(lambda: self._link.call(operation))
         except Outage as outage:
-            self._link.overlook(outage)
+            self._link.raise_unless_fail_open(outage)
             return None

@@ -1,4 +1,4 @@
-"""Traces: spans and events that are also the steps which guards see."""
+"""Tracing. The spans and events of tool calls are also the steps that guards check."""
 
 from stepguard._core import TraceContext
 from stepguard._core import current_span as current_span

@@ -21,7 +21,7 @@ from stepguard._core import (
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._waiting import offload
 from stepguard.tracing._implicit import current_task
-from stepguard.tracing._span import Visit
+from stepguard.tracing._span import SpanScope
 from stepguard.tracing._tracer import Tracer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,7 +33,10 @@ _MOST_KEPT_ITEMS = 32
 
 
 def trace_agent(tracer: Tracer, name: str | None = None) -> Callable[[F], F]:
-    """Makes each call a trace with a run of its own, named `agent.<function>` unless `name` is given."""
+    """A decorator that makes each call of the function a new guarded run, with its own trace.
+
+    The trace is named `agent.<function>`, unless you give a `name`.
+    """
     _check("trace_agent", tracer, name)
 
     def decorate(function: F) -> F:
@@ -44,9 +47,10 @@ def trace_agent(tracer: Tracer, name: str | None = None) -> Callable[[F], F]:
 
 
 def trace_tool(tracer: Tracer, name: str | None = None) -> Callable[[F], F]:
-    """Makes each call a step of the current run: checked before it runs, and recorded with its result.
+    """A decorator that makes each call of the function a step of the current run.
 
-    The tool's name is `name`, or else the function's.
+    The guards check the call before it runs, and see its result afterwards. The tool's name is `name`, or by
+    default the function's name.
     """
     _check("trace_tool", tracer, name)
 
@@ -84,7 +88,7 @@ def _argument_namer(function: Function) -> Callable[[tuple[Any, ...], dict[str, 
         parameters = []
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     rest = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "args")
-    # A method's object is no argument: its counters and caches would make every repeat look new.
+    # `self` is left out, since its counters and caches would make every repeated call look new.
     skipped = 1 if names[:1] in (["self"], ["cls"]) else 0
     shown = names[skipped:]
 
@@ -121,7 +125,7 @@ def _wrap_function(function: Function, open_span: Opener) -> Function:
             if inspect.iscoroutine(result):
                 # A coroutine function behind a plain wrapper or a lambda: its work is still to come.
                 leave_span(span)
-                return _finish(span, _visit(span), result)
+                return _finish(span, _scope(span), result)
             span.result = result
         except BaseException as error:
             span.__exit__(type(error), error, None)
@@ -138,14 +142,14 @@ def _in_time(span: TraceContext, work: Awaitable[Any]) -> Awaitable[Any]:
     return cancelled_at_deadline(span.run, work) if cancellable else work
 
 
-def _visit(span: TraceContext) -> Visit:
+def _scope(span: TraceContext) -> SpanScope:
     # An implicit run is never current, or the tasks and traces begun inside it would share its limits.
-    return Visit(span, with_run=span.span_id == span.run_id or current_run() is not None)
+    return SpanScope(span, with_run=span.span_id == span.run_id or current_run() is not None)
 
 
-async def _finish(span: TraceContext, visit: Visit, work: Any) -> Any:
+async def _finish(span: TraceContext, scope: SpanScope, work: Any) -> Any:
     try:
-        with visit:
+        with scope:
             span.result = result = await _in_time(span, work)
     except BaseException as error:
         await _end_off_loop(span, error)
@@ -194,11 +198,11 @@ def _wrap_generator(function: Function, open_span: Opener) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
         span = start_span(open_span(args, kwargs))
-        visit, yielded = _visit(span), _Yielded(span)
+        scope, yielded = _scope(span), _Yielded(span)
         resume, message = inner.send, None
         try:
             while True:
-                with visit:
+                with scope:
                     item = resume(message)
                 yielded.add(item)
                 try:
@@ -223,11 +227,11 @@ def _wrap_async_generator(function: Function, open_span: Opener) -> Function:
         inner = function(*args, **kwargs)
         span = open_span(args, kwargs)
         await offload(Limits(span).has_store, check_span, span)
-        visit, yielded = _visit(start_span(span)), _Yielded(span)
+        scope, yielded = _scope(start_span(span)), _Yielded(span)
         resume, message = inner.asend, None
         try:
             while True:
-                with visit:
+                with scope:
                     item = await _in_time(span, resume(message))
                 yielded.add(item)
                 try:

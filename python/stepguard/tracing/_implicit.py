@@ -1,4 +1,4 @@
-"""The runs of work that is traced outside any run."""
+"""Provides runs for steps that are traced outside any explicit run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from stepguard._core import GuardSet, Run, implicit_run
 
 
 class ImplicitRuns:
-    """Gives each asyncio task, and each thread outside a task, one run that does not latch.
+    """Gives each asyncio task, and each thread outside a task, a run that does not stay stopped after a stop.
 
     A context variable would not do: tasks inherit those, and would share the run of whoever started them.
     """

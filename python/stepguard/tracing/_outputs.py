@@ -47,7 +47,7 @@ class Output:
 
     @property
     def destination(self) -> int:
-        """Equal for outputs that end in the same place, which must get each record once."""
+        """An id that is equal for sinks that write to the same place, so that it gets each record once."""
         return hash(self.sink.path) if isinstance(self.sink, JsonlFileSink) else id(self.sink)
 
     @property
@@ -57,7 +57,7 @@ class Output:
 
     def __call__(self, line: str) -> None:
         if self._busy.emitting:
-            self._losses.count_only(1, "its own emit made them, and would never end if it were given them")
+            self._losses.count_only(1, "its own emit() created them, so passing them to it would recurse")
             return
         self._busy.emitting, self._is_shut_down = True, False
         try:
@@ -89,7 +89,7 @@ class Output:
         self._losses.report()
 
     def _shut_down(self) -> None:
-        """Once, unless the sink has had records since."""
+        """Calls the sink's `shutdown`, unless that was done and the sink has had no records since."""
         if not self._is_shut_down:
             self._is_shut_down = True
             self._call("shutdown")

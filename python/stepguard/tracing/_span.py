@@ -28,7 +28,7 @@ from stepguard.run import lineage
 
 
 class CostTracker:
-    """`span.cost`: for model calls that no patch or integration meters."""
+    """The type of `span.cost`. Use it to charge model calls that no patch or integration meters."""
 
     def __init__(self, span: TraceContext) -> None:
         self._span = span
@@ -80,7 +80,7 @@ class CostTracker:
         provider: str | None = None,
         **parts: Any,
     ) -> float | None:
-        """`add`, for a coroutine whose budget is in a store: it never blocks the loop."""
+        """The async form of `add`. It does not block the event loop, even if a budget is in a store."""
         has_store = Limits(self._span).has_store
         return await offload(has_store, self.add, model, input_tokens, output_tokens, provider, **parts)
 
@@ -90,7 +90,7 @@ async def aevent(span: TraceContext, name: str, data: object, cost_usd: float | 
 
 
 async def enter_off_loop(span: TraceContext) -> TraceContext:
-    # Only the check leaves the task, so that a cancelled entry starts no span.
+    # Only the check runs in a thread, so that no span is started if the task is cancelled meanwhile.
     await offload(True, check_span, span)
     return span.__enter__()
 
@@ -106,11 +106,11 @@ async def exit_off_loop(span: TraceContext, error: BaseException | None) -> None
         leave_span(span)
 
 
-class Visit:
+class SpanScope:
     """Makes a started span and its run current for a block, and ends neither.
 
-    One visit may be entered again and again, as for each slice of a generator. The spans and runs that a
-    block leaves open are hidden until the next, which may be in another thread or task.
+    It can be entered many times, as on each resumption of a generator. Spans and runs that one block leaves
+    open are hidden until the next block, which may run in another thread or task.
     """
 
     def __init__(self, span: TraceContext, *, with_run: bool = True) -> None:

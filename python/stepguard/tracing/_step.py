@@ -1,4 +1,4 @@
-"""A tool call as a front end reports it, from its check to its result."""
+"""A tool call as an adapter or the tool registry reports it, from its check to its result."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from stepguard._core import Limits, Recorder, Run, TraceContext, check_span, end_span, open_step, start_span
 from stepguard._waiting import offload
 from stepguard.errors import GuardError
-from stepguard.tracing._span import Visit
+from stepguard.tracing._span import SpanScope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Step:
-    """Checked by `start`, and shown to the guards by `finish`. Any thread or task may call either.
+    """One tool call. `start` has the guards check it, and `finish` shows them its result, in any thread.
 
     `with step:` makes it current, so that whatever the tool does belongs to it. A traced or governed function
     of the same name is then no second step.
@@ -31,7 +31,7 @@ class Step:
         call_id: object = None,
     ) -> None:
         self.span = open_step(inside, tool, args, source, call_id if isinstance(call_id, str) else None)
-        self._visit: Visit | None = None
+        self._scope: SpanScope | None = None
 
     def check(self) -> None:
         """Raises if the guards refuse the call. `start` does this too, unless it has been done."""
@@ -45,13 +45,13 @@ class Step:
         self.start()
 
     def enter(self) -> None:
-        self._visit = Visit(self.span)
-        self._visit.__enter__()
+        self._scope = SpanScope(self.span)
+        self._scope.__enter__()
 
     def leave(self) -> None:
-        visit, self._visit = self._visit, None
-        if visit is not None:
-            visit.__exit__()
+        scope, self._scope = self._scope, None
+        if scope is not None:
+            scope.__exit__()
 
     __enter__ = enter
 
@@ -59,16 +59,19 @@ class Step:
         self.leave()
 
     def finish(self, result: object = None, *, failed: bool = False) -> None:
-        """Takes a result, or a failure that has been made one. Raises if a guard trips."""
+        """Records the result, which with `failed` describes a failure. Raises if a guard trips."""
         self.span.result = result
         end_span(self.span, (result if isinstance(result, str) and result else True) if failed else None)
 
     def fail(self, error: BaseException) -> None:
-        """Takes an exception that is on its way out. A stop only latches."""
+        """Records an exception that is propagating.
+
+        If a guard trips, the run stops, but nothing is raised.
+        """
         end_span(self.span, error)
 
     def pause(self) -> None:
-        """Takes a call that waits for a person or hands over, which is neither a result nor a failure."""
+        """Ends a call that awaits approval or hands off control, which is neither a result nor a failure."""
         with contextlib.suppress(GuardError):
             end_span(self.span)
 

@@ -25,19 +25,20 @@ from stepguard.tracing._outputs import Output, Sink
 
 
 class Tracer:
-    """Opens runs, shows their steps to guards, and tells sinks what happened. Any thread may use it.
+    """Opens guarded runs and sends their records to sinks. It is safe to use from any thread.
 
     Args:
-        sink: An object with `emit(event)`, or a list of them. With None the tracer only guards.
-        service: Names the application in every record.
-        session_id: Groups records, across runs and processes.
-        guards: Each trace gets fresh state for them; budgets and rate limits are shared. With None the
-            tracer only traces.
-        metadata: Added to every record, as it is now.
-        sampling_rate: The share of traces that sinks get. Guards see all of them.
-        mode: "observe" records what guards would have stopped, and stops nothing.
-        capture_content: False keeps arguments, results and error messages out of the records.
-        max_value_bytes: About how much of one record's data, and of its result, is kept.
+        sink: Where records go: an object with `emit(event)`, or a list of them. With None, nothing is
+            recorded, but the guards still apply.
+        service: The name of your application, which is added to every record.
+        session_id: An id that groups records across runs and processes.
+        guards: The guards for each run. Every run gets fresh guard state, but all runs share the budgets
+            and rate limits. With None, runs are recorded but not guarded.
+        metadata: A dict that is copied now and added to every record.
+        sampling_rate: The fraction of traces that are sent to the sinks. The guards check all of them.
+        mode: With "observe", the tracer records what the guards would have stopped, but stops nothing.
+        capture_content: If false, arguments, results and error messages are left out of the records.
+        max_value_bytes: A record's data and its result are each truncated to about this size.
     """
 
     def __init__(
@@ -108,7 +109,10 @@ class Tracer:
         return sum(output.dropped for output in self._outputs)
 
     def trace(self, name: str, data: object = None) -> TraceContext:
-        """A span with a run of its own, for `with` or `async with`. Inside another run, it is a sub-agent."""
+        """Returns a span that starts a new guarded run. Use it in `with` or `async with`.
+
+        If another run is open, the new one is its sub-agent.
+        """
         return self._recorder.root(name, data, Run(self._guard_set, mode=self._mode), current_span(), True)
 
     def _root(
@@ -120,7 +124,7 @@ class Tracer:
         run: Run | None = None,
         parent: TraceContext | None = None,
     ) -> TraceContext:
-        """`trace` for front ends: with more guards or a run as it is, and below any span."""
+        """Like `trace`, for adapters, which may add guards, bring their own run or name a parent span."""
         owns = run is None and parent is None
         if run is None:
             more = [guard for guard in guards if not any(guard is own for own in self.guards)]
@@ -133,7 +137,7 @@ class Tracer:
         return self._recorder.root(name, data, run, parent or current_span(), owns)
 
     def flush(self) -> None:
-        """Has every sink send on what it holds back."""
+        """Makes every sink write out the records that it has buffered."""
         for output in self._outputs:
             output.flush()
 
@@ -157,14 +161,14 @@ class Tracer:
 
 
 def recorder_for(sink: Sink | Iterable[Sink]) -> Recorder:
-    """What records a run that has a sink of its own."""
+    """Makes the recorder for `Run(sink=...)`."""
     if isinstance(sink, Tracer):
         raise TypeError("sink takes a sink, not a Tracer; to record with a tracer, open tracer.trace(name)")
     return Tracer(sink)._recorder
 
 
 def _missing_guards(own: Iterable[object], present: Iterable[object], is_inherited: bool) -> list[object]:
-    """Those of a tracer's guards that a run has none of: of that class or, for a policy, of that tool."""
+    """The tracer's guards that a run lacks. Guards are compared by class, and tool policies by tool."""
     # A trace's deadline and ceiling cover the runs inside it already.
     kinds = {*map(_kind, present), *((TimeoutGuard, CostCeilingGuard) if is_inherited else ())}
     return [guard for guard in own if _kind(guard) not in kinds]

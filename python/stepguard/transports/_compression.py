@@ -19,10 +19,10 @@ def readable_among(accepted: str) -> str:
 
 
 class Recoding:
-    """`decode` goes before the meter and `encode` after it. Both do nothing to a plain body.
+    """Decompresses a body for the meter with `decode`, and restores it for the caller with `encode`.
 
-    The meter may take an event out of a stream, which is therefore compressed anew. Any other body is passed
-    on as it came, and so is a corrupt one, for the client to raise its own error.
+    The meter may remove an event from a stream, so a stream is compressed again. Any other body is passed on
+    unchanged. So is a corrupt one, so that the client raises its own error.
     """
 
     def __init__(self, encoding: str | None, is_stream: bool = False) -> None:

@@ -18,8 +18,8 @@ from stepguard.transports._sdk_calls import Refused, current_sdk_call
 #: A response's status, and a function that gives its headers by their names in lower case.
 Head = tuple[int, Callable[[str], str | None]]
 
-# Clients are built on each other, and only the outermost meters. The list is emptied when the request is
-# over, since a task that began meanwhile keeps a copy of the context.
+# The call that is being sent. HTTP clients are built on each other, and only the outermost one meters. It is
+# a list that is emptied afterwards, since a task that started meanwhile keeps a copy of the context.
 _sending: ContextVar[list[ModelCall] | None] = ContextVar("stepguard.sending", default=None)
 
 
@@ -47,7 +47,10 @@ class AsyncExchange(Protocol):
 
 
 def meter_for(method: str, path: str) -> Meter | None:
-    """The meter to show a request to. Every request of the process comes this way."""
+    """The meter for a request, or None if it is not metered.
+
+    This runs for every request, so it must be fast.
+    """
     if not may_be_model_call(method, path) or _sending.get():
         return None
     sdk_call = current_sdk_call()
@@ -55,13 +58,13 @@ def meter_for(method: str, path: str) -> Meter | None:
 
 
 def held_header(url: str) -> dict[str, str]:
-    """To add to a metered request, so that a gateway on the same budget does not hold it a second time."""
+    """The header that stops a gateway with the same stored budget from reserving this call a second time."""
     sdk_call = current_sdk_call()
     return _gateways.held_header(url, ((sdk_call and sdk_call.patch) or HTTP).stored_budgets)
 
 
 def send(call: ModelCall, body: bytes, exchange: Exchange) -> None:
-    """Raises if the call is refused. Otherwise `exchange` has a response afterwards."""
+    """Admits a call and sends it through `exchange`, which then has the response. Raises if it is refused."""
     sending: list[ModelCall] = []
     has_begun = False
     token = _sending.set(sending)
@@ -115,7 +118,7 @@ async def asend(call: ModelCall, body: bytes, exchange: AsyncExchange) -> None:
         await aclose(call, error, not (has_begun and exchange.was_sent(error)))
         raise_failure(call, error)
     finally:
-        # No token, since a coroutine may be closed in another context.
+        # The variable is not reset, since a coroutine may be closed in another context.
         sending.clear()
     return await exchange.tap(call)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-# Someone gave up waiting, which does not stop the model.
+# These mean that a client or proxy gave up waiting. The model may have gone on, and may be billed.
 _TIMEOUT_STATUSES = frozenset({408, 499, 504, 524})
-# By name, as each SDK may run on several HTTP libraries and none is imported here.
+# Errors that occur before anything is sent. They are matched by name, so that no HTTP library is imported.
 _BEFORE_SENDING = frozenset(
     {
         "ClientConnectorError",

@@ -1,7 +1,7 @@
-"""What the gateways of `stepguard run` above this process enforce and record, so that no patch does so again.
+"""Keeps a patch from repeating what the gateway of a parent `stepguard run` enforces and records.
 
-A gateway meters every request that it gets, and believes nothing that a client says. So it is the client that
-leaves things out, and a client that is wrong about them can lose only its own limits.
+A gateway meters every request that it gets, and trusts nothing that a client says. So it is the client that
+skips the shared limits, and a client that gets this wrong can lose only its own limits.
 """
 
 from __future__ import annotations
@@ -20,24 +20,27 @@ from stepguard.run import lineage
 from stepguard.sinks.jsonl import JsonlFileSink
 from stepguard.tracing import Tracer
 from stepguard.transports._hooks import warn
-from stepguard.transports._providers import is_configured
+from stepguard.transports._providers import is_custom_host
 
 VARIABLE = "_STEPGUARD_GATEWAYS"
 #: Names the stored budgets that hold a request already. A gateway that has one of them refuses it.
 HELD_HEADER = "x-stepguard-held"
-#: The tracers of set-ups, each with an id that is the same in every process that inherits it.
+#: The tracer of each `Setup`, with an id that is the same in every process that inherits it.
 SETUP_IDS: WeakKeyDictionary[Tracer, str] = WeakKeyDictionary()
-#: Whether the latest request went past every gateway.
+#: Whether the latest request was sent directly, and not through a gateway.
 IS_DIRECT = ContextVar("stepguard.is_direct", default=False)
 _LIMITS = (BudgetGuard, RateLimitGuard)
 
 
 class Gateway:
-    """`guards` has the caps of each of its guards, by `_identity`."""
+    """A parent process's gateway.
+
+    `guards` maps the `_identity` of each of its guards to that guard's caps.
+    """
 
     def __init__(self, url: str, setups: list[str], traces: list[str], guards: dict[str, Any]) -> None:
         self._url, self._setups, self._traces, self._guards = url, setups, traces, guards
-        self._stand_ins: dict[Any, Any] = {}
+        self._local_copies: dict[Any, Any] = {}
 
     def serves(self, url: str) -> bool:
         return url.replace("//localhost:", "//127.0.0.1:", 1).startswith(f"{self._url}/")
@@ -54,39 +57,40 @@ class Gateway:
     def has_sink(self, tracer: Tracer, sink: object) -> bool:
         return self.has_setup(tracer) or _file(sink) in self._traces
 
-    def remainder(self, guard: Any) -> Any:
-        """What must still be enforced here of a guard, if anything."""
+    def left_to_enforce(self, guard: Any) -> Any:
+        """The guard to enforce here in place of `guard`, or None if the gateway covers it."""
         theirs = self._guards.get(_identity(guard) or "")
         if theirs is None:
             return None if self.has_limit(guard) else guard
         if all(name in theirs and theirs[name] <= cap for name, cap in _caps(guard).items()):
             return None
-        # Lower caps on the gateway's own account. A hold there would count twice, so a copy takes the holds.
-        if guard not in self._stand_ins:
+        # This guard has lower caps on the gateway's own stored budget. Reserving there would count each call
+        # twice, so a copy in memory takes the reservations.
+        if guard not in self._local_copies:
             of_store = ("store", "key", "fail_open", "hold_seconds")
             settings = {name: value for name, value in guard.settings.items() if name not in of_store}
-            self._stand_ins[guard] = type(guard)(**settings)
-        return self._stand_ins[guard]
+            self._local_copies[guard] = type(guard)(**settings)
+        return self._local_copies[guard]
 
-    def remainders(self, tracers: Sequence[Tracer]) -> list[Tracer]:
-        """Each tracer less what the gateway has."""
+    def reduce_tracers(self, tracers: Sequence[Tracer]) -> list[Tracer]:
+        """Copies each tracer without the guards and sinks that the gateway has."""
         theirs = [sink for tracer in tracers if self.has_setup(tracer) for sink in tracer.sinks]
-        told = [_Unseen(sink) for sink in theirs if _file(sink) is None]
+        told = [_NotSeenByGateway(sink) for sink in theirs if _file(sink) is None]
         return [
-            _like(
+            _copy_with(
                 tracer,
                 [*(sink for sink in tracer.sinks if not self.has_sink(tracer, sink)), *told],
                 []
                 if self.has_setup(tracer)
-                else [g for g in map(self.remainder, tracer.guards) if g is not None],
+                else [g for g in map(self.left_to_enforce, tracer.guards) if g is not None],
             )
             for tracer in tracers
         ]
 
     def before_request(self) -> None:
-        for budget, stand_in in self._stand_ins.items():
+        for budget, local_copy in self._local_copies.items():
             if isinstance(budget, BudgetGuard):
-                _catch_up(stand_in, budget)
+                _catch_up(local_copy, budget)
         if any(self.has_limit(guard) for run in lineage(current_run()) for guard in run.guards):
             warn(
                 "This run lists a limit that the gateway of `stepguard run` enforces too, so its calls "
@@ -94,8 +98,8 @@ class Gateway:
             )
 
 
-class _Unseen:
-    """Gives a gateway's sink what the gateway never sees: this process's stops, and its direct calls."""
+class _NotSeenByGateway:
+    """Passes to a gateway's sink only what the gateway never sees: this process's stops and direct calls."""
 
     def __init__(self, sink: Any) -> None:
         self._sink = sink
@@ -113,11 +117,11 @@ class _Unseen:
             self._sink.emit(event)
 
 
-def _catch_up(stand_in: BudgetGuard, budget: BudgetGuard) -> None:
+def _catch_up(local_copy: BudgetGuard, budget: BudgetGuard) -> None:
     """Adds what others have spent. If that passes a cap, or the store is down, a refusal follows."""
     with contextlib.suppress(GuardError):
-        ours, total = stand_in.state, budget.state
-        stand_in.consume(
+        ours, total = local_copy.state, budget.state
+        local_copy.consume(
             max(0, total.tokens_used - ours.tokens_used),
             max(0, total.calls_used - ours.calls_used),
             max(0.0, total.cost_used - ours.cost_used),
@@ -125,7 +129,7 @@ def _catch_up(stand_in: BudgetGuard, budget: BudgetGuard) -> None:
 
 
 def _identity(guard: Any) -> str | None:
-    """The same in every process for limits that count in one place, and for other guards set alike."""
+    """An id that is equal, in any process, for limits that share a store or guards with the same settings."""
     if not isinstance(guard, _LIMITS):
         settings = getattr(guard, "settings", None)
         return None if settings is None else f"{value_hash([type(guard).__name__, repr(guard)]):x}"
@@ -140,12 +144,12 @@ def _identity(guard: Any) -> str | None:
 
 
 def stored_budgets(guards: Iterable[object]) -> dict[str, BudgetGuard]:
-    """By their names in `HELD_HEADER`."""
+    """The budgets that are in a store, keyed by the names that `HELD_HEADER` uses for them."""
     return {name: each for each in guards if isinstance(each, BudgetGuard) and (name := _identity(each))}
 
 
 def held_header(url: str, patched: dict[str, BudgetGuard]) -> dict[str, str]:
-    """For a request that a patch with these stored budgets meters. The big providers are not sent it."""
+    """The header that names the stored budgets that hold a request. It is never sent to a known provider."""
     # Naming a budget resolves its store's path, and a run mostly has the patch's own.
     listed = (guard for run in lineage(current_run()) for guard in run.guards)
     held = patched | stored_budgets(
@@ -153,9 +157,9 @@ def held_header(url: str, patched: dict[str, BudgetGuard]) -> dict[str, str]:
     )
     if not held:
         return {}
-    serving = [gateway for gateway in ABOVE if gateway.serves(url)]
+    serving = [gateway for gateway in PARENT_GATEWAYS if gateway.serves(url)]
     names = [name for name, budget in held.items() if not any(each.has_limit(budget) for each in serving)]
-    return {HELD_HEADER: ",".join(names)} if names and is_configured(url) else {}
+    return {HELD_HEADER: ",".join(names)} if names and is_custom_host(url) else {}
 
 
 def _caps(guard: Any) -> dict[str, float]:
@@ -168,26 +172,31 @@ def _file(sink: object) -> str | None:
     return os.path.realpath(sink.path) if isinstance(sink, JsonlFileSink) else None
 
 
-def _like(tracer: Tracer, sinks: Iterable[Any], guards: Iterable[object]) -> Tracer:
+def _copy_with(tracer: Tracer, sinks: Iterable[Any], guards: Iterable[object]) -> Tracer:
     return Tracer(sinks, guards=guards, mode=tracer.mode, **tracer._settings)
 
 
 def for_program(tracer: Tracer) -> Tracer:
-    """The tracer of a set-up, for the program's own runs and adapters.
+    """The tracer for the program's own runs and adapters, without the limits and sinks of any gateway.
 
-    They hold and record a call before its destination is known, so they get nothing that a gateway has. The
-    patch keeps the whole tracer, for requests that go elsewhere.
+    They reserve and record a call before its destination is known. The patch keeps the full tracer, for
+    requests that bypass the gateway.
     """
-    if not ABOVE:
+    if not PARENT_GATEWAYS:
         return tracer
-    sinks = [_Unseen(each) if any(g.has_sink(tracer, each) for g in ABOVE) else each for each in tracer.sinks]
-    return _like(
-        tracer, sinks, [guard for guard in tracer.guards if not any(g.has_limit(guard) for g in ABOVE)]
+    sinks = [
+        _NotSeenByGateway(each) if any(g.has_sink(tracer, each) for g in PARENT_GATEWAYS) else each
+        for each in tracer.sinks
+    ]
+    return _copy_with(
+        tracer,
+        sinks,
+        [guard for guard in tracer.guards if not any(g.has_limit(guard) for g in PARENT_GATEWAYS)],
     )
 
 
 def announce(url: str, tracers: Sequence[Tracer]) -> dict[str, str]:
-    """The variable for the processes below a gateway at `url` that meters with these set-ups' tracers."""
+    """Returns the environment variable that describes a gateway, and these tracers, to child processes."""
     guards = {_identity(guard): _caps(guard) for tracer in tracers for guard in tracer.guards}
     guards.pop(None, None)
     gateway = {
@@ -201,7 +210,7 @@ def announce(url: str, tracers: Sequence[Tracer]) -> dict[str, str]:
 
 try:
     _RECEIVED = json.loads(os.environ.get(VARIABLE) or "[]")
-    ABOVE = [Gateway(**each) for each in _RECEIVED]
+    PARENT_GATEWAYS = [Gateway(**each) for each in _RECEIVED]
 except (TypeError, ValueError):
     warn(f"{VARIABLE} is not from this version of stepguard, so calls through its gateway may count twice")
-    _RECEIVED, ABOVE = [], []
+    _RECEIVED, PARENT_GATEWAYS = [], []

@@ -1,4 +1,4 @@
-"""Says which meter a request answers to: that of `patch_http`, or that of the SDK which is sending it."""
+"""Keeps the active patches, and the meter of each: that of `patch_http`, and one for each SDK."""
 
 from __future__ import annotations
 
@@ -31,7 +31,9 @@ _clients = Hooks(
 )
 
 
-class Holder(NamedTuple):
+class PatchSettings(NamedTuple):
+    """The arguments of one call of `patch_http`, `patch_openai` or the like."""
+
     tracer: Tracer
     budget: BudgetGuard | None
     lower_output_cap: bool
@@ -39,22 +41,22 @@ class Holder(NamedTuple):
 
 
 class Patch:
-    """The patch of one SDK, or of all HTTP clients. Any number of tracers hold it, until the last lets go."""
+    """The patch of one SDK, or of all HTTP clients. It is active while at least one tracer uses it."""
 
     def __init__(self, name: str, package: str = "", modules: Mapping[str, str] | None = None) -> None:
         """`modules` is like `CLIENTS`, and begins with the one that `package` is imported as."""
         self.name, self.package, self.modules = name, package, modules or {}
-        self._hooks = Hooks(self.modules, self._widen) if modules else None
-        #: Whether this version's requests cannot be told from others, so that all answer to this patch.
-        self._is_wide = False
+        self._hooks = Hooks(self.modules, self._fall_back_to_all_clients) if modules else None
+        #: Set if we cannot hook this version of the SDK. All requests are then metered under this patch.
+        self._meters_all_clients = False
         #: None while no request of this kind is metered.
         self.meter: Meter | None = None
-        self._holders: list[Holder] = []
+        self.settings: list[PatchSettings] = []
         self.stored_budgets: dict[str, BudgetGuard] = {}
         _patches.append(self)
 
-    def hold(self, holder: Holder) -> None:
-        tracer, budget = holder.tracer, holder.budget
+    def add_tracer(self, added: PatchSettings) -> None:
+        tracer, budget = added.tracer, added.budget
         if not hasattr(tracer, "_recorder"):
             raise TypeError(f"patch_{self.name} takes a Tracer, not {type(tracer).__name__}")
         if not isinstance(budget, BudgetGuard | None):
@@ -68,18 +70,18 @@ class Patch:
                 raise ImportError(f"patch_{self.name} {advice}", name=module)
             importlib.import_module(module)
         with _lock:
-            earlier = next((other.budget for other in self._holders if other.tracer is tracer), None)
-            self._holders = [*self._others(tracer), holder._replace(budget=budget or earlier)]
+            earlier = next((other.budget for other in self.settings if other.tracer is tracer), None)
+            self.settings = [*self._others(tracer), added._replace(budget=budget or earlier)]
             _update()
 
-    def let_go(self, tracer: Tracer | None) -> None:
+    def remove_tracer(self, tracer: Tracer | None) -> None:
         with _lock:
-            self._holders = [] if tracer is None else self._others(tracer)
+            self.settings = [] if tracer is None else self._others(tracer)
             _update()
 
-    def _widen(self, module: str, problem: Exception) -> None:
+    def _fall_back_to_all_clients(self, module: str, problem: Exception) -> None:
         with _lock:
-            self._is_wide = True
+            self._meters_all_clients = True
             _update()
         warn(
             f"stepguard does not know this version of {self.package} ({problem}). Its calls are metered, but "
@@ -87,23 +89,23 @@ class Patch:
             "clients too. Upgrade stepguard, or install a version that its documentation lists"
         )
 
-    def _others(self, tracer: Tracer) -> list[Holder]:
-        return [holder for holder in self._holders if holder.tracer is not tracer]
+    def _others(self, tracer: Tracer) -> list[PatchSettings]:
+        return [each for each in self.settings if each.tracer is not tracer]
 
 
 HTTP = Patch("http")
 
 
 def _update() -> None:
-    """Gives each patch a meter for its holders, and leaves just the hooks that those need."""
+    """Rebuilds each patch's meter from its settings, and installs or removes hooks to match."""
     earlier = latest = next((patch.meter for patch in _patches if patch.meter), None)
-    wide = [patch for patch in _patches if patch is HTTP or patch._is_wide]
+    wide = [patch for patch in _patches if patch is HTTP or patch._meters_all_clients]
     for patch in _patches:
-        holders = [holder for other in dict.fromkeys([*wide, patch]) for holder in other._holders]
-        patch.meter = _meter_by_destination(holders, latest) if holders else None
-        enforcing = (holder for holder in holders if holder.tracer.mode == "enforce")
+        settings = [each for other in dict.fromkeys([*wide, patch]) for each in other.settings]
+        patch.meter = _meter_by_destination(settings, latest) if settings else None
+        enforcing = (each for each in settings if each.tracer.mode == "enforce")
         patch.stored_budgets = _gateways.stored_budgets(
-            guard for holder in enforcing for guard in (holder.budget, *holder.tracer.guards)
+            guard for each in enforcing for guard in (each.budget, *each.tracer.guards)
         )
         latest = patch.meter or latest
     for patch in _patches:
@@ -111,7 +113,7 @@ def _update() -> None:
             patch._hooks.install()
         elif patch._hooks is not None:
             patch._hooks.remove()
-            patch._is_wide = False
+            patch._meters_all_clients = False
     if any(patch.meter for patch in _patches):
         _clients.install()
         _threads.install()
@@ -124,13 +126,13 @@ def _update() -> None:
 
 @atexit.register
 def charge_unread_jobs(process: int = os.getpid()) -> None:
-    """At the program's end, so that the trace has them. A fork leaves that to its parent."""
+    """Charges background jobs whose results were never read. A forked child leaves that to its parent."""
     if process == os.getpid() and (meter := next((patch.meter for patch in _patches if patch.meter), None)):
         meter.close()
 
 
-class _HeldBack:
-    """In place of a meter, in a process that is about to end."""
+class _BlockingMeter:
+    """Replaces a meter in a process that is about to end, and blocks every caller for ever."""
 
     def __init__(self, meter: Meter) -> None:
         self.close = meter.close
@@ -139,29 +141,29 @@ class _HeldBack:
         return threading.Event().wait()
 
 
-def hold_back_calls() -> None:
+def block_new_calls() -> None:
     """Makes every later model call wait for the process's end, so that none is sent and left unrecorded."""
     for patch in _patches:
-        patch.meter = patch.meter and cast("Meter", _HeldBack(patch.meter))
+        patch.meter = patch.meter and cast("Meter", _BlockingMeter(patch.meter))
 
 
-class _ByDestination:
-    """In place of a meter, below a gateway. A request to the gateway answers only to what that lacks."""
+class _RoutingMeter:
+    """Replaces a meter under `stepguard run`. A request to a gateway skips the limits that it enforces."""
 
-    def __init__(self, holders: list[Holder], earlier: Meter | None) -> None:
-        self.direct = _meter(holders, earlier.direct if isinstance(earlier, _ByDestination) else earlier)
+    def __init__(self, settings: list[PatchSettings], earlier: Meter | None) -> None:
+        self.direct = _meter(settings, earlier.direct if isinstance(earlier, _RoutingMeter) else earlier)
         self.seconds_left, self.close = self.direct.seconds_left, self.direct.close
-        self._behind = []
-        for gateway in _gateways.ABOVE:
-            tracers = gateway.remainders([holder.tracer for holder in holders])
+        self._via_gateways = []
+        for gateway in _gateways.PARENT_GATEWAYS:
+            tracers = gateway.reduce_tracers([each.tracer for each in settings])
             rest = [
-                holder._replace(tracer=tracer, budget=holder.budget and gateway.remainder(holder.budget))
-                for holder, tracer in zip(holders, tracers, strict=True)
+                each._replace(tracer=tracer, budget=each.budget and gateway.left_to_enforce(each.budget))
+                for each, tracer in zip(settings, tracers, strict=True)
             ]
-            self._behind.append((gateway, _meter(rest, self.direct)))
+            self._via_gateways.append((gateway, _meter(rest, self.direct)))
 
     def request(self, method: str, url: str, *more: Any, **named: Any) -> ModelCall | None:
-        for gateway, meter in self._behind:
+        for gateway, meter in self._via_gateways:
             if gateway.serves(url):
                 _gateways.IS_DIRECT.set(False)
                 gateway.before_request()
@@ -170,29 +172,33 @@ class _ByDestination:
         return self.direct.request(method, url, *more, **named)
 
 
-def _meter_by_destination(holders: list[Holder], earlier: Meter | None) -> Meter:
-    return cast("Meter", _ByDestination(holders, earlier)) if _gateways.ABOVE else _meter(holders, earlier)
+def _meter_by_destination(settings: list[PatchSettings], earlier: Meter | None) -> Meter:
+    return (
+        cast("Meter", _RoutingMeter(settings, earlier))
+        if _gateways.PARENT_GATEWAYS
+        else _meter(settings, earlier)
+    )
 
 
-def _meter(holders: list[Holder], earlier: Meter | None) -> Meter:
-    tracer = holders[-1].tracer
+def _meter(settings: list[PatchSettings], earlier: Meter | None) -> Meter:
+    tracer = settings[-1].tracer
     return Meter(
         tracer._recorder,
         tracer._guard_set,
-        _shared_limits(holders),
-        lower_output_cap=all(holder.lower_output_cap for holder in holders),
-        nudge=all(holder.nudge for holder in holders),
+        _shared_limits(settings),
+        lower_output_cap=all(each.lower_output_cap for each in settings),
+        nudge=all(each.nudge for each in settings),
         earlier=earlier,
     )
 
 
-def _shared_limits(holders: list[Holder]) -> Run | None:
-    """One run with the budgets and rate limits of every holder."""
-    if len(holders) == 1 and holders[0].budget is None:
-        return holders[0].tracer._shared_limits
-    enforcing = [holder for holder in holders if holder.tracer.mode == "enforce"]
+def _shared_limits(settings: list[PatchSettings]) -> Run | None:
+    """A run that has the budgets and rate limits of all these settings."""
+    if len(settings) == 1 and settings[0].budget is None:
+        return settings[0].tracer._shared_limits
+    enforcing = [each for each in settings if each.tracer.mode == "enforce"]
     guards: list[object] = []
-    for tracer, budget, *_ in enforcing or holders:
+    for tracer, budget, *_ in enforcing or settings:
         guards += GuardSet([*tracer.guards, *([budget] if budget else [])]).shared().guards
     return implicit_run(guards, mode="enforce" if enforcing else "observe") if guards else None
 

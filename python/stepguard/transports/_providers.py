@@ -24,6 +24,6 @@ PROVIDERS = (
 _PROVIDERS_HOSTS = {urlsplit(provider.default).hostname for provider in PROVIDERS}
 
 
-def is_configured(url: str) -> bool:
-    """Whether a URL is at another host than the providers' own."""
+def is_custom_host(url: str) -> bool:
+    """Whether a URL's host is not a known provider's, and so may be a proxy or a gateway."""
     return urlsplit(url).hostname not in _PROVIDERS_HOSTS

@@ -28,7 +28,7 @@ def close_dropped(call: ModelCall) -> None:
 
 
 def read_whole(call: ModelCall, read: Callable[[], bytes], hang_up: Callable[[], object]) -> None:
-    """For a body that the caller can read again, and that needs no change and no error of ours."""
+    """Meters a whole body at once. The caller must be able to read it again, and it must need no change."""
     try:
         call.feed(read())
     except BaseException as error:
@@ -76,7 +76,7 @@ class _Tap:
         if self._kept is not None:
             with contextlib.suppress(ValueError, RecursionError):
                 stop.reply = json.loads(b"".join(self._kept))
-            if (sdk_call := current_sdk_call()) is not None and not sdk_call.is_in_stack:
+            if (sdk_call := current_sdk_call()) is not None and not sdk_call.is_in_retrying_library:
                 sdk_call.cut_short = stop
                 return
         self._stop = stop
@@ -148,7 +148,7 @@ class Reading(_Tap):
 
 
 class AsyncReading(_Tap):
-    """As `Reading`."""
+    """The async form of `Reading`."""
 
     def __init__(
         self, call: ModelCall, chunks: AsyncIterator[bytes], hang_up: Callable[[], Awaitable[object]]

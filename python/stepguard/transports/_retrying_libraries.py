@@ -9,23 +9,23 @@ from stepguard.transports._patches import HTTP
 from stepguard.transports._sdk_calls import SdkCall
 
 
-class StackCall(SdkCall):
-    """A call of such a library. Our errors pass all that is inside it as `Refused`."""
+class RetryingLibraryCall(SdkCall):
+    """A call of such a library. Inside it, our errors travel as `Refused`, which it does not catch."""
 
-    is_in_stack = True
+    is_in_retrying_library = True
 
 
-def unretried(original: Method) -> Method:
+def without_retries(original: Method) -> Method:
     def call(*arguments: Any, **named: Any) -> Any:
-        with StackCall(HTTP):
+        with RetryingLibraryCall(HTTP):
             return original(*arguments, **named)
 
     return call
 
 
-def awaited_unretried(original: Method) -> Method:
+def without_retries_async(original: Method) -> Method:
     async def call(*arguments: Any, **named: Any) -> Any:
-        with StackCall(HTTP):
+        with RetryingLibraryCall(HTTP):
             return await original(*arguments, **named)
 
     return call

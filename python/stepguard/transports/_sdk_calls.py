@@ -15,13 +15,13 @@ class Refused(BaseException):
     """Carries our error up through an SDK, which would retry an `Exception` and wrap it in one of its own."""
 
     def __init__(self, error: Exception) -> None:
-        # Without our text, in which a library may find a reason to retry.
+        # The message is left out, since a library may search it for words like "rate limit" and retry.
         super().__init__()
         self.error = error
 
 
 class SdkCall:
-    """A call of a patched SDK's method. Inside `with`, requests answer to that SDK's patch."""
+    """A call of a patched SDK's method. Requests made inside `with` use that SDK's meter."""
 
     #: Set if our output cap has cut the reply short. The SDK's wrapper raises it, with the SDK's own reply.
     cut_short: BudgetExceeded | None = None
@@ -30,13 +30,13 @@ class SdkCall:
     #: For botocore: makes and signs the request anew around an edited body. It is async if the SDK is.
     rebuild: Callable[[bytes], Any] | None = None
     #: Whether a library such as LiteLLM makes the call. It must not see our error, nor cache a cut reply.
-    is_in_stack = False
+    is_in_retrying_library = False
 
     def __init__(self, patch: Patch) -> None:
         self.patch: Patch | None = patch
 
     def __enter__(self) -> SdkCall:
-        self.is_in_stack = self.is_in_stack or _is_in_stack()
+        self.is_in_retrying_library = self.is_in_retrying_library or _is_in_retrying_library()
         self._token = _sdk_call.set(self)
         return self
 
@@ -45,7 +45,7 @@ class SdkCall:
         self.patch = self.sign = self.rebuild = None
         if _sdk_call.get() is self:
             _sdk_call.reset(self._token)
-        if isinstance(error, Refused) and not _is_in_stack():
+        if isinstance(error, Refused) and not _is_in_retrying_library():
             raise error.error from error.error.__cause__
 
 
@@ -57,6 +57,6 @@ def current_sdk_call() -> SdkCall | None:
     return call if call is not None and call.patch is not None else None
 
 
-def _is_in_stack() -> bool:
+def _is_in_retrying_library() -> bool:
     call = current_sdk_call()
-    return call is not None and call.is_in_stack
+    return call is not None and call.is_in_retrying_library

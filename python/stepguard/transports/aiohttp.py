@@ -22,7 +22,7 @@ from stepguard.transports._uploads import Upload, is_model_form
 _T = TypeVar("_T")
 
 _BLOCK_BYTES = 65536
-# How long a response that was closed after the model's last word stays connected for its usage.
+# If the caller closes a response after the model has finished, we stay connected this long to read the usage.
 _SECONDS_FOR_USAGE = 2.0
 
 
@@ -72,7 +72,7 @@ def _within(seconds_left: float | None, work: Awaitable[_T]) -> Awaitable[_T]:
     return work if seconds_left is None else asyncio.wait_for(work, lowered(None, seconds_left))
 
 
-class _Flow(asyncio.Event):
+class _FlowControl(asyncio.Event):
     """Stands in for the connection of a `_Content`, which clears it while its buffer is full."""
 
     connected = _reading_paused = True
@@ -91,7 +91,7 @@ class _Content(aiohttp.StreamReader):
     _failure: BaseException | None = None
 
     def __init__(self, call: ModelCall, source: Any) -> None:
-        self._call, self._source, self._flow = call, source, _Flow()
+        self._call, self._source, self._flow = call, source, _FlowControl()
         self._is_chunked = getattr(source, "_http_chunk_splits", None) is not None
         limit = getattr(source, "_low_water", _BLOCK_BYTES)
         super().__init__(self._flow, limit, loop=asyncio.get_running_loop())  # type: ignore[arg-type]

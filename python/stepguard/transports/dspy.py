@@ -12,7 +12,7 @@ from stepguard.transports._driver import Head, asend, held_header, meter_for, se
 from stepguard.transports._hooks import Hook, Method
 from stepguard.transports._reading import AsyncReading, Reading
 from stepguard.transports._requests import is_signed
-from stepguard.transports._retrying_libraries import awaited_unretried, unretried
+from stepguard.transports._retrying_libraries import without_retries, without_retries_async
 
 # DSPy takes a timeout of zero to mean its default.
 _SHORTEST_TIMEOUT = 0.001
@@ -123,7 +123,7 @@ def _wrap_async(original: Method) -> Method:
 
 def hooks(module: Any) -> list[Hook]:
     if module.__name__.endswith(".execution"):
-        return [Hook(module, "execute", unretried), Hook(module, "aexecute", awaited_unretried)]
+        return [Hook(module, "execute", without_retries), Hook(module, "aexecute", without_retries_async)]
     return [
         Hook(module.StdlibTransport, "stream", _wrap),
         Hook(module.StdlibAsyncTransport, "_do_stream", _wrap_async),

@@ -63,7 +63,7 @@ def _metered(reading: Reading, recoding: Recoding, is_last: Callable[[], bool]) 
     yield recoding.encode(None)
 
 
-class _Wire(io.RawIOBase):
+class _MeteredSocket(io.RawIOBase):
     """Takes the place of a response's socket, which `source` goes on reading.
 
     urllib3 parses chunks straight from there, so this is the one place that every way of reading passes.
@@ -142,7 +142,10 @@ class Exchange:
         raise NotImplementedError
 
     def run(self, meter: Meter, method: str, url: str) -> bool:
-        """False if the request is none of the meter's business. It is then to be sent with `self.body`."""
+        """Meters and sends a request.
+
+        Returns False if it is no model call, and the caller must send `self.body`.
+        """
         self._named = {text(name).lower(): text(value) for name, value in self._headers.items()}
         try:
             body, is_whole = self._read_body(url)
@@ -201,7 +204,7 @@ class Exchange:
 
     @contextlib.contextmanager
     def _noting_what_is_sent(self) -> Iterator[None]:
-        """No error says whether it came before the connection was made, through a proxy and TLS, or after."""
+        """Notes whether any of the request has been written, which an error alone does not tell."""
         attributes, original = vars(self.connection), self.connection.send
         was_own = "send" in attributes
 
@@ -221,24 +224,26 @@ class Exchange:
     def read(self) -> bytes:
         if not isinstance(self.response, HTTPResponse):
             return b""
-        wire = _Wire(self.response)
-        for_caller, for_meter = itertools.tee(_arrivals(self._call, wire.source, wire._sock))
-        wire.serve(for_caller, at_once=True)
+        metered = _MeteredSocket(self.response)
+        for_caller, for_meter = itertools.tee(_arrivals(self._call, metered.source, metered._sock))
+        metered.serve(for_caller, at_once=True)
         return Recoding(self._head[1]("content-encoding")).decode(b"".join(for_meter))
 
     def tap(self, call: ModelCall) -> None:
         encoding = self._head[1]("content-encoding")
         if not isinstance(self.response, HTTPResponse) or not is_readable(encoding):
             return call.close()
-        wire, recoding = _Wire(self.response), Recoding(encoding, call.is_stream)
-        source = wire.source
+        metered, recoding = _MeteredSocket(self.response), Recoding(encoding, call.is_stream)
+        source = metered.source
         if call.is_stream:
             # The meter may take an event out.
             self.response.length = None
-        wire.reading = Reading(call, map(recoding.decode, _arrivals(call, source, wire._sock)), source.close)
-        chunks = _metered(wire.reading, recoding, lambda: source.length == 0 and not call.is_stream)
+        metered.reading = Reading(
+            call, map(recoding.decode, _arrivals(call, source, metered._sock)), source.close
+        )
+        chunks = _metered(metered.reading, recoding, lambda: source.length == 0 and not call.is_stream)
         # If the model has finished, its hold is not kept until the caller cares to read.
-        return wire.serve(chunks, at_once=call.wants_rest)
+        return metered.serve(chunks, at_once=call.wants_rest)
 
 
 def _changed(headers: Any, changes: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from stepguard.transports._driver import Head, aclose, asend, meter_for, send
 from stepguard.transports._failures import cost_nothing
 from stepguard.transports._hooks import Hook, Method
 from stepguard.transports._patches import HTTP
-from stepguard.transports._retrying_libraries import awaited_unretried, unretried
+from stepguard.transports._retrying_libraries import without_retries, without_retries_async
 from stepguard.transports._sdk_calls import current_sdk_call
 
 #: The routes that LiteLLM can serve from Python too.
@@ -98,7 +98,7 @@ class _AsyncRustCall(_RustCall):
         await aclose(call)
 
 
-def _described(owner: object, name: str, async_name: str, describe: Describe) -> list[Hook]:
+def _hooks_for_rust_calls(owner: object, name: str, async_name: str, describe: Describe) -> list[Hook]:
     def wrap(original: Method) -> Method:
         def method(*arguments: Any, **named: Any) -> Any:
             exchange = _SyncRustCall(make := functools.partial(original, *arguments, **named))
@@ -107,7 +107,7 @@ def _described(owner: object, name: str, async_name: str, describe: Describe) ->
             send(call, exchange.body, exchange)
             return exchange.result
 
-        return unretried(method)
+        return without_retries(method)
 
     def wrap_async(original: Method) -> Method:
         async def method(*arguments: Any, **named: Any) -> Any:
@@ -117,7 +117,7 @@ def _described(owner: object, name: str, async_name: str, describe: Describe) ->
             await asend(call, exchange.body, exchange)
             return exchange.result
 
-        return awaited_unretried(method)
+        return without_retries_async(method)
 
     return [Hook(owner, name, wrap), Hook(owner, async_name, wrap_async)]
 
@@ -127,7 +127,7 @@ def _keep_signer(original: Method) -> Method:
 
     def add_auth(signer: Any, request: Any) -> None:
         call = current_sdk_call()
-        if call is not None and call.is_in_stack and signer._service_name.startswith("bedrock"):
+        if call is not None and call.is_in_retrying_library and signer._service_name.startswith("bedrock"):
             names = list(request.headers)
 
             def sign(edited: Any) -> None:
@@ -142,9 +142,9 @@ def _keep_signer(original: Method) -> Method:
     return add_auth
 
 
-def _unretried(owner: object, name: str, async_name: str) -> list[Hook]:
+def _hooks_without_retries(owner: object, name: str, async_name: str) -> list[Hook]:
     """Calls are metered without these, so a version that lacks one gets no warning."""
-    found = Hook(owner, name, unretried), Hook(owner, async_name, awaited_unretried)
+    found = Hook(owner, name, without_retries), Hook(owner, async_name, without_retries_async)
     return [hook for hook in found if hook.name in getattr(owner, "__dict__", ())]
 
 
@@ -156,17 +156,19 @@ def hooks(module: Any) -> list[Hook]:
             return [_python_only(module)]
         case "litellm.rust_bridge.dispatch":
             # Chat, embeddings, Messages and Responses come this way too, around their retries.
-            return _described(module.PublicDispatch, "run", "arun", _ocr)
+            return _hooks_for_rust_calls(module.PublicDispatch, "run", "arun", _ocr)
         case "litellm.llms.bedrock.audio_transcription":
             owner = getattr(module, "BedrockAudioTranscriptionRustDispatch", None)
             names = "audio_transcriptions", "async_audio_transcriptions"
-            return _described(owner, *names, _transcription) if owner else []
+            return _hooks_for_rust_calls(owner, *names, _transcription) if owner else []
         case "litellm.router":
             # Of versions whose Router has no Rust core.
             names = "function_with_fallbacks", "async_function_with_fallbacks"
-            return _unretried(getattr(module, "Router", None), *names)
+            return _hooks_without_retries(getattr(module, "Router", None), *names)
         case "litellm.router_rust.core":
-            return _unretried(getattr(module, "RustCore", None), "_call_sync", "_drive")
+            return _hooks_without_retries(getattr(module, "RustCore", None), "_call_sync", "_drive")
         case _:
             # A stream of Gemini's is requested when it is first read.
-            return _unretried(getattr(module, "CustomStreamWrapper", None), "__next__", "__anext__")
+            return _hooks_without_retries(
+                getattr(module, "CustomStreamWrapper", None), "__next__", "__anext__"
+            )

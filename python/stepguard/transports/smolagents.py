@@ -6,7 +6,7 @@ from typing import Any
 
 from stepguard.errors import GuardError
 from stepguard.transports._hooks import Hook, Method
-from stepguard.transports._retrying_libraries import unretried
+from stepguard.transports._retrying_libraries import without_retries
 
 
 def _unwrapping(original: Method) -> Method:
@@ -26,5 +26,5 @@ def hooks(smolagents: Any) -> list[Hook]:
     found = [Hook(smolagents.MultiStepAgent, "run", _unwrapping)]
     # It retries any error whose text has "429" or "rate limit" in it, as an amount of ours may.
     if retrying := getattr(smolagents.utils, "Retrying", None):
-        found.append(Hook(retrying, "__call__", unretried))
+        found.append(Hook(retrying, "__call__", without_retries))
     return found

@@ -48,7 +48,7 @@ class _Exchange(Exchange):
         return self.result
 
 
-class _Exchange2(_Exchange):
+class _ExchangeV2(_Exchange):
     """For urllib3 2, whose `_make_request` wraps that response, and may read it."""
 
     charset = "utf-8"
@@ -71,7 +71,7 @@ class _Exchange2(_Exchange):
 
 
 def hooks(pools: Any) -> list[Hook]:
-    kind = _Exchange2 if hasattr(pools, "BaseHTTPResponse") else _Exchange
+    kind = _ExchangeV2 if hasattr(pools, "BaseHTTPResponse") else _Exchange
 
     def wrap(original: Method) -> Method:
         def make_request(pool: Any, conn: Any, method: str, url: str, *args: Any, **options: Any) -> Any:

@@ -1,7 +1,7 @@
 """The `websockets` package, on which the SDKs hold live sessions.
 
-A session's messages are not read. Opening one is a paid call of its own, which has no price until it is given
-one, and so cannot get round a dollar cap.
+A session's messages are not read. Instead, opening a session counts as one paid call. It has no price until
+the user registers one, so a dollar cap refuses it.
 """
 
 from __future__ import annotations

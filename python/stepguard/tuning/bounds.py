@@ -1,4 +1,4 @@
-"""What a number of solved runs can vouch for."""
+"""Which false stop rates can be guaranteed from a given number of solved runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def lowest_rate(solved: int) -> float:
 
 
 def upper_bound(stopped: int, solved: int, tail: float = 0.05) -> float:
-    """The rate at which only `tail` of all samples have so few stopped (Clopper and Pearson, one-sided)."""
+    """The one-sided Clopper-Pearson upper bound on the false stop rate, at a confidence of 1 - `tail`."""
     if stopped >= solved:
         return 1.0
     ways = [

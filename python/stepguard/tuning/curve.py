@@ -123,8 +123,10 @@ def _plot(result: Mapping[str, Any], replayed: Mapping[str, Any] | None) -> Iter
     rate, folds = result["max_false_stops"], result["folds"]
     solved, unsolved = result["current"]["solved"], result["current"]["unsolved"]
     # A fit with too few solved runs for its rate keeps the current settings, which says nothing of tuning.
-    taught = solved - math.ceil(solved / folds)
-    supported = [point for point in result["curve"] if solved_needed(point["max_false_stops"]) <= taught]
+    training_runs = solved - math.ceil(solved / folds)
+    supported = [
+        point for point in result["curve"] if solved_needed(point["max_false_stops"]) <= training_runs
+    ]
     tuned = [_rates(point["held_out"]) for point in supported]
     chosen = _rates(result["held_out"]) if result["calibrated"] and not replayed else None
     current = _rates(replayed or result["current"])

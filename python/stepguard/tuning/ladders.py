@@ -1,4 +1,4 @@
-"""The settings that are tried: for each guard, a ladder from the most lenient to the strictest."""
+"""The settings that `tune` tries. A ladder lists one setting's values (rungs), from lenient to strict."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ Entry = dict[str, Any]
 # From 0.1 to 10 in ratios of about 1.07, with 1 among them.
 SENSITIVITIES = sorted({float(f"{10 ** (step / 32):.2g}") for step in range(-32, 33)})
 DETECTORS = ("StuckGuard", "LoopGuard", "FuzzyLoopGuard", "LoopDetectionGuard", "ProgressGuard", "RetryGuard")
-# A long solved run says more of how far other limits can fall than of what detectors may do.
+# How far the search favours each kind of ladder. A long solved run is strong evidence about limits, but weak
+# evidence about detectors.
 STEPS_WEIGHT, LIMIT_WEIGHT, DETECTOR_WEIGHT = 1, 0.5, 0.1
 
 
@@ -23,9 +24,9 @@ class Ladder:
     values: list[float]
     #: See `Ladder` in src/replay/ladders.rs.
     weight: float
-    #: What a limit is on. A detector has none.
+    #: What a limit measures, such as "steps". It is None for a loop detector.
     measure: str | None = None
-    #: The value that is worth having even where it saves nothing.
+    #: A value to keep even if it saves nothing on these runs.
     default: float | None = None
     #: The limit that the config has now.
     current: float | None = None
@@ -52,7 +53,7 @@ def detector_ladders() -> list[Ladder]:
 
 
 def limit_ladders(guards: Iterable[object]) -> list[Ladder]:
-    """`guards` are those in use, whose tightest limit of each kind is among the rungs."""
+    """The ladders for limits. The tightest limit of each kind among `guards` is added as a rung."""
     guards = list(guards)
 
     def ladder(name: str, setting: str, measure: str, values: Iterable[float], weight: float) -> Ladder:
@@ -70,5 +71,5 @@ def limit_ladders(guards: Iterable[object]) -> list[Ladder]:
 
 
 def _between(least: float, most: float) -> list[float]:
-    """Numbers of three digits, each a hundredth above the last."""
+    """Values with three significant digits, each about 1% above the previous one."""
     return [float(f"{least * 1.01**step:.3g}") for step in range(int(math.log(most / least, 1.01)) + 1)]

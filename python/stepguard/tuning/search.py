@@ -1,4 +1,4 @@
-"""Has the core choose among the ladders, and makes a config of its choice."""
+"""Runs the native search over the candidate settings, and turns its choice into a config."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ LIMITS = ("MaxStepsGuard", "CostCeilingGuard", "TimeoutGuard")
 
 
 def tune(traces: Traces, start: Config, target: Config, max_false_stops: float) -> dict[str, Any]:
-    """The native result, beside `start`'s settings. Its `config` is `target` with the chosen ones."""
+    """Tunes the guards and compares them with `start`.
+
+    The result's `config` is `target` with the new ones.
+    """
     guards = start.all_guards(stores=False)
     detectors = [_entry(guard) for guard in guards if type(guard).__name__ in DETECTORS]
     # The limits of the file that is rewritten are never lost, whichever detectors it is compared with.
@@ -46,7 +49,7 @@ def tune(traces: Traces, start: Config, target: Config, max_false_stops: float) 
         }
         for ladder in ladders
     ]
-    result = traces.played(
+    result = traces.call_replay(
         tune_files,
         native,
         current=built(detectors),
@@ -77,7 +80,7 @@ def tune(traces: Traces, start: Config, target: Config, max_false_stops: float) 
         "raised_limits": raised,
         "solved_without": {ladder.measure: runs for ladder, runs in lacking},
         "unjudged_limits": [ladder.setting for ladder, _ in lacking if ladder.current is not None],
-        **_promise(result, max_false_stops),
+        **_guarantee(result, max_false_stops),
         "stuck_guard": [
             {"sensitivity": level, **tally}
             for level, tally in zip(ladders[0].values, result.pop("alone", ()), strict=False)
@@ -112,15 +115,15 @@ def _changed(limits: list[Entry], rungs: list[tuple[Ladder, int | None]]) -> tup
     return limits, raised
 
 
-def _promise(result: dict[str, Any], rate: float) -> dict[str, Any]:
-    """What can be said of false stops on new runs, and what each of them buys."""
+def _guarantee(result: dict[str, Any], rate: float) -> dict[str, Any]:
+    """The guarantee on false stops for new runs, and the dollars saved for each solved run that is lost."""
     fitted, allowance = result["fitted"], result.pop("allowance", 0)
     solved, is_calibrated = fitted["solved"], result.pop("calibrated", False)
     is_guaranteed = result.pop("guaranteed", False)
     # Settings that were kept may have been tuned on these very runs, so they get no better bound than new
     # ones.
     stopped = max(allowance - 1 if is_calibrated else 0, result.pop("solved_stopped", 0))
-    # Settings that have stopped no solved run so far will stop one some day.
+    # Adding one accounts for the next run: even settings that have stopped no solved run yet may stop it.
     expected = (stopped + 1) / (solved + 1) if solved else None
     dollars = fitted["saved_cost_usd"] + fitted["saved_estimated_cost_usd"]
     has_dollars = fitted["unsolved_cost_usd"] or fitted["unsolved_estimated_cost_usd"]

@@ -107,5 +107,5 @@ def test_a_missing_extra_names_the_install_command():
     program = "import sys; sys.modules['claude_agent_sdk'] = None\n"
     program += "from stepguard.integrations.claude_code import ClaudeAgentHooks"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "stepguard[claude-agent-sdk]" in done.stderr
+    assert 'pip install "claude-agent-sdk>=' in done.stderr
     assert not hasattr(claude_code, "Other")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepguard import UnknownModelError, register_price
-from stepguard.integrations.claude_code._transcript import Meter
+from stepguard.integrations.claude_code._transcript import TranscriptReader
 from tests.support.claude_code import USAGE, reply_line
 
 
@@ -20,9 +20,9 @@ class Reader:
     def read(self, more=b""):
         with self.path.open("ab") as file:
             file.write(more.encode() if isinstance(more, str) else more)
-        meter = Meter(json.loads(json.dumps(self.state)))
-        spent = meter.read(str(self.path), need_prices=True)
-        self.state, self.notices = meter.state, meter.notices
+        reader = TranscriptReader(json.loads(json.dumps(self.state)))
+        spent = reader.read(str(self.path), need_prices=True)
+        self.state, self.notices = reader.state, reader.notices
         return sum(each.is_new for each in spent), round(sum(each.cost_usd for each in spent), 9)
 
 

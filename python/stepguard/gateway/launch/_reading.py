@@ -13,19 +13,19 @@ _STRING = r'("(?:[^"\\]|\\.)*")'
 
 class Option(NamedTuple):
     value: str
-    #: Its words in the command line.
+    #: The slice of the command line that the option and its value take up.
     start: int
     end: int
 
 
-def own_words(argv: list[str], start: int) -> list[str]:
+def own_arguments(argv: list[str], start: int) -> list[str]:
     """The arguments from `start` up to any `--`."""
     return argv[start : argv.index("--", start) if "--" in argv[start:] else None]
 
 
 def options(argv: list[str], start: int, *names: str) -> list[Option]:
     """Every use of an option that takes a value."""
-    found, words = [], own_words(argv, start)
+    found, words = [], own_arguments(argv, start)
     for at, word in enumerate(words, start):
         for name in names:
             if word == name and at + 1 < start + len(words):
@@ -36,7 +36,10 @@ def options(argv: list[str], start: int, *names: str) -> list[Option]:
 
 
 def has_subcommand(words: list[str], names: tuple[str, ...], with_value: tuple[str, ...]) -> str | None:
-    """The one of `names` that is the subcommand. An option that is not in `with_value` may have one too."""
+    """Returns the subcommand if it is among `names`.
+
+    An unknown option may take a value, so we look past it.
+    """
     for before, word in zip(["", *words], words, strict=False):
         if word.startswith("-") or before in with_value:
             continue
@@ -52,7 +55,7 @@ def last_value(argv: list[str], start: int, *names: str) -> str | None:
 
 
 def parsed(source: str, text: str, parse: Callable[[str], Any] | None = None) -> dict[str, Any]:
-    """By default the text is JSON, which may have comments and trailing commas."""
+    """Parses a settings file's text. By default it is read as JSON with comments and trailing commas."""
     try:
         document = (parse or _loose_json)(text) if text.strip() else {}
     except (ValueError, RecursionError) as problem:
@@ -94,7 +97,7 @@ def table(document: Any, *keys: str) -> dict[str, Any]:
 
 
 def merged(*documents: dict[str, Any]) -> dict[str, Any]:
-    """The later wins, at every depth."""
+    """Merges documents recursively. Later ones override earlier ones."""
     whole: dict[str, Any] = {}
     for document in documents:
         for key, value in document.items():

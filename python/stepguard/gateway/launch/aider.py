@@ -1,17 +1,17 @@
-"""aider. Its `.env` files beat the environment, and its options beat those."""
+"""Points aider at the gateway. Its options override its `.env` files, which override the environment."""
 
 from __future__ import annotations
 
 import os
 import re
 
-from stepguard.gateway.launch._reading import dotenv, last_value, options, own_words, read, repository
+from stepguard.gateway.launch._reading import dotenv, last_value, options, own_arguments, read, repository
 from stepguard.gateway.launch.plan import Plan, no_proxy
 
 _REDIRECTED = ("openai", "anthropic", "gemini", "openrouter")
 
 
-def point(plan: Plan, start: int) -> None:
+def point_at_gateway(plan: Plan, start: int) -> None:
     argv, folders = plan.argv, (os.path.expanduser("~"), repository(), ".")
     variables = dict(plan.given)
     config: dict[str, str] = {}
@@ -35,11 +35,11 @@ def point(plan: Plan, start: int) -> None:
     variables["OPENAI_BASE_URL"] = variables.get("OPENAI_BASE_URL") or variables.get("OPENAI_API_BASE", "")
     provider, slash, _ = setting("model").partition("/")
     if slash and provider not in _REDIRECTED:
-        plan.detours.append(f"aider's model is served by {provider!r}")
+        plan.bypasses.append(f"aider's model is served by {provider!r}")
     else:
         plan.notices.append(f"of aider's providers, only {', '.join(_REDIRECTED)} pass the gateway.")
     ours = plan.base_urls(variables) | no_proxy(variables)
-    end = start + len(own_words(argv, start))
+    end = start + len(own_arguments(argv, start))
     argv[end:end] = [
         *(f"--set-env={name}={value}" for name, value in ours.items()),
         f"--openai-api-base={ours['OPENAI_API_BASE']}",

@@ -1,4 +1,4 @@
-"""Claude Code. `env` in its settings files beats the environment, and `--settings` beats those."""
+"""Points Claude Code at the gateway. `--settings` overrides its settings files and the environment."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from stepguard.gateway.launch._reading import (
     last_value,
     merged,
     options,
-    own_words,
+    own_arguments,
     parsed,
     read,
     repository,
@@ -34,8 +34,8 @@ MANAGED_FOLDER = {
 }.get(sys.platform, "/etc/claude-code")
 
 
-def point(plan: Plan, start: int) -> None:
-    words, given = own_words(plan.argv, start), options(plan.argv, start, "--settings")
+def point_at_gateway(plan: Plan, start: int) -> None:
+    words, given = own_arguments(plan.argv, start), options(plan.argv, start, "--settings")
     own, is_file = _own_settings(given[-1].value) if given else ({}, False)
     listed = last_value(plan.argv, start, "--setting-sources")
     sources = "" if "--restricted" in words else "user,project,local" if listed is None else listed
@@ -50,16 +50,16 @@ def point(plan: Plan, start: int) -> None:
             f"this folder's .claude settings set {BASE_URL}, and you have not told Claude Code to trust the "
             "folder. Start it here once without stepguard, or remove that setting"
         )
-    plan.detours += _detours(variables)
-    plan.detours += [
+    plan.bypasses += _bypasses(variables)
+    plan.bypasses += [
         f"Claude Code runs in another process with {flag}" for flag in _ELSEWHERE if flag in words
     ]
     if name := has_subcommand(words, ("attach", "agents", "respawn", "ultrareview"), _WITH_VALUE):
-        plan.detours.append(f"the sessions of `claude {name}` run in another process")
+        plan.bypasses.append(f"the sessions of `claude {name}` run in another process")
     if managed.get(BASE_URL):
-        plan.detours.append(f"Claude Code's managed settings set {BASE_URL}")
+        plan.bypasses.append(f"Claude Code's managed settings set {BASE_URL}")
 
-    url = plan.through("anthropic", variables.get(BASE_URL), f"{BASE_URL} in Claude Code's settings")
+    url = plan.gateway_url("anthropic", variables.get(BASE_URL), f"{BASE_URL} in Claude Code's settings")
     plan.environment[BASE_URL] = url
     settings = json.dumps(merged(own, {"env": {BASE_URL: url} | no_proxy(variables)}))
     for option in reversed(given):
@@ -67,15 +67,15 @@ def point(plan: Plan, start: int) -> None:
     plan.argv[start:start] = ["--settings", _private_file(plan, settings) if is_file else settings]
 
 
-def detours_if_started(plan: Plan) -> list[str]:
-    """Why a Claude Code that some other command starts would not heed the environment."""
+def bypasses_if_started(plan: Plan) -> list[str]:
+    """The reasons why Claude Code would bypass the gateway if the command started it indirectly."""
     files = _user_variables(plan) | _project_variables("project,local") | _managed_variables()
-    return _detours(plan.given | files) + [f"Claude Code's settings set {BASE_URL}"] * bool(
+    return _bypasses(plan.given | files) + [f"Claude Code's settings set {BASE_URL}"] * bool(
         files.get(BASE_URL)
     )
 
 
-def _detours(variables: Mapping[str, str]) -> list[str]:
+def _bypasses(variables: Mapping[str, str]) -> list[str]:
     names = [name for cloud in _CLOUDS if is_on(variables.get(name := f"CLAUDE_CODE_USE_{cloud}"))]
     names += ["ANTHROPIC_UNIX_SOCKET"] if variables.get("ANTHROPIC_UNIX_SOCKET") else []
     return [f"{name} is set for Claude Code" for name in names]
@@ -90,7 +90,7 @@ def _own_settings(value: str) -> tuple[dict[str, Any], bool]:
 
 
 def _private_file(plan: Plan, text: str) -> str:
-    """Settings from a file may hold a key, which every user could read in a command line."""
+    """Writes settings to a private file, since they may hold a key that the command line would expose."""
     import tempfile
 
     descriptor, path = tempfile.mkstemp(".json", "stepguard-")

@@ -1,4 +1,4 @@
-"""Codex. It reads no base URL from the environment, and `-c` beats its config.toml."""
+"""Points Codex at the gateway. It reads no base URL from the environment, but `-c` overrides its config."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from stepguard.gateway.launch._reading import (
     last_value,
     merged,
     options,
-    own_words,
+    own_arguments,
     read,
     table,
 )
@@ -22,8 +22,8 @@ SYSTEM_FOLDER = "/etc/codex"
 _WITH_VALUE = ("-m", "--model", "-p", "--profile", "-C", "--cd", "--add-dir", "-c", "--config")
 
 
-def point(plan: Plan, start: int) -> None:
-    words, overrides = own_words(plan.argv, start), options(plan.argv, start, "-c", "--config")
+def point_at_gateway(plan: Plan, start: int) -> None:
+    words, overrides = own_arguments(plan.argv, start), options(plan.argv, start, "-c", "--config")
     home = plan.given.get("CODEX_HOME") or os.path.expanduser("~/.codex")
     profile = last_value(plan.argv, start, "-p", "--profile")
     paths = [os.path.join(SYSTEM_FOLDER, "config.toml")]
@@ -45,21 +45,21 @@ def point(plan: Plan, start: int) -> None:
 
     managed = read(os.path.join(SYSTEM_FOLDER, "managed_config.toml"), _toml)
     if managed.keys() & {"model_provider", "model_providers", "openai_base_url"}:
-        plan.detours.append("Codex's managed configuration chooses its provider")
+        plan.bypasses.append("Codex's managed configuration chooses its provider")
     if (
         "--oss" in words
         or options(plan.argv, start, "--remote")
         or has_subcommand(words, ("cloud", "agents", "queue"), _WITH_VALUE)
     ):
-        plan.detours.append("Codex is told to use a local model, or to work in another process")
+        plan.bypasses.append("Codex is told to use a local model, or to work in another process")
     elif name != "openai" and (not provider or "aws" in provider or "." in name):
-        plan.detours.append(f"stepguard cannot redirect Codex's model provider {name!r}")
+        plan.bypasses.append(f"stepguard cannot redirect Codex's model provider {name!r}")
     else:
         ours = [
-            f"{key}={json.dumps(plan.through('openai', url, key))}",
+            f"{key}={json.dumps(plan.gateway_url('openai', url, key))}",
             "features.enable_request_compression=false",
         ]
-        # Beside the user's own, since those after a subcommand replace those before it.
+        # Ours go next to the user's `-c` options, since those after a subcommand replace those before it.
         at = overrides[-1].end if overrides else start
         plan.argv[at:at] = [word for setting in ours for word in ("-c", setting)]
 

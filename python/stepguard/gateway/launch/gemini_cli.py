@@ -1,4 +1,4 @@
-"""Gemini CLI. It heeds the environment, but only with an API key."""
+"""Points Gemini CLI at the gateway. It uses a base URL from the environment only with an API key."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from stepguard.gateway.launch.plan import Plan
 BASE_URL = "GOOGLE_GEMINI_BASE_URL"
 
 
-def point(plan: Plan, start: int) -> None:
+def point_at_gateway(plan: Plan, start: int) -> None:
     home = plan.given.get("GEMINI_CLI_HOME") or os.path.expanduser("~")
     system = plan.given.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or "/etc/gemini-cli/settings.json"
     settings = merged(
@@ -26,16 +26,16 @@ def point(plan: Plan, start: int) -> None:
         if folder != home:
             # Gemini CLI would send a key there only from a folder that the user trusts.
             raise ValueError(f"{path} sets {BASE_URL}. If you trust it, export that variable yourself")
-        plan.environment[BASE_URL] = plan.through("gemini", variables[BASE_URL], f"{BASE_URL} in {path}")
+        plan.environment[BASE_URL] = plan.gateway_url("gemini", variables[BASE_URL], f"{BASE_URL} in {path}")
 
     login = table(settings, "security", "auth").get("selectedType") or settings.get("selectedAuthType")
     switches = [
         name for name in ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI") if is_on(variables.get(name))
     ]
     if login and login not in ("gemini-api-key", "gateway"):
-        plan.detours.append(f"Gemini CLI signs in by {login!r} and not with an API key")
+        plan.bypasses.append(f"Gemini CLI signs in by {login!r} and not with an API key")
     elif switches:
-        plan.detours.append(f"{switches[0]} is set for Gemini CLI")
+        plan.bypasses.append(f"{switches[0]} is set for Gemini CLI")
     elif not login:
         plan.notices.append(
             "Gemini CLI passes the gateway only with an API key, and not with a Google login."

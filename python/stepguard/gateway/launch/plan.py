@@ -9,7 +9,8 @@ from stepguard.gateway.upstreams import checked, from_environment
 from stepguard.transports._providers import PROVIDERS
 
 _LOOPBACK = "127.0.0.1"
-# What reads one of these and finds it unset reads the other. The providers' SDKs read only that other.
+# A client that finds one of these keys unset falls back to its value. The providers' SDKs read only the
+# latter.
 _READ_NEXT = {"OPENAI_API_BASE": "OPENAI_BASE_URL", "ANTHROPIC_API_BASE": "ANTHROPIC_BASE_URL"}
 
 
@@ -28,16 +29,19 @@ class Plan:
         self.given = dict(self.environment)
         firsts = (provider.variables[0] for provider in PROVIDERS)
         self.upstreams = from_environment({name: self.given.get(name, "") for name in firsts})
-        #: Settings under which its calls would surely not reach the gateway.
-        self.detours: list[str] = []
+        #: The reasons why the command's calls would certainly bypass the gateway.
+        self.bypasses: list[str] = []
         #: What the user must be told before it starts.
         self.notices: list[str] = []
         #: The variables that lead to the gateway.
         self.urls = self.base_urls(self.given)
         self.environment |= self.urls | no_proxy(self.given)
 
-    def through(self, name: str, url: str | None = None, source: str = "") -> str:
-        """The gateway's URL for the upstream `name`, or else for `url`, which was set in `source`."""
+    def gateway_url(self, name: str, url: str | None = None, source: str = "") -> str:
+        """Returns the gateway's URL for the upstream `name`, or for `url` if given.
+
+        `source` is for errors.
+        """
         if url:
             url = checked(source or name, str(url))
             if self.upstreams.get(name, url) != url:
@@ -48,11 +52,14 @@ class Plan:
         return f"{self._url}/{name}"
 
     def base_urls(self, given: Mapping[str, str]) -> dict[str, str]:
-        """The variables that SDKs read, each leading through the gateway to where it led in `given`."""
+        """New values for the SDKs' base URL variables.
+
+        Each goes through the gateway to its URL in `given`.
+        """
 
         def leading(name: str, variable: str, default: str) -> str:
             source = variable if given.get(variable, "").strip() else _READ_NEXT.get(variable, variable)
-            return self.through(name, given.get(source, "").strip() or default, source)
+            return self.gateway_url(name, given.get(source, "").strip() or default, source)
 
         urls = {
             variable: leading(provider.name, variable, provider.default)

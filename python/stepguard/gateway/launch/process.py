@@ -36,21 +36,21 @@ def signals_blocked() -> Iterator[None]:
 
 
 class Command:
-    """To be made, and waited for, on the main thread."""
+    """A running command. Create it and wait for it on the main thread, which alone can handle signals."""
 
     def __init__(self, argv: list[str], environment: Mapping[str, str]) -> None:
         self._interruptions = 0
         self._is_over = self._was_told_to_stop = False
         self._is_busy = True
         self._pending: list[int] = []
-        # One that is ignored, as under nohup, stays so for the command.
+        # A signal that we ignore, as under nohup, stays ignored for the command.
         taken = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
         earlier = {number: signal.signal(number, self._on_signal) for number in taken}
-        self._witness = _Witness()
+        self._probe = _GroupSignalProbe()
         try:
             self._process = _spawn(argv, environment)
         except OSError:
-            self._witness.dismiss()
+            self._probe.close()
             for number, handler in earlier.items():
                 signal.signal(number, handler)
             raise
@@ -69,12 +69,15 @@ class Command:
         while os.WIFSTOPPED(status := os.waitpid(self._process.pid, os.WUNTRACED)[1]):
             self._stop_too(os.WSTOPSIG(status))
         self._is_over = True
-        self._witness.dismiss()
+        self._probe.close()
         self._process.returncode = os.waitstatus_to_exitcode(status)
         return self._process.returncode
 
     def interrupt(self) -> None:
-        """As Ctrl-C does, and harder each time. A person at a full-screen program is left alone."""
+        """Sends SIGINT, then SIGTERM, then SIGKILL on later calls.
+
+        It spares an interactive full-screen program.
+        """
         if sys.platform == "win32":
             self._process.terminate()
         elif not self._is_over and not _is_terminal_raw():
@@ -86,7 +89,8 @@ class Command:
 
     def _on_signal(self, number: int, _: object) -> None:
         if self._is_over:
-            # Only a store or a sink that hangs keeps us this long.
+            # The command has ended, so we are only still here if a store or a sink hangs. Let the next signal
+            # end us.
             signal.signal(number, signal.SIG_DFL)
         elif sys.platform != "win32":  # A console tells every process that is attached to it.
             self._pending.append(number)
@@ -99,12 +103,12 @@ class Command:
             number = self._pending.pop(0)
             self._was_told_to_stop |= number == signal.SIGTSTP
             with contextlib.suppress(OSError):
-                if not self._witness.was_signalled() or os.getpgid(self._process.pid) != os.getpgrp():
+                if not self._probe.was_signalled() or os.getpgid(self._process.pid) != os.getpgrp():
                     os.kill(self._process.pid, number)
         self._is_busy = False
 
     def _stop_too(self, number: int) -> None:
-        """A shell takes the terminal back only when its own child stops."""
+        """Suspends this process too, since a shell takes the terminal back only when its own child stops."""
         if number == signal.SIGSTOP and not self._was_told_to_stop and not _is_in_foreground():
             return  # Whoever stopped it will continue it, and not us.
         self._was_told_to_stop = False
@@ -112,14 +116,14 @@ class Command:
         os.kill(self._process.pid, signal.SIGCONT)
 
 
-def end_as(status: int) -> int:
-    """Dies of the signal that the command died of, if any, since a shell's loop ends only on that."""
+def exit_like(status: int) -> int:
+    """Returns the command's status, or kills us with the signal that killed it, so that a shell loop ends."""
     if status >= 0 or sys.platform == "win32":
         return status
     import atexit
     import resource
 
-    atexit._run_exitfuncs()  # Stores are sent what they are owed.
+    atexit._run_exitfuncs()  # This sends any unrecorded spending to the stores.
     # Our core file would replace the command's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _raise_unhandled(-status)
@@ -140,7 +144,7 @@ def _spawn(argv: list[str], environment: Mapping[str, str]) -> subprocess.Popen[
     if sys.platform == "win32":
         # npm installs a command as a .cmd file, which Windows does not look for.
         argv = [shutil.which(argv[0]) or argv[0], *argv[1:]]
-    options: dict[str, Any] = {"env": environment, "close_fds": False, "preexec_fn": _dying_with_us()}
+    options: dict[str, Any] = {"env": environment, "close_fds": False, "preexec_fn": _kill_on_parent_death()}
     try:
         return subprocess.Popen(argv, **options)
     except OSError as problem:
@@ -155,7 +159,7 @@ def _spawn(argv: list[str], environment: Mapping[str, str]) -> subprocess.Popen[
         return subprocess.Popen(["/bin/sh", path, *argv[1:]], **options)
 
 
-def _dying_with_us() -> Callable[[], None] | None:
+def _kill_on_parent_death() -> Callable[[], None] | None:
     if sys.platform != "linux":
         return None
     import ctypes
@@ -170,17 +174,18 @@ def _dying_with_us() -> Callable[[], None] | None:
     return ask
 
 
-class _Witness:
-    """Tells a signal to our whole group, which the command has got too, from one to us alone.
+class _GroupSignalProbe:
+    """Tells whether a signal was sent to our whole process group, and so has reached the command already.
 
-    No system call says which it was. So a `cat` idles in the group, and if it still echoes, it got none.
+    No system call reports that. So we keep an idle `cat` in the group: if it still echoes, the signal was for
+    us alone.
     """
 
     def __init__(self) -> None:
         self._cat: subprocess.Popen[bytes] | None = None
-        self._summon()
+        self._start()
 
-    def _summon(self) -> None:
+    def _start(self) -> None:
         with contextlib.suppress(OSError):  # With no shell, every signal is passed on.
             self._cat = subprocess.Popen(
                 ["/bin/sh", "-c", "ulimit -c 0; exec cat"],
@@ -202,11 +207,11 @@ class _Witness:
         else:
             if cat.stdout.read(1):
                 return False
-        self.dismiss()
-        self._summon()
+        self.close()
+        self._start()
         return cat.returncode <= 0
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         cat, self._cat = self._cat, None
         if cat is not None:
             with cat:
@@ -237,7 +242,10 @@ def _is_terminal_raw() -> bool:
 
 
 def _with_descendants(process: int) -> list[int]:
-    """As far as /proc shows them. A shell that is interrupted alone goes on waiting for its child."""
+    """A process and its descendants in /proc.
+
+    A shell that is interrupted alone keeps waiting for its child.
+    """
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:

@@ -10,7 +10,7 @@ import shutil
 
 from stepguard.gateway.launch.plan import Plan
 
-#: Each file, with the names of its program's command and packages.
+#: For each module of this package: the command and the package name of its program.
 _NAMES = {
     "aider": ("aider", "aider-chat"),
     "claude_code": ("claude", "@anthropic-ai/claude-code"),
@@ -27,50 +27,50 @@ _WITH_VALUE = ("-p", "--package", "--from", "--with", "--spec", "--python", "--p
 _SUBCOMMAND_OR_SETTING = re.compile(r"exec|x|dlx|run|tool|[\d.]+[smhd]?|-.*|\w+=.*")
 
 
-def point(plan: Plan) -> None:
-    plan.detours += _undone_by_env(plan)
+def point_at_gateway(plan: Plan) -> None:
+    plan.bypasses += _undone_by_env(plan)
     module, start = _find(plan) or ("", 0)
-    is_litellms = plan.given.get("OPENAI_API_BASE") and not plan.given.get("OPENAI_BASE_URL")
-    if is_litellms and not module:
+    has_only_litellm_url = plan.given.get("OPENAI_API_BASE") and not plan.given.get("OPENAI_BASE_URL")
+    if has_only_litellm_url and not module:
         # LiteLLM prefers our new variable, and would send to OpenAI what was meant for the user's own server.
         plan.environment["OPENAI_BASE_URL"] = plan.environment["OPENAI_API_BASE"]
         plan.notices.append("OPENAI_BASE_URL is not set, so it now leads where OPENAI_API_BASE does.")
     if module:
-        importlib.import_module(f"{__package__}.{module}").point(plan, start)
+        importlib.import_module(f"{__package__}.{module}").point_at_gateway(plan, start)
         return
     if _stem(plan.argv[0]) == "stepguard":
         return
-    from stepguard.gateway.launch.claude_code import detours_if_started
+    from stepguard.gateway.launch.claude_code import bypasses_if_started
 
     # The command may have nothing to do with Claude Code, whose broken files are then no reason to refuse it.
     with contextlib.suppress(OSError, ValueError):
         plan.notices += [
-            f"{detour}, so if this command starts it, its calls go round the gateway."
-            for detour in detours_if_started(plan)
+            f"{bypass}, so if this command starts it, its calls bypass the gateway."
+            for bypass in bypasses_if_started(plan)
         ]
     if named := re.search(r"(?<![\w.-])(codex|opencode|aider|gemini)(?![\w./-])", " ".join(plan.argv[1:])):
         plan.notices.append(
-            f"if this command starts {named[1]}, its calls may go round the gateway. Put `stepguard run --` "
+            f"if this command starts {named[1]}, its calls may bypass the gateway. Put `stepguard run --` "
             f"directly before {named[1]}."
         )
 
 
 def _undone_by_env(plan: Plan) -> list[str]:
-    """An `env` behind another runner, or with options, acts after our variables are set."""
-    is_envs = False
+    """Finds an `env` in the command that would undo our variables, since it runs after they are set."""
+    is_env_argument = False
     for before, word in zip(["", *plan.argv], plan.argv, strict=False):
         name = re.sub(r"^(-u|--unset=)", "", word).partition("=")[0]
-        if is_envs and (name in plan.urls or word in ("-", "-i", "--ignore-environment")):
+        if is_env_argument and (name in plan.urls or word in ("-", "-i", "--ignore-environment")):
             return [f"`env` in the command changes {name if name in plan.urls else 'every variable'}"]
         if _RUNNERS.fullmatch(_stem(word)):
-            is_envs = _stem(word) == "env"
+            is_env_argument = _stem(word) == "env"
         elif before not in _WITH_VALUE and not _SUBCOMMAND_OR_SETTING.fullmatch(word):
             break
     return []
 
 
 def _find(plan: Plan) -> tuple[str, int] | None:
-    """The program's file, and where its arguments start."""
+    """The module for the command's program, and the index at which that program's arguments start."""
     argv = plan.argv
     for at, word in enumerate(argv):
         if at and (argv[at - 1] in _WITH_VALUE or _SUBCOMMAND_OR_SETTING.fullmatch(word)):

@@ -9,17 +9,18 @@ from collections.abc import Mapping
 
 from stepguard.gateway import require_extra
 from stepguard.gateway.launch.process import signals_blocked
-from stepguard.gateway.request_log import Journal
+from stepguard.gateway.request_log import RequestLog
 
-# How long a reply is read on after a person has interrupted it.
+# How long we keep reading a reply, to learn its usage, after a person has interrupted it.
 ABANDONED_SECONDS = 120.0
 
 
 class Server:
     def __init__(self) -> None:
         require_extra()
-        self.journal = Journal()
-        # People interrupt often, and a reply's usage is far less than its hold.
+        self.request_log = RequestLog()
+        # At a terminal, people interrupt often, and a reply's real cost is far less than what was reserved
+        # for it.
         self._abandoned_seconds = ABANDONED_SECONDS if os.isatty(0) else 0.0
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -58,7 +59,7 @@ class Server:
                     self._listener,
                     upstreams,
                     is_private=True,
-                    journal=self.journal,
+                    request_log=self.request_log,
                     abandoned_seconds=self._abandoned_seconds,
                 ):
                     await asyncio.to_thread(self._stopping.wait)

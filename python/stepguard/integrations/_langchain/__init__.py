@@ -10,6 +10,6 @@ from langchain_core.tracers.context import register_configure_hook
 
 from stepguard.integrations._langchain.listener import Listener
 
-# Where the user's handler listens, this one is left out.
+# LangChain leaves this listener out of a run that already has a handler of its class, such as the user's.
 _LISTENER = Listener()
 register_configure_hook(ContextVar("stepguard.langchain_listener", default=_LISTENER), True, Listener)

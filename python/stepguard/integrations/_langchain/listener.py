@@ -98,7 +98,7 @@ class Listener(BaseCallbackHandler):
     def _new_call(
         self, serialized: Any, prompt: object, run_id: UUID, details: dict[str, Any]
     ) -> Call | None:
-        """The call to reserve, unless that has been done."""
+        """Returns the call to reserve, or None if it is unguarded or another listener has reserved it."""
         if (joined := self._join(run_id, details)) is None:
             return None
         entry, invocation = joined
@@ -106,7 +106,7 @@ class Listener(BaseCallbackHandler):
             graph.of_model = invocation
         about, params = details.get("metadata") or {}, details.get("invocation_params") or {}
         model = about.get("ls_model_name") or params.get("model") or params.get("model_name")
-        # A price needs some name to be registered under.
+        # Fall back to the class's name, so that the user has a name to register a price under.
         model = model or (serialized or {}).get("name")
         entry.reader = entry.reader or self
         if entry.call is not None and entry.call.invocation is invocation:
@@ -168,21 +168,21 @@ class Listener(BaseCallbackHandler):
 
     def _tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
         with runs.closed_on_error(run_id):
-            if step := _left(run_id):
+            if step := _leave_step(run_id):
                 result, failed = outcome(output)
                 step.finish(result, failed=failed)
         runs.close(run_id)
 
     async def _atool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        _left(run_id)
+        _leave_step(run_id)
         await offload(runs.has_store(run_id), self._tool_end, output, run_id=run_id)
 
     def _tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        _left(run_id)
+        _leave_step(run_id)
         runs.close(run_id, error)
 
     async def _atool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        _left(run_id)
+        _leave_step(run_id)
         await offload(runs.has_store(run_id), runs.close, run_id, error)
 
     on_chain_error = on_llm_error = SyncOrAsync(_error)
@@ -193,7 +193,7 @@ class Listener(BaseCallbackHandler):
     on_tool_error = SyncOrAsync(_tool_error, _atool_error)
 
 
-def _left(run_id: UUID) -> Step | None:
+def _leave_step(run_id: UUID) -> Step | None:
     entry = runs.entries.get(run_id)
     if (step := entry.step if entry else None) is not None:
         step.leave()

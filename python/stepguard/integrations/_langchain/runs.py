@@ -25,7 +25,8 @@ class Entry:
     invocation: Invocation | None = None
     #: The invocations that end with it, outermost first.
     began: list[Invocation] = field(default_factory=list)
-    #: In a graph, the invocation of a handler that only the model was given. It takes the tool calls too.
+    #: In a graph where only the model was given a handler: that handler's invocation, which also gets the
+    #: tool calls.
     of_model: Invocation | None = None
     children: set[Entry] = field(default_factory=set)
     is_tool: bool = False
@@ -61,7 +62,7 @@ def guarding(invocation: Invocation) -> Iterator[None]:
 def invocation_of_graph(settings: Settings, name: str) -> Invocation:
     """The run of the graph whose node is executing. It begins on first use and ends with the graph's."""
     if (graph := open_graph()) is None:
-        return settings.ambient()
+        return settings.default_invocation()
     with _lock:
         for invocation in graph.began:
             if settings in invocation.adapters:

@@ -1,4 +1,4 @@
-"""The folder in which a session's state waits for its next event."""
+"""Keeps a session's state in a folder between hook events."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ else:
 
 
 def state_home() -> str:
-    """Outside the project, where an agent's edits and `git clean` do not reach."""
+    """The folder for all sessions. It is outside the project, safe from the agent's edits and `git clean`."""
     names = ("XDG_STATE_HOME", "LOCALAPPDATA")
     given = [path for name in names if os.path.isabs(path := os.environ.get(name, ""))]
     base = given[0] if given else os.path.join(os.path.expanduser("~"), ".local", "state")
@@ -47,7 +47,7 @@ def state_home() -> str:
 
 
 def file_name(identifier: str) -> str:
-    """Safe on every file system, whatever the id holds."""
+    """Encodes an id as a name that is safe on every file system."""
     return identifier.encode("utf-8", "surrogatepass").hex()
 
 
@@ -56,7 +56,7 @@ def agent_file(agent: str) -> str:
 
 
 class Folder:
-    """`with` waits for the session's lock, which the system releases if its holder is killed."""
+    """A session's folder. `with` waits for its lock, which the system releases if the holder is killed."""
 
     def __init__(self, session: str) -> None:
         self.path = os.path.join(state_home(), file_name(session))
@@ -77,7 +77,7 @@ class Folder:
         os.close(self._descriptor)
 
     def load(self, name: str) -> dict[str, Any] | None:
-        """None if there is no such file."""
+        """Reads a state file. Returns None if it does not exist."""
         try:
             with open(os.path.join(self.path, name), "rb") as file:
                 document: dict[str, Any] = json.loads(file.read())
@@ -96,7 +96,10 @@ class Folder:
         )
 
     def save(self, name: str, document: dict[str, Any]) -> None:
-        """All or nothing. Under the lock, one temporary name will do, and a killed call leaves no litter."""
+        """Writes a file atomically.
+
+        The lock lets us reuse one temporary name, so a killed hook leaves no litter.
+        """
         draft = os.path.join(self.path, "draft")
         with open(draft, "wb", opener=_open_private) as file:
             file.write(json.dumps({"version": VERSION, **document}, separators=(",", ":")).encode())
@@ -115,7 +118,7 @@ def _open_private(path: str, flags: int) -> int:
 
 
 def _remove_idle_sessions() -> None:
-    """Every save renames a file, which renews its folder's time."""
+    """Removes sessions that have been idle for long. Each save updates its folder's modification time."""
     for entry in list(os.scandir(state_home())):
         try:
             if entry.is_dir(follow_symlinks=False) and time.time() - entry.stat().st_mtime > KEPT_SECONDS:

@@ -56,9 +56,10 @@ def _warned(limits: list[Any]) -> str:
 
 
 def _agent(session: str, name: str, journal: Json, old: Json, guards: list[Any]) -> Json:
-    """Takes the steps again, and then writes into the snapshot what steps do not tell."""
+    """Replays an agent's steps into a new run, and then adds the rest of its state to the snapshot."""
     run = Run(guards)
-    # A batch may yet repeat these calls. A stopped run notes their ids, and shows its guards nothing.
+    # A later batch event may report these calls again. A stopped run notes their ids without running its
+    # guards.
     run.stop("the calls are steps already")
     for call_id in filter(None, old["recorded"]):
         with contextlib.suppress(GuardError):

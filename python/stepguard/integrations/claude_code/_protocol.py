@@ -45,7 +45,7 @@ class ToolCall:
             self._unwrap_command()
 
     def _unwrap_command(self) -> None:
-        """A reworded description is no new command, and flags that are always there are no output."""
+        """Drops a shell call's description and constant result fields, which would distort loop detection."""
         if isinstance(self.args, dict):
             self.args = {name: value for name, value in self.args.items() if name != "description"}
         if isinstance(self.result, dict) and not self.result.get("backgroundTaskId"):
@@ -88,7 +88,7 @@ def name_of(payload: object) -> str | None:
 
 
 def passing(event: str, context: list[str], notices: list[str]) -> Answer:
-    """It never says "allow", which would skip the user's own permission rules."""
+    """The answer that lets the agent go on. It never says "allow", which would skip the user's own rules."""
     answer: Answer = {}
     if context:
         answer["hookSpecificOutput"] = {"hookEventName": event, "additionalContext": "\n".join(context)}
@@ -102,7 +102,10 @@ def unused(event: str) -> Answer:
 
 
 def stopping(event: str | None, reason: str, is_sent_back: bool = False) -> Answer:
-    """A denial alone lets the agent go on, and `continue: false` alone lets the tool run."""
+    """The answer that stops the agent.
+
+    It needs both parts: a denial alone lets the agent go on, and `continue: false` alone lets the tool run.
+    """
     if event in ENDINGS and not is_sent_back:
         return passing(event, [], [reason])
     reason = f"stepguard: {reason}"

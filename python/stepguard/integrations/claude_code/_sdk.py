@@ -37,7 +37,10 @@ class ClaudeAgentHooks(Adapter):
 
     @property
     def hooks(self) -> dict[Any, list[HookMatcher]]:
-        """A new value for `ClaudeAgentOptions(hooks=...)`. Append your own matchers to its lists."""
+        """Returns a new dict for `ClaudeAgentOptions(hooks=...)`.
+
+        You can append your own matchers to its lists.
+        """
         callback = cast("Any", self._callback)
         return {
             event: [HookMatcher(hooks=[callback], timeout=protocol.TIMEOUT_SECONDS, on_failure=on_failure)]
@@ -46,13 +49,19 @@ class ClaudeAgentHooks(Adapter):
         }
 
     def stopped(self, result: ResultMessage | str) -> GuardError | None:
-        """What stopped the latest prompt of a session, which is given by its result or its id."""
+        """Returns the error that stopped a session's latest prompt, or None.
+
+        Pass its result or its session id.
+        """
         with self._lock:
             session = self._sessions.get(result if isinstance(result, str) else result.session_id)
         return session.stop if session else None
 
     def raise_if_stopped(self, result: ResultMessage | str) -> None:
-        """Raises what `stopped` gives. The SDK itself reports a stopped query as a success."""
+        """Raises the error that `stopped` returns, if any.
+
+        The SDK itself reports a stopped query as a success.
+        """
         if stop := self.stopped(result):
             raise stop
 

@@ -21,7 +21,7 @@ from stepguard._core import (
 )
 from stepguard.errors import GuardError
 from stepguard.integrations.claude_code import _protocol as protocol
-from stepguard.integrations.claude_code._transcript import Meter
+from stepguard.integrations.claude_code._transcript import TranscriptReader
 from stepguard.run import lineage
 
 TYPE_CHECKING = False
@@ -33,11 +33,12 @@ if TYPE_CHECKING:
 # Claude Code writes its transcript a moment after the fact, about ten times a second.
 PATIENCE_SECONDS = 2.0
 _PAUSE_SECONDS = 0.01
-# The event that ends each reply's calls is installed with the prompt's, but a user may leave it out. It is
-# taken to be missing if it has not come after this many steps, which would otherwise all be one turn.
+# The batch event (PostToolBatch) is normally installed along with the prompt event, but a user may leave it
+# out. If it has not come after `_LARGEST_FIRST_BATCH` steps, we assume that it is missing. Otherwise all
+# steps would count as one turn.
 _EXPECTED = "expected"
 _LARGEST_FIRST_BATCH = 32
-# What guards call a reply that asks for no call.
+# The tool name under which guards see a reply that calls no tool.
 _RESPOND = "respond"
 
 
@@ -55,10 +56,11 @@ class Session:
 
     def __init__(self) -> None:
         self.prompt: str | None = None
-        # Unlike a run's own stop, it ends every agent, and a final reply that spends the budget is none.
+        # The error that ended this prompt for every agent. A final reply that uses up the budget does not set
+        # it.
         self.stop: GuardError | None = None
-        self.meter: Meter | None = None
-        # Whether the event that ends each reply's calls is installed: None, then _EXPECTED, then a bool.
+        self.reader: TranscriptReader | None = None
+        # Whether the batch event is installed: None at first, then _EXPECTED, and finally a bool.
         self.has_batches: bool | str | None = None
         # The main agent's name is empty.
         self.agents: dict[str, Agent] = {}
@@ -109,7 +111,7 @@ class Session:
                 context = (self._guard_reply if event.is_sent_back else self._guard)(event, agent)
             except GuardError as stop:
                 self.stop = stop
-                _latch(agent.run, stop)
+                _mark_stopped(agent.run, stop)
                 # There may be no later event at which to charge the reply that led here.
                 self._settle(event, wait=bool(event.calls) and event.name != protocol.BATCH)
         if self.stop is None:
@@ -119,7 +121,8 @@ class Session:
     def _is_new_prompt(self, event: Event) -> bool:
         if self.prompt is None or event.name == protocol.PROMPT:
             return True
-        # A background sub-agent may speak of an earlier prompt, and a session's end has an id of its own.
+        # A background sub-agent's events may carry an earlier prompt's id, and SessionEnd has an id of its
+        # own.
         return event.name in protocol.GATES and not event.agent and event.prompt not in ("", self.prompt)
 
     def _guard(self, event: Event, agent: Agent) -> list[str]:
@@ -151,7 +154,10 @@ class Session:
         return [nudge.text for nudge in iter(lambda: fetch_nudge(agent.run), None)]
 
     def _guard_reply(self, event: Event, agent: Agent) -> list[str]:
-        """No other event comes between replies without calls. A nudge would itself send the agent back."""
+        """Checks a reply after which another Stop hook made the agent continue.
+
+        It sends no nudge, which would make the agent continue too.
+        """
         self._catch_up(event, agent.run, wait=True)
         turn = agent.turn if self.has_batches else None
         agent.turn += 1
@@ -160,19 +166,25 @@ class Session:
         return []
 
     def _admit(self, event: Event, run: Run) -> None:
-        """Refuses a request that is not expected to fit. No hold is kept, as no event is sure to follow."""
+        """Refuses a request that is not expected to fit.
+
+        It reserves nothing, since no later event may come.
+        """
         Limits(run).check()
-        if self.meter:
+        if self.reader:
             if event.name == protocol.PROMPT:
-                self.meter.state["answered"] = False
+                self.reader.state["answered"] = False
             elif _has_budget(run) and not os.path.isfile(event.transcript):
                 Limits(run).stop(_no_transcript(event.transcript))
-        tokens, cost_usd = self.meter.next_call(event.agent) if self.meter else (0, 0.0)
+        tokens, cost_usd = self.reader.next_call(event.agent) if self.reader else (0, 0.0)
         # The call stays open in the main agent's run, since any agent's event may read its reply.
         open_turn(self.agent("").run, "forecast").admit(tokens=tokens, cost_usd=cost_usd).wait().release()
 
     def _settle(self, event: Event, wait: bool) -> None:
-        """Charges what is left when there is nothing to stop. A spent budget refuses the next prompt."""
+        """Charges the unread replies without stopping anything.
+
+        A spent budget then refuses the next prompt.
+        """
         try:
             self._catch_up(event, self.agent(event.agent).run, wait)
         except GuardError as problem:
@@ -180,32 +192,36 @@ class Session:
                 self.notices.append(str(problem))
 
     def _catch_up(self, event: Event, run: Run, wait: bool) -> None:
+        """Charges the replies that are new in the transcript.
+
+        With `wait`, it first waits for the latest one.
+        """
         has_budget = _has_budget(run)
         if not has_budget and not is_recorded(run):
             return
         # This asks the stores, so that one that is down fails before anything has been consumed.
         capped = Limits(run).cost_left() is not None
-        meter = self.meter or Meter()
-        is_history = self.meter is None and event.name == protocol.PROMPT
-        spent = meter.read(event.transcript, capped)
-        self.meter = meter
+        reader = self.reader or TranscriptReader()
+        is_history = self.reader is None and event.name == protocol.PROMPT
+        spent = reader.read(event.transcript, capped)
+        self.reader = reader
         deadline = time.monotonic() + PATIENCE_SECONDS * (wait and (has_budget or not event.calls))
         try:
-            while not _has_arrived(event, meter) and time.monotonic() < deadline:
+            while not _has_arrived(event, reader) and time.monotonic() < deadline:
                 time.sleep(_PAUSE_SECONDS)
-                spent += meter.read(event.transcript, capped)
+                spent += reader.read(event.transcript, capped)
             # A prompt can end on a tool's result, so its end lacks a reply only if none was ever read.
-            expects_reply = event.calls or not meter.state["replies"]
-            if wait and has_budget and expects_reply and not _has_arrived(event, meter):
-                meter.notices.append(
+            expects_reply = event.calls or not reader.state["replies"]
+            if wait and has_budget and expects_reply and not _has_arrived(event, reader):
+                reader.notices.append(
                     f"{event.transcript} does not show the latest reply, so the budget has not counted it. "
                     "If this goes on, the file is not a transcript that this stepguard can read"
                 )
         finally:
-            self.notices += dict.fromkeys(meter.notices)
-            meter.notices = []
+            self.notices += dict.fromkeys(reader.notices)
+            reader.notices = []
             if event.name == protocol.ANSWERED:
-                meter.state["answered"] = False  # If it is sent back, the next Stop awaits a new reply.
+                reader.state["answered"] = False  # If it is sent back, the next Stop awaits a new reply.
             if is_history:
                 for spending in spent:
                     self.inherit(spending)
@@ -223,11 +239,11 @@ class Session:
             raise stops[0]
 
 
-def _has_arrived(event: Event, meter: Meter) -> bool:
+def _has_arrived(event: Event, reader: TranscriptReader) -> bool:
     """Whether the reply that led to this event has been read."""
     if event.name == protocol.ANSWERED:
-        return bool(meter.state["answered"])
-    return all(meter.has_seen(call.id) for call in event.calls[-1:] if call.id)
+        return bool(reader.state["answered"])
+    return all(reader.has_seen(call.id) for call in event.calls[-1:] if call.id)
 
 
 def _has_budget(run: Run) -> bool:
@@ -235,8 +251,8 @@ def _has_budget(run: Run) -> bool:
     return any(isinstance(guard, BudgetGuard | CostCeilingGuard) for guard in guards)
 
 
-def _latch(run: Run, stop: GuardError) -> None:
-    """So that the run's trace shows the stop, whatever raised it."""
+def _mark_stopped(run: Run, stop: GuardError) -> None:
+    """Marks the run as stopped, so that its trace shows the stop whatever raised it."""
     try:
         Limits(run).stop(stop)
     except GuardError:

@@ -9,7 +9,7 @@ from stepguard._core import BudgetGuard, RateLimitGuard, Run, advance_run, liste
 from stepguard.errors import GuardError, StoreError
 from stepguard.integrations.claude_code._files import SESSION_FILE, Folder, agent_file
 from stepguard.integrations.claude_code._session import Agent, Session
-from stepguard.integrations.claude_code._transcript import Meter
+from stepguard.integrations.claude_code._transcript import TranscriptReader
 from stepguard.run import entered
 
 TYPE_CHECKING = False
@@ -32,7 +32,7 @@ def answer(event: Event, guards: list[Any], tracer: Tracer | None = None) -> Ans
 
 
 class StoredSession(Session):
-    """Its runs nest: the session's own budgets, the limits in stores, the main agent, and each sub-agent."""
+    """A session whose runs nest in this order: its own budgets, stored limits, the main agent, sub-agents."""
 
     def __init__(self, folder: Folder, guards: list[Any], tracer: Tracer | None) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class StoredSession(Session):
             raise folder.damaged(SESSION_FILE)
         self.prompt, self.has_batches = state["prompt"], state["has_batches"]
         self.stop = state["stop"] and GuardError(state["stop"])
-        self.meter = state["meter"] and Meter(state["meter"])
+        self.reader = state["meter"] and TranscriptReader(state["meter"])
         self._began, self._main, self._has_begun = state["began"], state["main"], False
         self._own = self._restore(SESSION_FILE, state["own"], own)
         with entered(self._own):
@@ -89,17 +89,18 @@ class StoredSession(Session):
         try:
             super().charge(run, spending)
         except StoreError as outage:
-            # The store's own queue dies with this process. Unsaved, the reply is charged by a later one.
+            # The store's retry queue would die with this process. Failing before the state is saved makes a
+            # later hook charge the reply.
             raise OSError(str(outage)) from None
 
     def inherit(self, spending: Spending) -> None:
         try:
             self.charge(self._own, spending)
-        except GuardError:  # It is latched, and the next check raises it.
+        except GuardError:  # The run stays stopped, so the next check raises it.
             return
 
     def save(self) -> None:
-        """The session goes first: a process that is killed between two files loses only a step."""
+        """Saves the session before its agents, so that a kill between two files loses only a step."""
         agents = {
             name: {"began": self._began, "turn": agent.turn, "run": agent.run.snapshot().decode()}
             for name, agent in self.agents.items()
@@ -107,7 +108,7 @@ class StoredSession(Session):
         state = {
             "prompt": self.prompt,
             "stop": self.stop and str(self.stop),
-            "meter": self.meter and self.meter.state,
+            "meter": self.reader and self.reader.state,
             "has_batches": self.has_batches,
             "began": self._began,
             "own": self._own.snapshot().decode(),
@@ -130,14 +131,14 @@ class StoredSession(Session):
         if run.stopped:
             # A limit may have been raised since. The session keeps the stop that ended a prompt.
             run.resume()
-        listen(run, self._hear)
+        listen(run, self._on_run_event)
         return run
 
     def _with_store(self, guard: BudgetGuard | RateLimitGuard, position: int) -> object:
-        """A limit that follows the clock needs more than totals, so it gets a store of the session's own."""
+        """Gives a periodic budget or a rate limit its own store, since a snapshot keeps only totals."""
         store = "sqlite:///" + os.path.join(self._folder.path, "limits.db")
         return type(guard)(**{**guard.settings, "store": store, "key": f"limit-{position}"})
 
-    def _hear(self, kind: str, subject: object) -> None:
+    def _on_run_event(self, kind: str, subject: object) -> None:
         if kind == "budget_warning":
             self.notices.append(str(subject))

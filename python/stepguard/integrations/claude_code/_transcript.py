@@ -1,4 +1,4 @@
-"""What a session has spent, from the part of its transcripts that has not been read yet."""
+"""Reads what a session has spent from the new lines of its transcripts."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SUFFIXES = (".jsonl", ".jsonl.record")
 
 
 class Spending:
-    """What one reply adds to the totals. A reply that was counted in part is no new call."""
+    """What one reply adds to the totals. If part of it was counted before, it is not a new call."""
 
     def __init__(self, model: str, usage: Usage, cost_usd: float | None, counted: list[Any] | None) -> None:
         tokens, dollars = counted or (0, 0.0)
@@ -33,8 +33,8 @@ class Spending:
         self.is_new = counted is None
 
 
-class Meter:
-    """Reads on from where `state`, which is plain JSON, says that it stopped."""
+class TranscriptReader:
+    """Reads transcripts incrementally. `state` is plain JSON that records how far it has read."""
 
     def __init__(self, state: dict[str, Any] | None = None) -> None:
         self.state = state or {"files": {}, "replies": {}, "tool_calls": [], "answered": False}
@@ -140,6 +140,7 @@ def _finished_lines(file: BufferedReader, offset: int) -> Iterator[bytes]:
 
 
 def _anchor(file: BufferedReader, offset: int) -> int:
+    """A hash of the bytes before `offset`, which changes if the file is rewritten."""
     start = file.seek(max(0, offset - _ANCHOR_BYTES))
     return value_hash(file.read(offset - start))
 
@@ -168,7 +169,7 @@ def _cost(model: str, usage: Usage, required: bool) -> float | None:
 
 
 def _next_call(model: str, usage: Usage) -> tuple[int, float]:
-    """The same again, except that what was written to the cache is now read from it."""
+    """Predicts the next call from the last: the same usage, with the cache writes now read from the cache."""
     parts = usage.as_dict()
     cached = int(parts.get("cache_read_tokens", 0)) + int(parts.get("cache_write_tokens", 0))
     again = Usage(usage.input_tokens, usage.output_tokens, cache_read_tokens=cached)
