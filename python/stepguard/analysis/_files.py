@@ -46,7 +46,7 @@ def replacing(path: Path, inputs: Traces, *, private: bool = True) -> Iterator[T
 
 
 def refuse_own_output(stream: TextIO, inputs: Traces) -> None:
-    """`export trace >> trace` would read what it writes until the disk is full."""
+    """Refuses `export trace >> trace`, which would read its own output until the disk is full."""
     with contextlib.suppress(OSError):
         if os.path.isfile(stream.fileno()) and _would_be_read(_of_descriptor(stream.fileno()), inputs):
             raise ValueError("standard output is one of the inputs; write to another file")

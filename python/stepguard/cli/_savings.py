@@ -32,8 +32,8 @@ def estimate_notes(tally: Mapping[str, Any]) -> Iterator[str]:
         )
     if tally["unsolved"] and not tally["unsolved_cost_usd"] and not tally["unsolved_estimated_cost_usd"]:
         yield (
-            "There are no dollars, since the unsolved runs record no cost and name no model with a known "
-            "price."
+            "No savings in dollars are shown, since the unsolved runs record no cost and name no "
+            "model with a known price."
         )
     elif tally["unsolved"] and tally["runs_without_cost"]:
         lacking = count(tally["runs_without_cost"], "run")

@@ -32,6 +32,8 @@ class WorkerState:
 
 
 class Metering:
+    """The metering of one request."""
+
     def __init__(
         self, state: WorkerState, run: str, method: str, url: str, headers: Mapping[str, str]
     ) -> None:

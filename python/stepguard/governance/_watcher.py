@@ -33,7 +33,7 @@ exec 3<&0
 
 
 class Watcher:
-    """Its process starts with the first command, and again if it has been killed."""
+    """Manages the watcher process, which starts with the first command and is restarted if killed."""
 
     def __init__(self) -> None:
         self._pipe: int | None = None

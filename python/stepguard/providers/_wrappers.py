@@ -74,7 +74,7 @@ class Sdk:
         return pause
 
     def stainless_hooks(self, base_client: Any, method: str = "request") -> list[Hook]:
-        """For the `_base_client` module of an SDK that Stainless has generated."""
+        """The hooks for the `_base_client` module of an SDK that the Stainless generator has produced."""
         hooks = [
             Hook(base_client.SyncAPIClient, method, self.wrap),
             Hook(base_client.AsyncAPIClient, method, self.wrap_async),

@@ -56,7 +56,7 @@ class Backlog(Generic[Line]):
 
     @property
     def dropped(self) -> int:
-        """How many records of this process were given up."""
+        """How many of this process's records were dropped."""
         self._count_overflow()
         return self._losses.count
 
@@ -196,7 +196,7 @@ class Backlog(Generic[Line]):
             self._losses.report_if_due()
 
     def _next_batch(self) -> list[Line]:
-        """Empty when the worker should end. It ends when idle, so that an unused sink can be collected."""
+        """Waits for a batch. An empty one ends the idle worker, so that an unused sink can be collected."""
         queue = self._queue
 
         def ready() -> bool:

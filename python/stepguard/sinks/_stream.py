@@ -178,7 +178,7 @@ class Stream(Backlog[bytes]):
         return True
 
     def _has_worker(self) -> bool:
-        """False late in the exit, when Python starts no more threads."""
+        """Starts the worker if needed. Returns False late in the exit, when Python starts no threads."""
         with self._lock:
             if self._worker is None:
                 self._start_worker()
@@ -191,7 +191,7 @@ class Stream(Backlog[bytes]):
                 self._changed.notify_all()
 
     def _open(self) -> Descriptor | None:
-        """None for a FIFO that has no reader yet."""
+        """Opens the target if needed. Returns None for a FIFO that has no reader yet."""
         target = self._target
         if isinstance(target, Descriptor):
             if not target.leads_to(os.fstat(target.number)):

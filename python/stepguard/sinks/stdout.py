@@ -64,7 +64,7 @@ class StdoutSink(LineSink):
             self._losses.add(1, f"{type(error).__name__}: {error}")
 
     def _stream_of(self, output: TextIO) -> Stream | None:
-        """None unless the output is a pipe, a socket or a terminal, where a write can wait."""
+        """A `Stream` if the output is a pipe, a socket or a terminal, where a write can block."""
         with contextlib.suppress(OSError, ValueError, AttributeError, TypeError):
             number = output.fileno()
             found = os.fstat(number)

@@ -20,6 +20,8 @@ BACKOFF_PER_WAIT = 9
 
 
 class Link:
+    """One guard's use of a store's backend, with the state of its retries and warnings."""
+
     def __init__(self, address: Address, fail_open: bool) -> None:
         self.address = address
         self.backend = connect(address)

@@ -20,6 +20,8 @@ _numbers = itertools.count(1)
 
 
 class Outbox:
+    """Numbers each amount that is spent, so that the store counts it once however often it is sent."""
+
     writer = ""
 
     def __init__(self, reports: list[Report]) -> None:

@@ -64,6 +64,8 @@ STATES: tuple[State, ...] = "running", "paused", "stopped"
 
 
 class Steering(NamedTuple):
+    """What `stepguard budget` has set for a budget."""
+
     state: State = "running"
     # These override the guards' own limits, except where they are `MAX_AMOUNT`.
     limits: Amount = UNLIMITED
@@ -113,6 +115,8 @@ class Entry(NamedTuple):
 
 
 class Request(NamedTuple):
+    """One exchange with a budget, as this module's docstring describes it."""
+
     key: str
     period: str | None
     # "force" is "hold", even on a budget that has lost data. "peek" writes nothing.
@@ -140,6 +144,8 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """A budget's state after an exchange."""
+
     now_us: int
     # When the budget's record was made, which tells it from one made again after a loss.
     born_us: int

@@ -81,7 +81,7 @@ def explain(error: BaseException, address: Address, passwords: list[str]) -> Sto
 
 
 def wrong_mode(address: Address, mode: str) -> StoreError:
-    """For a plain URL that leads to a Sentinel or to a node of a cluster."""
+    """The error for a plain redis:// URL that leads to a Sentinel or to a node of a cluster."""
     scheme, _, place = address.name.partition("://")
     url = f"{scheme.partition('+')[0]}+{mode}://{place.partition('/')[0]}"
     what, url = ("a Sentinel", f"{url}/SERVICE") if mode == "sentinel" else ("part of a Redis Cluster", url)

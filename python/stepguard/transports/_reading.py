@@ -54,6 +54,8 @@ async def aread_whole(
 
 
 class _Tap:
+    """What `Reading` and `AsyncReading` share."""
+
     #: Raised when the caller next asks for bytes, so that it gets all that came before.
     _stop: BudgetExceeded | None = None
     _has_ended = _is_closed = False

@@ -38,7 +38,7 @@ class Upload:
         self._chunks: list[bytes] = []
 
     def _take(self, chunk: bytes) -> bool:
-        """False once the rest is to be left unread."""
+        """Keeps a chunk. Returns False once the body is clearly no model call, or is too large."""
         # The producer may fill the same buffer again.
         self._chunks.append(bytes(chunk))
         self._size += len(chunk)

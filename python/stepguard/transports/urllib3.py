@@ -14,7 +14,7 @@ from stepguard.transports.http_client import Exchange, own_timeout, whole_url
 
 
 class _Exchange(Exchange):
-    """For urllib3 1.26, whose `_make_request` gives the response of http.client."""
+    """An exchange for urllib3 1.26, whose `_make_request` returns the response of http.client."""
 
     #: What `_make_request` has given.
     result: Any = None
@@ -49,7 +49,7 @@ class _Exchange(Exchange):
 
 
 class _ExchangeV2(_Exchange):
-    """For urllib3 2, whose `_make_request` wraps that response, and may read it."""
+    """An exchange for urllib3 2, whose `_make_request` wraps that response and may read it."""
 
     charset = "utf-8"
 

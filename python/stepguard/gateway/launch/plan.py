@@ -15,6 +15,8 @@ _READ_NEXT = {"OPENAI_API_BASE": "OPENAI_BASE_URL", "ANTHROPIC_API_BASE": "ANTHR
 
 
 class Plan:
+    """A command's arguments and environment, which each program's module edits to use the gateway."""
+
     def __init__(
         self, argv: list[str], environment: Mapping[str, str], url: str, cleanup: contextlib.ExitStack
     ) -> None:

@@ -126,6 +126,7 @@ class Session:
         return event.name in protocol.GATES and not event.agent and event.prompt not in ("", self.prompt)
 
     def _guard(self, event: Event, agent: Agent) -> list[str]:
+        """Runs the guards for one event, and returns the nudges to add to the agent's context."""
         self._catch_up(event, agent.run, wait=event.name == protocol.BATCH)
         if self.has_batches == _EXPECTED and agent.run.steps_taken >= _LARGEST_FIRST_BATCH:
             self.has_batches = False
