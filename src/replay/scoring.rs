@@ -107,7 +107,7 @@ impl RunVisitor for RunBuffer<'_> {
     }
 
     fn open(&mut self, parent: Option<&mut BufferedRun>) -> BufferedRun {
-        // As in a replay, a run that is nested deeper than a live one can be counts by itself.
+        // As in a replay, a run that is nested too deeply for a live one has no ancestors.
         let parent = parent.filter(|parent| parent.ancestors_totals.len() + 1 < DEEPEST_NESTING);
         let ancestors_totals = parent
             .iter()
@@ -222,4 +222,26 @@ fn limit_stops(measure: Measure, limits: &[u64], events: &[BufferedEvent]) -> Ve
     }
     stops.reverse();
     stops
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sub_agent_counts_for_its_ancestors_as_deep_as_live_runs_nest() {
+        let (jobs, _queue) = sync_channel(0);
+        let mut buffer = RunBuffer { policies: &Plan::default(), jobs, sent: 0 };
+        let mut runs = vec![buffer.open(None)];
+        while runs.len() <= DEEPEST_NESTING {
+            let run = buffer.open(runs.last_mut());
+            runs.push(run);
+        }
+        for run in &mut runs {
+            let mut event = RecordedEvent::default();
+            event.spending.spent.tokens = 1;
+            buffer.event(run, event);
+        }
+        assert_eq!(lock(&runs[0].sub_agents_spent).tokens, DEEPEST_NESTING as u64 - 1);
+    }
 }
