@@ -15,8 +15,8 @@ use crate::recordings::{Input, Kind, ProgressListener, Raw, ReadError, Record};
 
 /// This many marks after a stop are shown with it, since the step that caused it is recorded after it.
 const AFTER_STOP: u64 = 3;
-/// A guard's event is written just before the record of what brought it on.
-const SAME_MOMENT_MS: f64 = 5.0;
+/// How many spans are remembered that begin between a guard's event and the run's next action.
+const MOST_LATER_SPANS: usize = 1024;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -56,6 +56,10 @@ struct Cursor {
     steps: u64,
     /// How many items are in their final places.
     explained: usize,
+    /// The spans that began after an item that is not yet in its final place, and how many items there were.
+    later_spans: Vec<(u64, usize)>,
+    /// A step that a guard's event cites and that is still to come, and the place of that event.
+    cited: Option<(u64, usize)>,
     /// The place of the latest step, while its result may yet follow.
     unanswered: Option<usize>,
     /// agentguard47 gives a span's result in an event inside it.
@@ -82,8 +86,14 @@ impl Timeline {
         } else if let Some(place) = self.cursor.unanswered.filter(|_| record.retries_step()) {
             self.items[place].error = texts.place("failed, and was retried", LONGEST_NAME);
         }
-        let Some(mark) = mark else { return };
         let cursor = &mut self.cursor;
+        if record.kind == Kind::Start
+            && cursor.explained < self.items.len()
+            && cursor.later_spans.len() < MOST_LATER_SPANS
+        {
+            cursor.later_spans.push((record.span_key(), self.items.len()));
+        }
+        let Some(mark) = mark else { return };
         let number = cursor.marks;
         cursor.marks += 1;
         if mark == Mark::Step {
@@ -164,20 +174,67 @@ impl Timeline {
     }
 
     /// Adds an item. A guard's event is written before the step that caused it, so the two are put in causal
-    /// order.
+    /// order. Times cannot tell that order, since any delay may come between two records.
     fn push(&mut self, item: Item, record: &Record<'_>) {
         let mut place = self.items.len();
-        if record.version > 0 && !item.mark.is_guard_event() {
-            let is_effect = |said: &&Item| {
-                said.mark.is_guard_event() && item.at_ms <= said.at_ms.map(|ms| ms + SAME_MOMENT_MS)
-            };
-            place -= self.items[self.cursor.explained..].iter().rev().take_while(is_effect).count();
-            self.cursor.explained = self.items.len() + 1;
+        if record.version > 0 && item.mark.is_guard_event() {
+            self.note_guard_event(record);
+        } else if record.version > 0 {
+            place -= self.effects_of(&item, record);
+            let cursor = &mut self.cursor;
+            // The records of calls that ran at the same time may come between an event and its cause.
+            if let Some((_, event)) = cursor.cited.take_if(|(step, _)| record.step == Some(*step)) {
+                place = place.min(event);
+            } else if let Some((_, event)) = &mut cursor.cited {
+                *event += usize::from(place <= *event);
+            }
+            cursor.explained = self.items.len() + 1;
+            cursor.later_spans.clear();
         }
         self.items.insert(place, item);
         if item.mark == Mark::Step && record.kind == Kind::Event && record.result_hash.is_none() {
             self.cursor.unanswered = Some(place);
         }
+    }
+
+    fn note_guard_event(&mut self, record: &Record<'_>) {
+        let [evidence, code] = record.data.pick(["evidence", "code"]);
+        let latest = evidence.items().filter_map(|pair| pair.items().next()?.as_u64()).max();
+        let is_shown = |step: u64| {
+            self.items.iter().rev().any(|item| item.mark == Mark::Step && u64::from(item.step) == step)
+        };
+        if let Some(step) = latest.filter(|step| *step != self.cursor.steps && !is_shown(*step))
+            && self.cursor.cited.is_none_or(|(awaited, _)| awaited != step)
+        {
+            self.cursor.cited = Some((step, self.items.len()));
+        }
+        // No action causes the stop that `run.stop` makes.
+        if record.data.get("guard").is_null() && code.plain_text() == "stopped" {
+            self.cursor.explained = self.items.len() + 1;
+        }
+    }
+
+    /// How many of the guards' events that come just before an action were caused by it.
+    fn effects_of(&self, action: &Item, record: &Record<'_>) -> usize {
+        let own = self
+            .cursor
+            .later_spans
+            .iter()
+            .find(|(span, _)| record.kind == Kind::End && *span == record.span_key());
+        let began = own.map_or(0, |(_, items)| *items);
+        let was_refused = action.mark == Mark::Blocked || !record.error.is_null();
+        let is_effect = |place: &usize| match self.items[*place].mark {
+            // A call is judged before its span begins, and in observe mode it then goes ahead.
+            Mark::WouldStop => true,
+            Mark::Stop => *place >= began || was_refused,
+            Mark::Refusal => was_refused,
+            Mark::Nudge => *place >= began,
+            Mark::Warning => {
+                *place >= began && (action.mark == Mark::Model || record.tokens > 0 || record.cost.is_some())
+            }
+            _ => false,
+        };
+        (self.cursor.explained..self.items.len()).rev().take_while(is_effect).count()
     }
 
     fn answer(&mut self, record: &Record<'_>, texts: &mut TextTable) {
