@@ -43,7 +43,7 @@ impl Dispatch {
             self.text(text, Place { file, line }, sink, damages)
                 .map(|()| self.readers.survey.is_worth_reading(damages))
         })?;
-        self.readers.survey.conclude(&lines, damages);
+        std::mem::take(&mut self.readers.survey).conclude(&lines, damages);
         self.end_file(Place { file, line: lines.number }, sink, damages)
     }
 
@@ -152,16 +152,24 @@ impl Readers {
         let takes_it =
             |format: &usize| self.readers[*format].as_ref().is_some_and(|reader| reader.takes_unknown(value));
         if let Some(format) = known.or_else(|| self.latest.filter(takes_it)) {
-            self.survey.is_known = true;
             (self.latest, out.format) = (Some(format), formats::ALL[format].name);
-            self.readers[format].get_or_insert_with(formats::ALL[format].reader).read(value, out);
+            let reader = self.readers[format].get_or_insert_with(formats::ALL[format].reader);
+            // A program may begin its file with a kind of line that is newer than our reader.
+            for (text, line) in self.survey.note_known() {
+                if let Some((outline, _)) = Outline::parse_first(&text)
+                    && reader.takes_unknown(outline.root())
+                {
+                    self.survey.withdraw(line, out.damages);
+                    reader.read(outline.root(), &mut out.for_text(&text, line));
+                }
+            }
+            reader.read(value, out);
         } else if !value.any(["kind", "v"]).is_null() {
             self.trace_record(value, out)?;
         } else if depth == 0 && outcomes::is_report(value) {
             self.survey.is_known = true;
         } else {
-            self.survey.has_foreign_json = true;
-            out.damage(value, "not a trace record, nor in another format that stepguard reads");
+            self.survey.note_unknown(value.text(), out.locator.place(value.text()), out.damages);
         }
         Ok(())
     }

@@ -54,6 +54,18 @@ impl Output<'_> {
         self.locator.file
     }
 
+    /// The same output, for a text from an earlier line of the file.
+    pub(super) fn for_text<'a>(&'a mut self, text: &'a str, line: u64) -> Output<'a> {
+        let locator = Locator::new(self.locator.file, text, line);
+        Output {
+            format: self.format,
+            locator,
+            damages: self.damages,
+            sink: self.sink,
+            progress: self.progress,
+        }
+    }
+
     /// A run that starts at this value. It is named by its file and line, and its source is the format's name.
     pub fn begin(&mut self, at: Node<'_>) -> Transcript {
         let Place { file, line } = self.locator.place(at.text());

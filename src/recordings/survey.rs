@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use super::dispatch::TRACE;
-use super::{Damages, Input, Lines, ReadError, formats, read_traces};
+use super::{Damages, Input, Lines, Place, ReadError, formats, read_traces};
 use crate::collections::sort;
 
 /// A file is given up once it has had this much damage and no known value.
 const MOST_DAMAGE: u64 = 10_000;
+/// How much text is kept of the unknown values that a file begins with.
+const MOST_KEPT_BYTES: usize = 16 << 20;
+const UNKNOWN: &str = "not a trace record, nor in another format that stepguard reads";
 
 /// What one file has shown so far.
 #[derive(Default)]
@@ -18,11 +21,40 @@ pub struct FormatSurvey {
     pub has_foreign_json: bool,
     /// The count of damage before this file, and how much of it was named.
     before: (u64, usize),
+    /// The values before the first known one, and their lines. Its format may have a use for them.
+    unknown: Vec<(String, u64)>,
+    /// How many more bytes of those may be kept.
+    room: usize,
 }
 
 impl FormatSurvey {
     pub fn begin(damages: &Damages) -> Self {
-        Self { before: (damages.count, damages.named.len()), ..Self::default() }
+        Self { before: (damages.count, damages.named.len()), room: MOST_KEPT_BYTES, ..Self::default() }
+    }
+
+    /// Notes a valid value in no known format as damage.
+    pub fn note_unknown(&mut self, text: &str, place: Place<'_>, damages: &mut Damages) {
+        self.has_foreign_json = true;
+        damages.note(place.file, place.line, UNKNOWN);
+        if !self.is_known && text.len() <= self.room {
+            self.room -= text.len();
+            self.unknown.push((text.to_owned(), place.line));
+        }
+    }
+
+    /// Notes a value in a known format. For the file's first, it gives the unknown values that came before.
+    pub fn note_known(&mut self) -> Vec<(String, u64)> {
+        let unknown = std::mem::take(&mut self.unknown);
+        if std::mem::replace(&mut self.is_known, true) { Vec::new() } else { unknown }
+    }
+
+    /// Takes back the damage of a value that [`Self::note_known`] gave.
+    pub fn withdraw(&self, line: u64, damages: &mut Damages) {
+        damages.count -= 1;
+        let mut named = damages.named.iter().enumerate().skip(self.before.1);
+        if let Some((place, _)) = named.find(|(_, damage)| damage.line == line && damage.reason == UNKNOWN) {
+            damages.named.remove(place);
+        }
     }
 
     pub fn is_worth_reading(&self, damages: &Damages) -> bool {

@@ -65,6 +65,7 @@ pub trait Reader: Send {
     }
 
     /// Whether to read a value that no format recognises, in a file whose last known value was this format's.
+    /// It is also asked about the values before a file's first known one, if that is this format's.
     fn takes_unknown(&self, _value: Node<'_>) -> bool {
         false
     }

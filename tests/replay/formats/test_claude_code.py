@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.coding_logs import calls, costs, each, failures, refusal, runs_of, tokens, write
-from tests.support.recordings import write_lines
+from tests.support.recordings import replayed, write_lines
 
 USAGE = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": 5}
 
@@ -142,3 +142,12 @@ def test_a_result_alone_says_what_to_record(tmp_path):
 def test_a_lookalike_with_calls_of_another_shape_is_refused(tmp_path):
     lines = stream(reply("m", text("Reading")), {"type": "tool_call", "tool_call": {"read": {}}})
     assert "resembles Claude Code" in refusal(write_lines(tmp_path / "out.jsonl", lines))
+
+
+@pytest.mark.parametrize("first", [{"type": "api-request-route", "sessionId": "s"}, {"type": "a-later-kind"}])
+def test_lines_of_unknown_kinds_may_come_first(first, tmp_path):
+    lines = transcript(user("Mend the gate"), reply("m1", use("a")), result("a"))
+    [run] = runs_of(write_lines(tmp_path / "s.jsonl", [first] * 150 + lines))
+    assert calls(run) == [("Read", {"path": "a"}, "aa")]
+    damaged = replayed(write_lines(tmp_path / "s.jsonl", [first, {"other": 1}, first, *lines]))["damaged"]
+    assert (damaged["count"], [damage["line"] for damage in damaged["named"]]) == (1, [2])

@@ -152,3 +152,14 @@ def test_exec_counts_an_item_once_and_shares_the_tokens(tmp_path):
     assert (plan[0], answer[0], failures(run)) == ("todo_list", "respond", [True] + [False] * 5)
     assert first_edit != second_edit
     assert (sum(tokens(run)), sum(tokens(run, "cache_read_tokens"))) == (900, 600)
+
+
+def test_lines_of_unknown_kinds_may_come_first(tmp_path):
+    saved = [line("session_meta", {"id": "t"}), line("response_item", call("a"))]
+    item = {"id": "a", "type": "command_execution", "command": "make", "aggregated_output": "done"}
+    printed = [{"type": "thread.started", "thread_id": "t"}, {"type": "item.completed", "item": item}]
+    for lines in (saved, printed):
+        path = tmp_path / "s.jsonl"
+        [plain] = runs_of(write_lines(path, lines))
+        [run] = runs_of(write_lines(path, [line("a-later-kind", {}), *lines]))
+        assert calls(run) == calls(plain) != []

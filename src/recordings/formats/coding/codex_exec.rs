@@ -37,6 +37,9 @@ struct Thread {
 impl Reader for ExecLog {
     fn read(&mut self, event: Node<'_>, out: &mut Output<'_>) {
         let [kind, id, item, usage, error] = event.pick(["type", "thread_id", "item", "usage", "error"]);
+        if self.open.is_none() && !recognises(event) {
+            return;
+        }
         if kind.str() == "thread.started"
             && self.open.as_ref().is_some_and(|open| open.run.label.id != id.str())
         {

@@ -68,6 +68,9 @@ struct Rollout {
 
 impl Reader for Rollouts {
     fn read(&mut self, line: Node<'_>, out: &mut Output<'_>) {
+        if self.open.is_none() && !recognises(line) {
+            return;
+        }
         let [kind, payload, time, session, items] =
             line.pick(["type", "payload", "timestamp", "session", "items"]);
         let header = match kind.str() {
@@ -102,6 +105,10 @@ impl Reader for Rollouts {
             true => line.get("type").as_str().is_some(),
             false => line.pick(["type", "payload"]).iter().all(|member| !member.is_null()),
         })
+    }
+
+    fn takes_unknown(&self, line: Node<'_>) -> bool {
+        line.get("type").as_str().is_some() && !line.get("payload").is_null()
     }
 
     fn end(&mut self, _of: Boundary, out: &mut Output<'_>) {
