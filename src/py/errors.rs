@@ -10,6 +10,7 @@ use crate::base::clock::to_seconds;
 use crate::base::verdict::{Evidence, Stop, quoted};
 use crate::ledger::HostError;
 use crate::ledger::shared_memory::Unreachable;
+use crate::py::shutdown::BlockingCall;
 
 /// A class of `stepguard.errors`.
 pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -38,7 +39,7 @@ pub fn exception<'py>(py: Python<'py>, stop: &Stop) -> PyResult<Bound<'py, PyAny
         fields.set_item(name, plain_number(py, number)?)?;
     }
     fields.set_item(intern!(py, "evidence"), evidence_pairs(&stop.evidence))?;
-    class(py, stop.cause.error_name())?.call((&stop.message,), Some(&fields))
+    class(py, stop.cause.error_name())?.call_blocking_with((&stop.message,), Some(&fields))
 }
 
 #[cold]
@@ -65,7 +66,7 @@ pub fn refusal<'py>(
 pub fn native(failure: HostError) -> PyErr {
     if let Some(unreachable) = failure.downcast_ref::<Unreachable>() {
         let error = |py: Python<'_>| {
-            class(py, "StoreError")?.call1((unreachable.to_string(),)).map(PyErr::from_value)
+            class(py, "StoreError")?.call_blocking((unreachable.to_string(),)).map(PyErr::from_value)
         };
         return Python::attach(error).unwrap_or_else(|failure| failure);
     }
@@ -80,15 +81,17 @@ pub fn tolerate<T>(py: Python<'_>, outcome: PyResult<T>, message: &str) -> PyRes
     }
     let options = PyDict::new(py);
     options.set_item("exc_info", failure.into_value(py))?;
-    logger(py)?.call_method("error", (message,), Some(&options)).map(drop)
+    logger(py)?.getattr("error")?.call_blocking_with((message,), Some(&options)).map(drop)
 }
 
 pub fn logger(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    py.import("logging")?.call_method1("getLogger", ("stepguard",))
+    // The first import runs the module's code.
+    let logging = py.import("builtins")?.call_method_blocking("__import__", ("logging",))?;
+    logging.call_method_blocking("getLogger", ("stepguard",))
 }
 
 pub fn warn(category: &Bound<'_, PyAny>, message: &str) -> PyResult<()> {
-    category.py().import("warnings")?.call_method1("warn", (message, category)).map(drop)
+    category.py().import("warnings")?.call_method_blocking("warn", (message, category)).map(drop)
 }
 
 /// Says that something is set up so that it may not do what the user expects.
@@ -100,7 +103,7 @@ pub fn warn_of_set_up(py: Python<'_>, message: &str) -> PyResult<()> {
 pub fn deliver_warning(guard: &Bound<'_, PyAny>, text: &str) -> PyResult<()> {
     match guard.getattr("on_warning")? {
         none if none.is_none() => warn(&class(guard.py(), "BudgetWarning")?, text),
-        callback => tolerate(guard.py(), callback.call1((text,)), "BudgetGuard's on_warning failed"),
+        callback => tolerate(guard.py(), callback.call_blocking((text,)), "BudgetGuard's on_warning failed"),
     }
 }
 
@@ -108,8 +111,8 @@ pub fn deliver_warning(guard: &Bound<'_, PyAny>, text: &str) -> PyResult<()> {
 pub fn warn_unmetered(guard: &Bound<'_, PyAny>) -> PyResult<()> {
     let message = format!(
         "{} has counted nothing that it limits, so it would never stop this run. Patch the SDK and call it \
-         inside `with run:`, or report each model call with its cost. Tool steps are no calls: cap those \
-         with MaxStepsGuard.",
+         inside `with run:`, or report each model call with its cost. It counts model calls only. To \
+         limit tool calls, use MaxStepsGuard.",
         guard.get_type().name()?
     );
     warn_of_set_up(guard.py(), &message)

@@ -15,6 +15,7 @@ use crate::base::clock::Clock;
 use crate::base::sync::lock;
 use crate::base::verdict::quoted;
 use crate::guards::pipeline::Plan;
+use crate::py::shutdown::BlockingCall;
 use crate::run::RunConfig;
 
 /// A guard list, validated and sorted once. `Run` takes one in place of a list, and starts faster.
@@ -73,7 +74,7 @@ impl GuardSet {
                 if guard.is_instance_of::<StreamGuard>() {
                     streams.push(position);
                 } else {
-                    let starter = provided(py, "starter")?.call1((&guard,))?;
+                    let starter = provided(py, "starter")?.call_blocking((&guard,))?;
                     customs.push((position, starter.unbind()));
                 }
                 continue;

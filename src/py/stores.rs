@@ -236,7 +236,8 @@ fn open<S: ?Sized>(
     for name in names {
         options.set_item(name, settings.get_item(name)?)?;
     }
-    let store = provided(settings.py(), opener)?.call((settings.get_item("store")?,), Some(&options))?;
+    let store = provided(settings.py(), opener)?
+        .call_blocking_with((settings.get_item("store")?,), Some(&options))?;
     let identity: String = store.getattr("identity")?.extract()?;
     // With its path made absolute, so that a pickled guard finds the same file from any directory.
     settings.set_item("store", store.getattr("url")?)?;

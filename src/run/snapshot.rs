@@ -65,7 +65,7 @@ pub struct Snapshot {
 #[derive(Debug)]
 pub enum SnapshotError {
     TooLarge,
-    Foreign,
+    NotASnapshot,
     Newer(u64),
     Damaged(String),
 }
@@ -74,7 +74,7 @@ impl fmt::Display for SnapshotError {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TooLarge => write!(out, "this is no snapshot: one has at most {} MiB", LARGEST_BYTES >> 20),
-            Self::Foreign => write!(out, "this is no snapshot; pass the bytes that run.snapshot() gave"),
+            Self::NotASnapshot => write!(out, "this is no snapshot; pass the bytes that run.snapshot() gave"),
             Self::Newer(version) => write!(
                 out,
                 "this snapshot has format version {version}, and this stepguard reads up to version {VERSION}; \
@@ -126,7 +126,7 @@ impl Snapshot {
             Ok(Some(..=VERSION)) => serde_json::from_slice(bytes).map_err(damaged),
             Ok(Some(version)) => Err(SnapshotError::Newer(version)),
             Err(cause) if bytes.starts_with(br#"{"stepguard_snapshot""#) => Err(damaged(cause)),
-            Ok(None) | Err(_) => Err(SnapshotError::Foreign),
+            Ok(None) | Err(_) => Err(SnapshotError::NotASnapshot),
         }
     }
 }

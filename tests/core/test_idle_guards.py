@@ -33,7 +33,9 @@ def take_steps(run, count, **spending):
 def test_a_cap_that_counts_nothing_warns_at_the_twentieth_step(guard, spending):
     with Run([guard]), Run([]) as run:
         take_steps(run, 19, **spending)
-        with pytest.warns(RuntimeWarning, match=f"{type(guard).__name__} has counted nothing"):
+        with pytest.warns(
+            RuntimeWarning, match=f"{type(guard).__name__} has counted nothing.* model calls only"
+        ):
             take_steps(run, 1, **spending)
         take_steps(run, 50, **spending)
 

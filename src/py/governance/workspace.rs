@@ -9,6 +9,7 @@ use pyo3::types::PyDict;
 use super::file_error;
 use crate::governance::workspace::{Failure, Workspace};
 use crate::py::errors::class;
+use crate::py::shutdown::BlockingCall;
 
 #[pyclass(frozen, module = "stepguard._core")]
 pub struct ConfinedDirectory(Workspace);
@@ -84,7 +85,7 @@ fn detached<T: Send>(
             fields.set_item("guard", "Workspace")?;
             fields.set_item("code", "path_denied")?;
             let message = format!("The path {shown:?} {why}.");
-            Err(PyErr::from_value(class(py, "ToolDenied")?.call((message,), Some(&fields))?))
+            Err(PyErr::from_value(class(py, "ToolDenied")?.call_blocking_with((message,), Some(&fields))?))
         }
     }
 }

@@ -8,6 +8,7 @@ use pyo3::types::{PyBool, PyString};
 use crate::meter::{ClaimedStep, Content};
 use crate::py::errors::class;
 use crate::py::run::{Outcome, PyRun, ToolCall};
+use crate::py::shutdown::BlockingCall;
 use crate::py::tracing::{self, Recorder, convert};
 use crate::run::{Origin, Source};
 
@@ -22,7 +23,7 @@ fn value<'py>(py: Python<'py>, content: &Content) -> PyResult<Bound<'py, PyAny>>
     match content {
         Content::Json(_) => LOADS
             .import(py, "json", "loads")?
-            .call1((&text,))
+            .call_blocking((&text,))
             .or_else(|error| if is_malformed(&error) { Ok(text) } else { Err(error) }),
         _ => Ok(text),
     }

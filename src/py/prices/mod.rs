@@ -31,7 +31,7 @@ fn no_price(name: &str, provider: Option<&str>) -> String {
 
 #[cold]
 fn unknown(py: Python<'_>, message: String) -> PyErr {
-    let error = class(py, "UnknownModelError").and_then(|class| class.call1((message,)));
+    let error = class(py, "UnknownModelError").and_then(|class| class.call_blocking((message,)));
     error.map_or_else(|failure| failure, PyErr::from_value)
 }
 
@@ -110,7 +110,7 @@ pub fn unpriced_error(py: Python<'_>, name: &str) -> PyErr {
 pub fn warn_unpriced(py: Python<'_>, name: &str) {
     if prices::first_miss(name) {
         let message = no_price(name, None) + " Until then its calls have no cost in traces and totals.";
-        let log = |_| logger(py)?.call_method1("warning", (&message,)).map(drop);
+        let log = |_| logger(py)?.call_method_blocking("warning", (&message,)).map(drop);
         // Where warnings are errors, raising would cost the caller a reply that has been paid for.
         drop(warn(&py.get_type::<PyUserWarning>(), &message).or_else(log));
     }

@@ -14,13 +14,14 @@ use super::host::PyRun;
 use crate::base::clock::{Clock, to_seconds};
 use crate::ledger::Amount;
 use crate::py::provided::provided;
+use crate::py::shutdown::BlockingCall;
 use crate::run::{Admission, Attempt, ModelCall, OpenHold, QueuePlace, Request};
 
 /// Whether a wait would only switch greenlets. Every synchronous call asks, so the usual answer takes one look-up.
 fn is_in_greenlet(py: Python<'_>) -> PyResult<bool> {
     static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let has_gevent = MODULES.import(py, "sys", "modules")?.contains(intern!(py, "gevent"))?;
-    Ok(has_gevent && provided(py, "is_in_greenlet")?.call0()?.is_truthy()?)
+    Ok(has_gevent && provided(py, "is_in_greenlet")?.call_blocking(())?.is_truthy()?)
 }
 
 /// A wait on a manual clock moves that at once.
@@ -148,7 +149,7 @@ impl PyAdmission {
         let (py, admission) = (this.py(), this.get());
         let in_greenlet = is_in_greenlet(py)?;
         let outcome = admission.try_once(py, !in_greenlet)?.or_else(|seconds| {
-            Ok(provided(py, "admitted")?.call1((this, seconds, in_greenlet))?.cast_into()?)
+            Ok(provided(py, "admitted")?.call_blocking((this, seconds, in_greenlet))?.cast_into()?)
         });
         admission.leave();
         outcome

@@ -16,6 +16,7 @@ use crate::ledger::Amount;
 use crate::py::numbers::{count, dollars};
 use crate::py::provided::provided;
 use crate::py::ready::Ready;
+use crate::py::shutdown::BlockingCall;
 use crate::run::{Chain, Hold, ModelCall, OpenHold, RateFeedback};
 
 /// A chain as it was when the call began, whichever task or thread ends it.
@@ -154,7 +155,7 @@ impl PyHold {
     ) -> PyResult<Bound<'py, PyAny>> {
         this.get().defers.store(false, Relaxed);
         let may_block = this.get().runs.has_store && this.get().record.is_open();
-        provided(this.py(), "offload")?.call1((may_block, this.getattr("settle")?))
+        provided(this.py(), "offload")?.call_blocking((may_block, this.getattr("settle")?))
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -14,6 +14,7 @@ use crate::ledger::HostError;
 use crate::py::errors::{class, deliver_warning, native, refusal, tolerate, warn_unmetered};
 use crate::py::guard_set::GuardSet;
 use crate::py::nudge::PyNudge;
+use crate::py::shutdown::BlockingCall;
 use crate::run::{Host, News, Notice, OpenStep, Run};
 
 pub type Core = Run<Live>;
@@ -151,7 +152,7 @@ impl Host for Live {
                 News::BudgetWarning(text) => ("budget_warning", PyString::new(py, text).into_any()),
             };
             let tell = |listener: &Object| {
-                tolerate(py, listener.0.call1(py, (kind, &subject)), "A run's listener failed")
+                tolerate(py, listener.0.bind(py).call_blocking((kind, &subject)), "A run's listener failed")
             };
             Ok(listeners.iter().try_for_each(tell)?)
         })
@@ -163,7 +164,7 @@ impl Host for Live {
             Ok(match notice {
                 Notice::BudgetWarning(text) => deliver_warning(&guard, text),
                 Notice::LongWait(text) => {
-                    crate::py::errors::logger(py)?.call_method1("warning", ("%s", text)).map(drop)
+                    crate::py::errors::logger(py)?.call_method_blocking("warning", ("%s", text)).map(drop)
                 }
                 Notice::Unmetered => warn_unmetered(&guard),
             }?)

@@ -14,6 +14,7 @@ use crate::py::errors::warn_of_policy;
 use crate::py::guard_set::GuardSet;
 use crate::py::guards::listed;
 use crate::py::numbers::impossible;
+use crate::py::shutdown::BlockingCall;
 use crate::run::{DEEPEST_NESTING, Options, Run, Snapshot, TooDeep};
 
 pub fn enforcing(mode: &str) -> PyResult<bool> {
@@ -36,7 +37,7 @@ impl From<TooDeep> for PyErr {
 /// The adapters of the custom guards from position `first` on.
 fn start_customs(set: &Bound<'_, GuardSet>, first: usize) -> impl Iterator<Item = PyResult<(usize, Object)>> {
     let new = set.get().customs.iter().filter(move |(position, _)| *position >= first);
-    new.map(|(position, starter)| Ok((*position, Shared(starter.call0(set.py())?))))
+    new.map(|(position, starter)| Ok((*position, Shared(starter.bind(set.py()).call_blocking(())?.unbind()))))
 }
 
 fn core_for(set: &Bound<'_, GuardSet>, options: Options) -> PyResult<Core> {
@@ -87,7 +88,7 @@ impl PyRun {
         loop {
             let current = self.core.guards();
             let present = current.host.set.get().guards.bind(py);
-            let more = listed(&choose.call1((present, is_inherited))?)?;
+            let more = listed(&choose.call_blocking((present, is_inherited))?)?;
             if more.is_empty() {
                 return Ok(());
             }

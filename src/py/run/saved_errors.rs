@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::py::errors::{class, plain_number};
+use crate::py::shutdown::BlockingCall;
 use crate::py::value::name;
 use crate::run::SavedError;
 
@@ -51,5 +52,5 @@ pub fn revive_error<'py>(py: Python<'py>, saved: &SavedError) -> PyResult<Bound<
         .ok()
         .filter(is_error)
         .unwrap_or(base.clone())
-        .call((&saved.message,), Some(&fields))
+        .call_blocking_with((&saved.message,), Some(&fields))
 }

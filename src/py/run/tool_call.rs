@@ -11,6 +11,7 @@ use crate::base::verdict::Nudge;
 use crate::digest::{Excerpt, digest};
 use crate::guards::step::Step;
 use crate::ledger::{Amount, HostError};
+use crate::py::shutdown::BlockingCall;
 use crate::py::value::PyValue;
 use crate::run::{CallInProgress, ModelCall, Numbers, OpenStep, Origin, Question, Recorded, Report, Source};
 
@@ -112,8 +113,8 @@ impl<'a, 'py> ToolCall<'a, 'py> {
         for (position, custom) in &self.run.get().core.guards().host.customs {
             let (custom, tool, args) = (custom.0.bind(py), self.tool, self.args);
             let error = match question {
-                Question::Call => custom.call_method1(intern!(py, "check_call"), (tool, args))?,
-                Question::State => custom.call_method1(
+                Question::Call => custom.call_method_blocking(intern!(py, "check_call"), (tool, args))?,
+                Question::State => custom.call_method_blocking(
                     intern!(py, "check_state"),
                     (self.run, tool, args, outcome.result, outcome.progress),
                 )?,

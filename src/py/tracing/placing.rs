@@ -8,6 +8,7 @@ use super::run_trace::{Attachment, RunTrace, Writer};
 use super::span::{self, Place, Span};
 use crate::base::sync::lock;
 use crate::py::run::{Latest, PyRun, context};
+use crate::py::shutdown::BlockingCall;
 use crate::trace::ids::Ids;
 
 /// Whether a tracer records what begins below `parent`. A trace is kept or left out as a whole.
@@ -113,7 +114,7 @@ pub fn current_run<'py>(recorder: &Bound<'py, Recorder>) -> PyResult<(Bound<'py,
     let awaiting = Latest::get(py)?.and_then(|latest| latest.get().awaiting_results(py).next());
     Ok(match awaiting.map(|run| run.into_bound(py)).filter(|run| is_attached(recorder, run)) {
         Some(run) => (run, Attachment::Maker),
-        None => (recorder.get().implicit_run.bind(py).call0()?.cast_into()?, Attachment::Maker),
+        None => (recorder.get().implicit_run.bind(py).call_blocking(())?.cast_into()?, Attachment::Maker),
     })
 }
 

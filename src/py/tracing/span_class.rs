@@ -12,6 +12,7 @@ use crate::py::nudge::PyNudge;
 use crate::py::provided::provided;
 use crate::py::ready::Ready;
 use crate::py::run::PyRun;
+use crate::py::shutdown::BlockingCall;
 use crate::py::value;
 
 type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -73,7 +74,7 @@ impl Span {
     /// Prices model calls and charges them to the budgets.
     #[getter]
     fn cost<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        provided(this.py(), "CostTracker")?.call1((this,))
+        provided(this.py(), "CostTracker")?.call_blocking((this,))
     }
 
     /// What a tool returned. Guards see it when the span ends.
