@@ -40,6 +40,25 @@ class TestLangChain:
             frameworks.Middleware(server, str).agent(*middleware).invoke(TASK)
         assert len(server.requests) == 2
 
+    @pytest.mark.parametrize("is_async", [False, True])
+    def test_only_a_stop_that_is_swallowed_is_logged_as_an_error(self, is_async, caplog):
+        from langchain_core.callbacks import BaseCallbackHandler
+        from langchain_core.language_models import FakeListChatModel
+
+        from stepguard.integrations.langchain import AgentGuardCallbackHandler
+
+        class Theirs(BaseCallbackHandler):
+            def on_llm_end(self, response, **details):
+                raise sg.GuardError("swallowed")
+
+        ours = AgentGuardCallbackHandler(budget_guard=sg.BudgetGuard(max_calls=1))
+        model = FakeListChatModel(responses=["Hi"], callbacks=[ours, Theirs()])
+        ask = (lambda text: asyncio.run(model.ainvoke(text))) if is_async else model.invoke
+        ask("Hello")
+        with pytest.raises(sg.BudgetExceeded):
+            ask("Hello")
+        assert "Error in Theirs.on_llm_end" in caplog.text and "Error in AgentGuard" not in caplog.text
+
     def test_a_model_that_is_swapped_further_in_is_priced_as_itself(self, server):
         from langchain.agents.middleware import wrap_model_call
 

@@ -52,9 +52,10 @@ def test_starter(name, capsys, server):
         crew("crewai_crew", "LoopGuard"),
     ],
 )
-def test_example(name, says, capsys):
+def test_example(name, says, capsys, caplog):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     assert says in capsys.readouterr().out
+    assert "Error in" not in caplog.text
 
 
 @pytest.mark.parametrize(
