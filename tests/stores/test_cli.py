@@ -1,5 +1,6 @@
 import json
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -35,6 +36,20 @@ def test_show(budget):
     assert activity.startswith(
         "1 call in flight, 0 waiting for this budget, 1 worker; at this rate the limit "
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which processes have ended")
+def test_a_job_that_has_ended_is_no_worker_and_reaches_no_limit(tmp_path, capsys):
+    store = f"sqlite:///{tmp_path / 'budget.db'}"
+    job = f"""
+import stepguard
+budget = stepguard.BudgetGuard(max_cost_usd=1, store={store!r}, key="job")
+for _ in range(3):
+    budget.consume(cost_usd=0.1)
+"""
+    subprocess.run([sys.executable, "-c", job], check=True)
+    assert main(["budget", "show", "--store", store]) == 0
+    assert capsys.readouterr().out.endswith("0 waiting for this budget, 0 workers.\n")
 
 
 def test_reset_zeroes_one_budget_and_says_what_it_was(budget, shared):

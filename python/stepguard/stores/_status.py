@@ -9,7 +9,7 @@ from typing import Any
 from stepguard.stores._address import checked_key, parse
 from stepguard.stores._amounts import MAX_AMOUNT, NANO, ZERO, Amount, minus, plus
 from stepguard.stores._backends import connect
-from stepguard.stores._liveness import dead_holders
+from stepguard.stores._liveness import dead_holders, ended
 from stepguard.stores._process import store_call
 from stepguard.stores._protocol import SAMPLE_US, Backend, Reply, Request, State, process_of
 from stepguard.stores._time import MINUTE_US, SECOND_US, period_end, utc
@@ -30,9 +30,11 @@ class BudgetStatus:
         lost_data: Whether the store was found to have lost spending, so that `used` may be too low.
         set_limit: The limits from `stepguard budget set`, with None where there is none.
         per_minute: The recent rate of spending.
-        seconds_left: How long it will take at that rate to use up a limit, or None if none will be.
+        seconds_left: How long it will take at that rate to use up a limit, or None if none will be, or if
+            there is no worker.
         calls_waiting: The calls that wait for this budget, and not those that wait for a rate limit.
-        workers: The processes that hold, wait, or have spent in the last minute.
+        workers: The processes that hold, wait, or have spent in the last minute. Those that have ended on
+            this host are left out.
     """
 
     key: str
@@ -84,12 +86,14 @@ def _peek(backend: Backend, request: Request) -> Reply:
 
 def _status(key: str, period: str | None, reply: Reply) -> BudgetStatus:
     steering, (holds, writers, waiting, _) = reply.steering, reply.activity
+    workers = {*map(process_of, (*holds, *writers)), *(process for process, _ in waiting)}
+    workers.difference_update(ended(list(workers)))
     limits, (spent, span_us) = steering.over(reply.limits), _recent_spending(reply)
     end_us = period_end(period, reply.now_us) if period else None
     until_us = [
         left * span_us / amount
         for left, amount, limit in zip(minus(limits, reply.used), spent, limits, strict=True)
-        if amount and limit != MAX_AMOUNT
+        if workers and amount and limit != MAX_AMOUNT
     ]
     is_in_sight = (
         until_us and steering.state == "running" and (not end_us or reply.now_us + min(until_us) < end_us)
@@ -110,8 +114,8 @@ def _status(key: str, period: str | None, reply: Reply) -> BudgetStatus:
         },
         seconds_left=round(min(until_us) / SECOND_US, 1) if is_in_sight else None,
         calls_in_flight=len(holds),
-        calls_waiting=sum(count for _, count in waiting),
-        workers=len({*map(process_of, (*holds, *writers)), *(process for process, _ in waiting)}),
+        calls_waiting=sum(count for process, count in waiting if process in workers),
+        workers=len(workers),
     )
 
 
