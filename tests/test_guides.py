@@ -98,6 +98,8 @@ def test_coding_agent(terminal, server):
     check("coding-agent.md", terminal, without_numbers)
     incident = (terminal.folder / "incident.md").read_text("utf-8")
     assert "(steps 1, 2, 3, 4), and will be stopped" in incident and "8, 9), even after" in incident
+    assert "**Step 9**" in incident
+    assert "damaged" not in terminal.enter("stepguard replay ~/.claude/projects")
     assert terminal.statuses[0] == 3
 
 

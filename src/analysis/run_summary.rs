@@ -60,7 +60,7 @@ pub struct RunSummary {
     paused_ts: f64,
     pub steps: u64,
     pub llm_calls: u64,
-    unpriced_calls: u64,
+    pub unpriced_calls: u64,
     calls_without_usage: u64,
     pub errors: u64,
     pub tokens: u64,

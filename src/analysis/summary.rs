@@ -226,6 +226,7 @@ impl Summary {
         if run.is_halted() {
             let row = self.stops.row(&run.guard);
             row.cost = row.cost.plus(run.cost);
+            row.unpriced_calls += run.unpriced_calls;
             if status == Status::Stopped {
                 row.stopped += 1;
                 self.stopped_cost_usd = self.stopped_cost_usd.plus(run.cost);
@@ -297,12 +298,13 @@ impl Summarizer {
             }
             return;
         }
-        let spends = record.tokens > 0 || record.cost.is_some();
+        let spends = record.tokens > 0 || record.cost.is_some() || record.model.is_some();
         if let Some(tool) = record.tool() {
             count_call(self.summary.tools.row(tool), record);
         } else if spends && let Some(row) = self.payer(record, span, last_tool) {
             row.spend(record.tokens, record.cost.unwrap_or_default());
             row.unpriced_calls += u64::from(is_unpriced(record));
+            row.calls_without_usage += u64::from(record.lacks_usage());
         }
         if record.kind == Kind::End {
             self.inside.remove(&span);

@@ -146,10 +146,12 @@ pub struct Stops {
     pub would_stop: u64,
     #[serde(rename = "cost_usd", serialize_with = "as_usd")]
     pub cost: Money,
+    pub unpriced_calls: u64,
 }
 
 impl Row for Stops {
     fn absorb(&mut self, other: &Self) {
+        self.unpriced_calls += other.unpriced_calls;
         self.stopped += other.stopped;
         self.would_stop += other.would_stop;
         self.cost = self.cost.plus(other.cost);

@@ -34,7 +34,7 @@ def rows(path):
 
 
 def from_csv(row):
-    """Undoes the export, as docs/analysis.md says to."""
+    """Undoes the export, as docs/export.md says to."""
     as_json = {"v", "ts", "duration_ms", "step", "cost_usd", "usage", "data", "result", "error", "extra"}
     cells = {name: cell.removeprefix("'") for name, cell in row.items() if cell}
     record = {name: json.loads(cell) if name in as_json else cell for name, cell in cells.items()}
@@ -142,6 +142,7 @@ def test_the_command_takes_the_format_from_the_name(trace, tmp_path):
         records(trace)
     )
     assert stepguard("export", trace, "--json").json == records(trace)
+    assert list(map(json.loads, stepguard("export", trace).out.splitlines())) == records(trace)
     assert stepguard("export", trace, "-o", tmp_path / "out.txt").status == 2
     assert stepguard("export", trace, "--format", "json", "--columns", "name").status == 2
 

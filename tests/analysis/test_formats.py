@@ -245,3 +245,12 @@ def test_a_file_that_mixes_forms_loses_nothing(tmp_path, first):
 def test_a_pipe_may_hold_any_format(runs, command):
     arguments = [sys.executable, "-m", "stepguard", command, "-", "--json"]
     assert json.loads(subprocess.check_output(arguments, input=runs.read_bytes()))["formats"] == {"steps": 3}
+
+
+def test_a_report_calls_nothing_free_whose_cost_was_not_recorded(tmp_path):
+    run = Recording().step("search").step("paid", cost_usd=0.5).end()
+    stopped = Recording(2).call(cost=None).stop().end()
+    lines = stepguard("report", write(tmp_path / "t", run, stopped)).out.splitlines()
+    rows = {cells[0]: cells[1:5] for line in lines if (cells := line.split())}
+    assert (rows["search"], rows["paid"]) == (["-", "1", "0", "-"], ["$0.50", "1", "0", "-"])
+    assert rows["LoopGuard"] == ["1", "0", "unknown"]

@@ -241,7 +241,7 @@ def test_every_flag(healthy):
     )
     output = stepguard("eval", healthy, "--json", *flags.split())
     assert (output.status, len(output.json["assertions"])) == (1, flags.count("--"))
-    assert [row["name"] for row in output.json["assertions"] if not row["passed"]] == ["cost_under:$0.1"]
+    assert [row["name"] for row in output.json["assertions"] if not row["passed"]] == ["cost_under:$0.10"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import json
-
 import agentguard
 import pytest
 from markdown_it import MarkdownIt
@@ -12,12 +10,6 @@ def told(incident):
     return [(step["kind"], step["step"], step["same_as"]) for step in incident["steps"]]
 
 
-def without_delays(path):
-    """The reader links a stop to the record that follows within 5 ms, which a busy machine may exceed."""
-    records = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-    return write(path, [each | {"ts": NOON, "duration_ms": each["duration_ms"] and 0} for each in records])
-
-
 def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
     path = tmp_path / "t"
     with Tracer(JsonlFileSink(path), guards=[LoopGuard(3)]) as tracer:
@@ -28,7 +20,7 @@ def test_a_loop_with_its_evidence_cost_and_setting(tmp_path):
                     step.result = f"nothing for {query}"
         with tracer.trace("healthy") as run:
             run.event("paid", cost_usd=2)
-    text = stepguard("incident", without_delays(path)).out
+    text = stepguard("incident", path).out
     assert text.startswith("# `LoopGuard` stopped `find hours`")
     for part in (
         "nothing for hours",
@@ -50,7 +42,7 @@ def test_results_that_follow_their_steps_and_the_step_that_tripped(tmp_path):
         for _ in range(9):
             run.event("tool.fetch", {"url": "x"})
             run.event("tool.error", {"message": "503"})
-    incident = stepguard("incident", without_delays(tmp_path / "t"), "--json").json
+    incident = stepguard("incident", tmp_path / "t", "--json").json
     assert told(incident)[-1] == ("step", incident["run"]["steps"], 1) and len(told(incident)) == 2
     assert all("503" in step["error"] for step in incident["steps"])
 
@@ -77,6 +69,43 @@ def test_a_stop_deep_inside_a_long_run(tmp_path):
         (3000, 1),
     ]
     assert (incident["steps"][0]["input"], incident["stop"]["cost_after_usd"]) == ('{"page": 2990}', 30)
+
+
+@pytest.mark.parametrize("name", ["guard.stop", "guard.would_stop"])
+@pytest.mark.parametrize("evidence", [[], [[1, 1], [2, 1]]])
+def test_the_step_that_caused_a_stop_is_shown_however_late_its_record_is(name, evidence, tmp_path):
+    run = Recording().event("tool.search", step=1).stop(name=name, evidence=evidence)
+    run.now += 60
+    incident = stepguard("incident", write(tmp_path / "t", run.event("tool.search", step=2).end()), "--json")
+    assert [step["step"] for step in incident.json["steps"]] == [1, 2]
+
+
+def test_a_cited_step_is_shown_although_other_calls_ended_before_its_record(tmp_path):
+    run = Recording().event("tool.search", step=1).stop(evidence=[[1, 1], [3, 1]])
+    run.event("tool.read", step=2).event("llm.usage", model="gpt-4o").event("tool.search", step=3)
+    incident = stepguard("incident", write(tmp_path / "t", run.end()), "--json").json
+    assert [step["step"] for step in incident["steps"]] == [1, 2, 3]
+
+
+def test_what_began_after_a_guards_event_is_not_its_cause_however_soon(tmp_path):
+    run = Recording().event("guard.nudge").call(ms=0).event("guard.budget_warning")
+    run.event("tool.search", step=1).stop(None, "GuardError", code="stopped").event("guard.blocked", tool="a")
+    incident = stepguard("incident", write(tmp_path / "t", run.end()), "--json").json
+    assert [step["kind"] for step in incident["steps"]] == ["nudge", "model", "warning", "step"]
+
+
+@pytest.mark.parametrize(
+    ("guard", "code", "shown"),
+    [
+        ("StuckGuard", "stuck_repeating", []),
+        ("BudgetGuard", "max_cost_usd", ["- Limit: $1.00, against $1.50 observed"]),
+        ("TimeoutGuard", "timeout", ["- Limit: 1, against 1.5 observed"]),
+    ],
+)
+def test_a_limit_is_shown_only_if_it_has_a_unit(guard, code, shown, tmp_path):
+    run = Recording().stop(guard, code=code, limit=1, observed=1.5).end()
+    lines = stepguard("incident", write(tmp_path / "t", run)).out.splitlines()
+    assert [line for line in lines if line.startswith("- Limit")] == shown
 
 
 def test_a_stop_that_agentguard47_recorded_only_as_an_exception(tmp_path):

@@ -71,7 +71,7 @@ def test_calls_in_flight_are_charged_and_traced(server, by_init):
     ending = (
         f"SIGTERM cut off 3 model calls. A call in flight may be billed in full, so ${held:.4f} was charged."
     )
-    lines = [f"3 model calls; ${held:.4f} of $1 spent.", ending]
+    lines = [f"3 model calls; ${held:.4f} of $1.00 spent.", ending]
     assert errors.splitlines() == ([ending] if by_init else [f"stepguard: {line}" for line in lines])
 
 

@@ -323,3 +323,29 @@ except OSError as error: print(error.headers["x-stepguard-error"])
         (status,) = read_budgets(f"sqlite:///{run.folder}/b.db")
         assert (server.requests, status.used["cost_usd"], status.held["cost_usd"]) == ([], 0, 0)
         assert run("--config", "other.json", "app.py").stdout == "None None\n"
+
+
+@pytest.mark.parametrize(("naming", "key"), [([], "run"), (["--key", "team"], "team")])
+def test_runs_share_a_budget_that_their_options_keep_in_a_store(naming, key, run, dear):
+    store = f"sqlite:///{run.folder / 'b.db'}"
+    options = ["--budget", "0.1", "--store", store, "--period", "month", *naming]
+    run.write("agent.py", f"{ASK}ask()")
+    assert run(*options, "agent.py").returncode == 0
+    done = run(*options, "--", *python(f"{ASK}ask()"))
+    assert done.stderr == f"stepguard: 1 model call; ${dear.bill:.4f} of $0.10 spent.\n"
+    [budget] = read_budgets(store)
+    assert (budget.key, budget.period, budget.used["calls"]) == (key, "month", 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        (["--budget", "1", "--key", "team"], "give --store too"),
+        (["--store", "sqlite:///b.db"], "give --budget too"),
+        (["--budget", "1", "--store", "sqlite:///notes.txt"], "notes.txt"),
+    ],
+)
+def test_a_budget_that_cannot_be_kept_is_refused_before_the_command_starts(options, says, run):
+    run.write("notes.txt", "This is not a database.\n" * 100)
+    done = run(*options, "--", "echo", "started")
+    assert (done.returncode, done.stdout) == (2, "") and says in done.stderr

@@ -45,7 +45,7 @@ def test_workers_share_one_exact_cap(server, tmp_path, store):
         said = ended(client)
     assert {answer.status for answer in answers} == {200, 400}
     assert 0.24 <= server.bill <= 0.3
-    spent = f"${float(server.bill):.4f} of $0.3"
+    spent = f"${float(server.bill):.4f} of $0.30"
     shared = f".\nstepguard: all who share the budget 'team' have spent {spent} this month.\n"
     assert said == f"stepguard: {len(server.requests)} model calls" + (
         shared if store else f"; {spent} spent.\n"
@@ -121,7 +121,7 @@ def test_a_signal_ends_it_with_the_calls_in_flight_charged_and_traced(server, tm
         said = client.process.communicate(timeout=60)[1]
     costs = sorted(each["cost_usd"] for each in records(tmp_path) if each.get("model"))
     assert (client.process.returncode, len(costs), costs[1] > 0.01) == (0, 2, True)
-    assert said.startswith("stepguard: 2 model calls.\n") and f"spent ${sum(costs):.4f} of $5.\n" in said
+    assert said.startswith("stepguard: 2 model calls.\n") and f"spent ${sum(costs):.4f} of $5.00.\n" in said
     assert "list prices" in said
 
 
@@ -172,4 +172,4 @@ def test_a_new_gateway_can_be_steered_and_its_summary_has_the_new_limit(server, 
     store = "--store", f"sqlite:///{tmp_path}/b.db", "--key", "team"
     with gateway(server.url, tmp_path, "--budget", 5, *store) as client:
         assert stepguard("budget", "set", *store, "--max-cost-usd", 9)[0] == 0
-        assert ended(client).endswith("have spent $0.0000 of $9.\n")
+        assert ended(client).endswith("have spent $0.0000 of $9.00.\n")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from stepguard import _checks
 from stepguard import guards as built_in
 from stepguard._core import looks_for_loops
+from stepguard._money import exact_dollars
 from stepguard.analysis._formatting import (
     damage,
     dollars,
@@ -188,7 +189,7 @@ class EvalSuite:
                 return False, f"cost: {dollars(cost)}, plus {unknown}; register_price prices a model"
             return cost < float(max_cost_usd), f"cost: {dollars(cost)}"
 
-        return self._add(f"cost_under:${max_cost_usd}", check)
+        return self._add(f"cost_under:{exact_dollars(float(max_cost_usd))}", check)
 
     def assert_completes_within(self, seconds: float) -> EvalSuite:
         """Asserts that every run ended and no run or span took longer.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from stepguard._money import exact_dollars
 from stepguard._plurals import count
 from stepguard.cli._terminal import safe, table
 from stepguard.stores import BudgetStatus
-from stepguard.stores._amounts import dollars
 
 _COLUMNS = ("used", "held", "limit", "left")
 _LABELS = {"cost_usd": "cost", "tokens": "tokens", "calls": "calls"}
@@ -63,12 +63,12 @@ def reached(budget: BudgetStatus) -> list[str]:
 
 
 def _figure(name: str, value: float | None) -> str:
-    return "-" if value is None else dollars(value) if name == "cost_usd" else f"{value:,}"
+    return "-" if value is None else exact_dollars(value) if name == "cost_usd" else f"{value:,}"
 
 
 def _rate(budget: BudgetStatus, name: str) -> str:
     rate = budget.per_minute[name] or 0
-    return dollars(round(rate, 4)) if name == "cost_usd" else f"{rate:,.{1 if 0 < rate < 10 else 0}f}"
+    return exact_dollars(round(rate, 4)) if name == "cost_usd" else f"{rate:,.{1 if 0 < rate < 10 else 0}f}"
 
 
 def _activity(budget: BudgetStatus) -> str:

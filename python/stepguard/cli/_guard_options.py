@@ -8,9 +8,17 @@ from typing import Any
 from stepguard.config import PROFILES
 
 
-def add_guard_options(parser: argparse.ArgumentParser, spender: str) -> None:
+def add_guard_options(parser: argparse.ArgumentParser, spender: str, default_key: str) -> None:
+    parser.set_defaults(default_key=default_key)
     add = parser.add_argument
     add("--budget", metavar="USD", type=float, help=f"The most that {spender} may spend, in US dollars.")
+    add("--store", metavar="URL", help="Keep the budget in a store, given as sqlite:///path or redis://host.")
+    add("--key", metavar="NAME", help=f"The budget's name in the store. The default is {default_key}.")
+    add(
+        "--period",
+        choices=("hour", "day", "month"),
+        help="Renew the budget at the start of each period, in UTC.",
+    )
     add("--profile", help=f"The set of guards to use: {' or '.join(PROFILES)}.")
     add(
         "--config",
@@ -30,4 +38,14 @@ def add_guard_options(parser: argparse.ArgumentParser, spender: str) -> None:
 def guard_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The options as keyword arguments for `bootstrap.Setup`."""
     named = {name: getattr(args, name) for name in ("profile", "config", "prices", "trace_file", "service")}
-    return {"budget_usd": args.budget, "nudge": not args.no_nudge, **named}
+    if args.key is not None and args.store is None:
+        raise ValueError("--key names a budget in a store; give --store too")
+    key = args.default_key if args.key is None and args.store is not None else args.key
+    kept = {"store": args.store, "key": key, "period": args.period}
+    budget_settings = {name: value for name, value in kept.items() if value is not None}
+    return {
+        "budget_usd": args.budget,
+        "budget_settings": budget_settings,
+        "nudge": not args.no_nudge,
+        **named,
+    }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from stepguard._money import exact_dollars
 from stepguard._plurals import count
 from stepguard.analysis._formatting import dollars, format_cost, format_duration, format_time, formats
 from stepguard.analysis._traces import Json
@@ -30,7 +31,6 @@ def markdown(incident: Json) -> Iterator[str]:
     yield "## What happened"
     if stop["message"]:
         yield f"> {_code(stop['message'])}"
-    limit, observed = (figure and round(figure, 6) for figure in (stop["limit"], stop["observed"]))
     is_timed = run["duration_ms"] is not None
     facts = {
         "Run": _code(run["id"]) + (f" of {_code(run['service'])}" if run["service"] else ""),
@@ -44,7 +44,7 @@ def markdown(incident: Json) -> Iterator[str]:
         + count(run["steps"], "step"),
         "Error": stop["type"]
         and _code(stop["type"]) + (f", code {_code(stop['code'])}" if stop["code"] else ""),
-        "Limit": None not in (limit, observed) and f"{limit:,.10g}, against {observed:,.10g} observed",
+        "Limit": _limit(stop),
     }
     yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
     yield "## Evidence"
@@ -63,6 +63,16 @@ def markdown(incident: Json) -> Iterator[str]:
         yield "## Other stopped runs"
         yield f"{others['count']:,} more, of which these are the latest. `--run ID` explains one."
         yield "\n".join(map(_other_run, others["latest"]))
+
+
+def _limit(stop: Json) -> str | None:
+    figures = (stop["limit"], stop["observed"])
+    # StuckGuard's figures are scores, which mean nothing to a reader. An operator's stop has no figures.
+    if None in figures or stop["guard"] == "StuckGuard" or stop["code"] == "budget_stopped":
+        return None
+    is_money = "cost" in stop["code"]
+    limit, observed = (exact_dollars(each) if is_money else f"{round(each, 6):,.10g}" for each in figures)
+    return f"{limit}, against {observed} observed"
 
 
 def _title(run: Json) -> str:

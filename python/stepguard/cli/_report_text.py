@@ -60,13 +60,22 @@ def _sections(summary: Json, top: int, names: bool) -> Iterator[str]:
         )
         return [format_cost(row), *counts, *_percentiles(row["latency_ms"], "p50", "p95", "p99")]
 
+    def tool_calls(row: Json) -> list[str]:
+        # Few recordings say what a tool spent, and that does not make it free.
+        cost, number, failed, tokens, *times = calls(row)
+        has_cost, has_tokens = (
+            row["cost_usd"] or row["unpriced_calls"],
+            row["tokens"] or row["calls_without_usage"],
+        )
+        return [cost if has_cost else "-", number, failed, tokens if has_tokens else "-", *times]
+
     def stops(row: Json) -> list[str]:
-        return [f"{row['stopped']:,}", f"{row['would_stop']:,}", dollars(row["cost_usd"])]
+        return [f"{row['stopped']:,}", f"{row['would_stop']:,}", format_cost(row)]
 
     yield _overview(summary)
     yield ranked("stops", ["Guard", "stopped", "would stop", "cost of those runs"], stops)
-    for key, title in (("models", "Model"), ("tools", "Tool")):
-        yield ranked(key, [title, "cost", "calls", "failed", "tokens", "p50", "p95", "p99"], calls)
+    for key, title, cells in (("models", "Model", calls), ("tools", "Tool", tool_calls)):
+        yield ranked(key, [title, "cost", "calls", "failed", "tokens", "p50", "p95", "p99"], cells)
     ranks = ("p50", "p90", "p95", "p99", "max")
     titles = {"runs": "runs", "llm_calls": "model calls", "tool_calls": "tool calls"}
     timed = [[titles[key], *_percentiles(row, *ranks)] for key, row in summary["latency_ms"].items() if row]

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--format",
         type=str.lower,
         choices=FORMATS,
-        help="The format to write. By default it follows the output's extension.",
+        help="The format to write. By default it follows the output's extension, or is jsonl without -o.",
     )
     parser.add_argument(
         "--columns", metavar="A,B", help="The fields to write to a CSV file. The default is all of them."
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     output = None if args.output == "-" else args.output
-    implied = os.path.splitext(output)[1][1:].lower() if output else "json" if args.json else None
+    implied = os.path.splitext(output)[1][1:].lower() if output else "json" if args.json else "jsonl"
     form = args.format or implied
     if form not in FORMATS:
         raise ValueError("say which format to write: --format json, jsonl or csv")

@@ -9,6 +9,7 @@ import re
 import socket
 
 from stepguard import bootstrap
+from stepguard._money import exact_dollars
 from stepguard._settings import TOKEN_VARIABLE
 from stepguard.cli._guard_options import add_guard_options, guard_settings
 from stepguard.cli._run_summary import price_notice, say, spending
@@ -24,14 +25,7 @@ DEFAULT_KEY = "gateway"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add_guard_options(parser, "all clients together")
-    add("--store", metavar="URL", help="Keep the budget in a store, given as sqlite:///path or redis://host.")
-    add("--key", metavar="NAME", help=f"The budget's name in the store. The default is {DEFAULT_KEY}.")
-    add(
-        "--period",
-        choices=("hour", "day", "month"),
-        help="Renew the budget at the start of each period, in UTC.",
-    )
+    add_guard_options(parser, "all clients together", DEFAULT_KEY)
     add(
         "--host",
         default="127.0.0.1",
@@ -68,15 +62,14 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--workers must be from 1 to {MOST_WORKERS}")
     if args.workers > 1 and not hasattr(os, "fork"):
         raise ValueError("--workers needs fork, which this system lacks; run several gateways on one --store")
-    if args.key is not None and args.store is None:
-        raise ValueError("--key names a budget in a store; give --store too")
+    settings = guard_settings(args)
     token, routes = _token(args), _upstreams(args.upstream)
     with _listen(args.host, args.port) as listener:
         from stepguard.gateway import proxy
         from stepguard.gateway.service import Service
 
         proxy.check(listener, routes, token)
-        setup = _setup(args)
+        setup = bootstrap.Setup(**settings, children=False)
         stored = [each for each in setup.guards if isinstance(each, BudgetGuard) and each.store]
         for budget in stored:
             # Reading a budget creates it in its store, so that `stepguard budget` can show and change it.
@@ -101,16 +94,9 @@ def _shared_spending(budget: BudgetGuard) -> str | None:
                 when = f" this {status.period}" if status.period else ""
                 return (
                     f"all who share the budget {status.key!r} have spent "
-                    f"${status.used['cost_usd']:.4f} of ${limit:g}{when}."
+                    f"${status.used['cost_usd']:.4f} of {exact_dollars(limit)}{when}."
                 )
     return None
-
-
-def _setup(args: argparse.Namespace) -> bootstrap.Setup:
-    key = DEFAULT_KEY if args.key is None and args.store is not None else args.key
-    kept = {"store": args.store, "key": key, "period": args.period}
-    given = {name: value for name, value in kept.items() if value is not None}
-    return bootstrap.Setup(**guard_settings(args), budget_settings=given, children=False)
 
 
 def _token(args: argparse.Namespace) -> str | None:

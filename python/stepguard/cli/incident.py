@@ -23,6 +23,8 @@ _LOOP = (
     "Find out why the agent does not use the result that it gets. A result or an error that says what to try "
     "next often ends a loop.",
     "Relax the setting, or add `ToolPolicy(tool, poll=True)` for a tool that is meant to be repeated. "
+    'In `stepguard.json`, that is `{"type": "ToolPolicy", "tool": "NAME", "poll": true}`, listed after the '
+    "guards that you use. "
     "`stepguard replay` shows what a new setting would have done to your runs.",
 )
 _RAISE_IT = "Raise the limit. With `wrap_up_at_pct`, the agent is asked to finish before it gets there."

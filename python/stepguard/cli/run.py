@@ -10,6 +10,8 @@ from stepguard.cli._guard_options import add_guard_options, guard_settings
 from stepguard.cli._run_summary import say
 from stepguard.cli._stop_monitor import STOPPED, StopMonitor
 
+DEFAULT_KEY = "run"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE | -- COMMAND) [ARGS ...]"
@@ -17,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "A Python program runs in this process. Any other command is pointed at a local proxy, the gateway. "
         f"The exit status is {STOPPED} if a guard stopped the program, and otherwise the program's."
     )
-    add_guard_options(parser, "the program")
+    add_guard_options(parser, "the program", DEFAULT_KEY)
     parser.add_argument(
         "--no-children", action="store_true", help="Do not guard the program's Python subprocesses."
     )
@@ -39,6 +41,9 @@ def run(args: argparse.Namespace) -> int:
     setup = bootstrap.Setup(**guard_settings(args), sinks=[monitor], children=not args.no_children)
     if setup.budget is None and any(word.partition("=")[0] == "--budget" for word in argv[1:]):
         say("there is no budget. To set one, put --budget before the program.")
+    if setup.budget and args.store is not None:
+        # This finds a faulty store before the program starts, and creates the budget for `stepguard budget`.
+        _ = setup.budget.state
     if is_python:
         return _in_process.run(argv, args.is_module, setup, monitor)
     from stepguard.cli import _behind_gateway

@@ -11,8 +11,8 @@ from typing import Any
 
 from aiohttp import web
 
+from stepguard._advice import with_advice
 from stepguard.errors import GuardError, RateLimitExceeded
-from stepguard.gateway.advice import with_advice
 from stepguard.gateway.request_log import RequestLog
 
 # Clients do not retry this status, and routers do not mark the gateway as unhealthy for it.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from stepguard._money import exact_dollars
+
 # Tokens, calls and nano-dollars. Sums saturate at MOST, as in the core, so a limit of MOST means no limit.
 Amount = tuple[int, int, int]
 Limits = tuple[int | None, int | None, int | None]
@@ -60,10 +62,5 @@ def unpack(text: str) -> Amount:
     return tokens, calls, cost
 
 
-def dollars(usd: float) -> str:
-    whole, fraction = f"{usd:,.9f}".split(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
-
-
 def describe(amount: Amount) -> str:
-    return f"{dollars(amount[2] / NANO)} (tokens: {amount[0]:,}, calls: {amount[1]:,})"
+    return f"{exact_dollars(amount[2] / NANO)} (tokens: {amount[0]:,}, calls: {amount[1]:,})"

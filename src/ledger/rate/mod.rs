@@ -232,12 +232,20 @@ impl Limiter {
     }
 }
 
+fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 impl Delay {
     /// What a call is waiting for.
     pub fn describe(self, demand: &Demand) -> String {
         match self.reason {
-            Reason::Calls => format!("RateLimitGuard allows {} calls a minute", demand.limits.calls),
-            Reason::Tokens => format!("RateLimitGuard allows {} tokens a minute", demand.limits.tokens),
+            Reason::Calls => {
+                format!("RateLimitGuard allows {} a minute", counted(demand.limits.calls, "call"))
+            }
+            Reason::Tokens => {
+                format!("RateLimitGuard allows {} a minute", counted(demand.limits.tokens, "token"))
+            }
             Reason::Pause => {
                 "their model's provider asked for a delay, and after it they are let through gradually".into()
             }
@@ -256,6 +264,7 @@ impl Delay {
             Reason::Tokens => {
                 (tokens, "tokens", format!("the last minute's tokens leave no room for {needed} more"))
             }
+            _ if calls == 1 => (calls, "calls", "1 call was made in the last minute".into()),
             _ => (calls, "calls", format!("{calls} calls were made in the last minute")),
         };
         let message = format!(
@@ -295,5 +304,18 @@ impl Shareable for Limiter {
         if matches!(*state, State::Private(_)) {
             *state = record.map_or_else(State::Unreachable, State::Shared);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_of_one_is_singular() {
+        let one = Load { calls: 1, tokens: 1 };
+        let (demand, delay) = (Demand::new(one, one), Delay { reason: Reason::Calls, retry_ns: 1 });
+        assert_eq!(delay.describe(&demand), "RateLimitGuard allows 1 call a minute");
+        assert!(delay.refusal(&demand).message.contains("1 call was made"));
     }
 }

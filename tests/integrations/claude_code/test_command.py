@@ -330,3 +330,19 @@ def test_printed_settings_carry_the_options_and_match_the_starter(project, confi
 def test_wrong_settings_are_not_printed():
     status, out, err = hook(b"", "--print-settings", "--budget", "lots")
     assert (status, out) == (2, "") and "number of dollars" in err
+
+
+def test_a_loop_is_answered_with_a_config_that_allows_it_for_that_tool_alone(tmp_path, monkeypatch):
+    def stop_of(tool, session):
+        for number in range(12):
+            call = CALL | {"session_id": session, "tool_name": tool, "tool_use_id": f"{number}"}
+            call["tool_input"] = {"path": "a"}
+            for event in (call, call | {"hook_event_name": "PostToolUse", "tool_response": "No such file"}):
+                if "stopReason" in (output := hook(event)).out:
+                    return output.json["stopReason"]
+        return None
+
+    monkeypatch.chdir(tmp_path)
+    advised = stop_of("Read", "before").partition(" put ")[2].partition(" in stepguard.json")[0]
+    (tmp_path / "stepguard.json").write_text(advised)
+    assert stop_of("Read", "allowed") is None and "Stuck" in stop_of("Grep", "other")

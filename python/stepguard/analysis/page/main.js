@@ -21,7 +21,7 @@ function showTotals() {
   fill(byId("tiles"), {}, [
     tile("Runs", whole(report.runs), `${share(ok)} completed`),
     tile("Stopped by a guard", whole(stopped), would_stop ? `${whole(would_stop)} more would be` : `${share(stopped)} of runs`, stopped),
-    tile("Cost", priced(report.cost_usd, report), `${dollars(report.stopped_cost_usd)} in stopped runs`),
+    tile("Cost", priced(report.cost_usd, report), `${priced(report.stopped_cost_usd, { unpriced_calls: report.stops.some((row) => row.stopped && row.unpriced_calls) })} in stopped runs`),
     tile("Tokens", counted(report.tokens.total, report), plural(report.llm_calls, "model call")),
     tile("Tool calls", whole(report.tool_calls), `${whole(report.failed_tool_calls)} failed`),
     tile("Median run", lasting(latency?.p50), `p95 ${lasting(latency?.p95)} · p99 ${lasting(latency?.p99)}`),
@@ -40,14 +40,14 @@ function showBreakdowns() {
   const { stops, models, tools } = report;
   const observed = stops.some((row) => row.would_stop) ? [count("Would stop", "would_stop")] : [];
   sortableTable(byId("stops"), stops,
-    [name("Guard"), metered("Runs", "stopped", whole, "stop", stops), ...observed, count("Their cost", "cost_usd", dollars)],
+    [name("Guard"), metered("Runs", "stopped", whole, "stop", stops), ...observed, count("Their cost", "cost_usd", priced)],
     [1, -1], "No guard stopped a run.");
   sortableTable(byId("models"), models,
     [name("Model"), metered("Cost", "cost_usd", priced, "spend", models), count("Calls", "calls"),
       count("Tokens", "tokens", counted), ...latencies],
     [1, -1], "No model calls.");
   sortableTable(byId("tools"), tools,
-    [name("Tool"), count("Cost", "cost_usd", dollars), count("Calls", "calls"), count("Failed", "errors"), ...latencies],
+    [name("Tool"), count("Cost", "cost_usd", pricedIfRecorded), count("Calls", "calls"), count("Failed", "errors"), ...latencies],
     [1, -1], "No tool calls.");
   const timed = Object.entries({ runs: "Runs", llm_calls: "Model calls", tool_calls: "Tool calls" })
     .map(([field, name]) => ({ name, latency_ms: report.latency_ms[field] }))

@@ -34,6 +34,8 @@ const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"
 const partly = (format, amount, unknownCalls) =>
   amount === null || (unknownCalls && !amount) ? "unknown" : `${unknownCalls ? "≥ " : ""}${format(amount)}`;
 const priced = (usd, row) => partly(dollars, usd, row.unpriced_calls);
+// Few recordings say what a tool spent, and that does not make it free.
+const pricedIfRecorded = (usd, row) => (usd || row.unpriced_calls ? priced(usd, row) : "–");
 const counted = (tokens, row) => partly(compact, tokens, row.calls_without_usage);
 
 function lasting(ms) {

@@ -77,6 +77,10 @@ class Session:
     def inherit(self, spending: Spending) -> None:
         """Takes note of what the session spent before it was guarded here."""
 
+    def explain(self, stop: GuardError) -> str:
+        """What the user is told about a stop."""
+        return str(stop)
+
     def charge(self, run: Run, spending: Spending) -> None:
         spent = Spent(spending.model, spending.usage, spending.cost_usd, provider="anthropic")
         report_usage(run, spent, "wire", calls=int(spending.is_new))
@@ -116,7 +120,7 @@ class Session:
                 self._settle(event, wait=bool(event.calls) and event.name != protocol.BATCH)
         if self.stop is None:
             return protocol.passing(event.name, context, self.notices)
-        return protocol.stopping(event.name, str(self.stop), event.is_sent_back)
+        return protocol.stopping(event.name, self.explain(self.stop), event.is_sent_back)
 
     def _is_new_prompt(self, event: Event) -> bool:
         if self.prompt is None or event.name == protocol.PROMPT:

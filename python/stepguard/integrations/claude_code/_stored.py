@@ -63,6 +63,11 @@ class StoredSession(Session):
         with entered(self._own):
             self._shared = self._restore(SESSION_FILE, state["shared"], shared)
 
+    def explain(self, stop: GuardError) -> str:
+        from stepguard._advice import without_python_advice
+
+        return without_python_advice(str(stop))
+
     def begin(self) -> None:
         self._began, self._main, self._has_begun = time.time(), None, True
 
