@@ -40,6 +40,7 @@ class TestLangChain:
             frameworks.Middleware(server, str).agent(*middleware).invoke(TASK)
         assert len(server.requests) == 2
 
+    @pytest.mark.filterwarnings("ignore:No price is known", "ignore:coroutine 'ahandle_event' was never")
     @pytest.mark.parametrize("is_async", [False, True])
     def test_only_a_stop_that_is_swallowed_is_logged_as_an_error(self, is_async, caplog):
         from langchain_core.callbacks import BaseCallbackHandler

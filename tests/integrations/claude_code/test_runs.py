@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepguard import GuardError, Run, load_guards
+from stepguard._advice import without_python_advice
 from stepguard.integrations.claude_code import _session
 from stepguard.stores import read_budgets
 from tests.support.claude_code import USAGE, Script, context, reply_line
@@ -296,7 +297,9 @@ def test_the_hook_judges_as_one_live_run_does(start, steps):
             live.check(tool, args)
             nudge = live.step(tool, args, result, error=error)
         except GuardError as stop:
-            assert answer["stopReason"] == f"stepguard: {stop}"
+            # The command words its advice for stepguard.json.
+            wordings = (str(stop), without_python_advice(str(stop)))
+            assert answer["stopReason"] in [f"stepguard: {each}" for each in wordings]
             break
         assert context(answer) == (nudge and nudge.text) and "stopReason" not in answer
 
