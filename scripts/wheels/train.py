@@ -25,15 +25,6 @@ MODELS = ("gpt-4o-mini", "claude-sonnet-4-5", "gemini-2.5-flash")
 URL = "https://api.openai.com/v1/chat/completions"
 
 
-def made_up_runs():
-    """Arguments come as a dict and as text, and results are short and long, as they are in real runs."""
-    for make, names in ((made_up.healthy_run, made_up.HEALTHY), (made_up.stuck_run, made_up.STUCK)):
-        for name in names:
-            for seed in SEEDS:
-                steps = list(make(name, seed))[:40]
-                yield [step._replace(args=json.dumps(step.args)) for step in steps] if seed % 2 else steps
-
-
 def take_steps(runs):
     guards = [*default_guards(), BudgetGuard(max_tokens=10**15), TimeoutGuard(10**6)]
     for steps in runs * 10:
@@ -113,7 +104,7 @@ def trace(runs, sink):
 
 
 def train(folder):
-    runs = list(made_up_runs())
+    runs = list(made_up.typical_runs(SEEDS))
     steps = [step for steps in runs for step in steps]
     take_steps(runs)
     call_guards(steps)

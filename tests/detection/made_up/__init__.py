@@ -5,6 +5,7 @@ results.
 """
 
 import itertools
+import json
 
 from . import healthy as _healthy
 from . import parts, shapes
@@ -28,3 +29,12 @@ def stuck_run(name, seed):
         case, within = shapes.STUCK[name]
         steps = case(shapes.Maker(f"{name} {seed}"))
     return list(itertools.islice(steps, within))
+
+
+def typical_runs(seeds):
+    """The start of every case. Arguments come as a dict and as text, as they do in real runs."""
+    for make, names in ((healthy_run, HEALTHY), (stuck_run, STUCK)):
+        for name in names:
+            for seed in seeds:
+                steps = list(make(name, seed))[:40]
+                yield [step._replace(args=json.dumps(step.args)) for step in steps] if seed % 2 else steps
