@@ -1,7 +1,7 @@
 # Every target does its own set-up. All that is needed beforehand is Python 3.10+ and Rust.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-CORE := python/stepguard/_core.abi3.so
+CORE := .venv/.core
 SOURCES := Cargo.toml Cargo.lock $(shell find src -type f)
 PYTEST := --quiet --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15 --cov
 export VIRTUAL_ENV := $(CURDIR)/.venv
@@ -26,6 +26,7 @@ lint: $(CORE) .venv/.dev
 test-rust: .venv/.tools
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features python -- -D warnings
+	cargo clippy --locked --lib --features abi3 -- -D warnings
 	cargo test --locked --lib --tests
 
 test-python: $(CORE) .venv/.dev .venv-crewai/.ready
@@ -38,7 +39,7 @@ test-python: $(CORE) .venv/.dev .venv-crewai/.ready
 bench: $(CORE) .venv/.dev
 	$(if $(WHEEL),rm -rf target/benched && $(BIN)/python -m zipfile --extract $(WHEEL) target/benched)
 	$(if $(WHEEL),PYTHONPATH=$(CURDIR)/target/benched) $(BIN)/pytest benches --quiet --timeout 1800
-	$(if $(STEPGUARD_CORPUS),$(BIN)/python benches/detection.py)
+	$(if $(STEPGUARD_CORPUS),$(BIN)/python -m benches.detection)
 
 .venv/.tools:
 	$(PYTHON) -m venv .venv

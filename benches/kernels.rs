@@ -25,10 +25,10 @@ fn sketches(criterion: &mut Criterion) {
         let texts = texts(length);
         let mut texts = texts.iter().cycle();
         criterion.bench_function(&format!("sketch {length} bytes"), |bencher| {
-            bencher.iter(|| texts.next().map(|text| *Text::new(0, text.as_bytes()).sketch()));
+            bencher.iter(|| texts.next().map(|text| Text::new(0, text.as_bytes()).sketch()));
         });
     }
-    let sketches: Vec<_> = texts(200).iter().map(|text| *Text::plain(text).sketch()).collect();
+    let sketches: Vec<_> = texts(200).iter().map(|text| Text::plain(text).sketch()).collect();
     let mut pairs = sketches.windows(2).cycle();
     criterion.bench_function("similarity", |bencher| {
         bencher.iter(|| pairs.next().map(|pair| pair[0].similarity(&pair[1])));
@@ -44,7 +44,7 @@ fn stuck(criterion: &mut Criterion) {
             steps.next().map(|(number, (request, reply))| {
                 let call = Call::new(black_box("bash"), Text::plain(request));
                 let step = Step { call, result: Some(Text::plain(reply)), error: false, progress: None };
-                guard.record(&step, Moment { step: number, turn: number, ..Moment::default() })
+                guard.record(&step, &Moment { step: number, turn: number, ..Moment::default() })
             })
         });
     });

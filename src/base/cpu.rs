@@ -3,6 +3,9 @@
 /// The bytes that [`Cpu::find`] tests at once, one for each bit of its answer.
 pub const BLOCK: usize = 64;
 
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Present as Avx2Present;
+
 #[derive(Clone, Copy)]
 pub enum Cpu {
     Portable,
@@ -53,9 +56,12 @@ impl Cpu {
 #[inline(always)]
 pub fn prefetch(_data: &[u8]) {
     #[cfg(target_arch = "x86_64")]
-    for at in (64.._data.len().min(1600)).step_by(256) {
+    for at in [64, 576, 1088] {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        for line in 0..4 {
+        if _data.len() < at + 64 {
+            break;
+        }
+        for line in 0..8 {
             // SAFETY: every x86-64 CPU has SSE, and a prefetch is only a hint, wherever it points.
             unsafe { _mm_prefetch::<_MM_HINT_T1>(_data.as_ptr().wrapping_add(at + 64 * line).cast()) }
         }
@@ -65,7 +71,7 @@ pub fn prefetch(_data: &[u8]) {
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
-    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
     use super::{BLOCK, Cpu};
 
@@ -79,16 +85,24 @@ mod avx2 {
     }
 
     impl Present {
-        #[inline]
+        #[inline(always)]
         pub fn detect() -> Option<Self> {
-            static PRESENT: LazyLock<bool> = LazyLock::new(|| {
-                is_x86_feature_detected!("avx2")
+            static IS_PRESENT: AtomicBool = AtomicBool::new(false);
+            /// The standard library remembers these answers too, so a CPU that lacks them pays little.
+            #[cold]
+            #[inline(never)]
+            fn ask() -> bool {
+                let is_present = is_x86_feature_detected!("avx2")
                     && is_x86_feature_detected!("bmi1")
                     && is_x86_feature_detected!("bmi2")
                     && is_x86_feature_detected!("lzcnt")
-                    && is_x86_feature_detected!("popcnt")
-            });
-            PRESENT.then_some(Self(()))
+                    && is_x86_feature_detected!("popcnt");
+                if is_present {
+                    IS_PRESENT.store(true, Relaxed);
+                }
+                is_present
+            }
+            (IS_PRESENT.load(Relaxed) || ask()).then_some(Self(()))
         }
 
         #[inline(always)]

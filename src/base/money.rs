@@ -15,7 +15,12 @@ impl Money {
     /// Rounds to the nearest unit, but never down to free. `None` if negative, infinite or NaN.
     #[inline]
     pub fn from_usd(usd: f64) -> Option<Money> {
-        let nanos = (usd * Self::NANOS_PER_USD as f64 + 0.5) as u64;
+        let nanos = usd * Self::NANOS_PER_USD as f64 + 0.5;
+        if (1.0..1e18).contains(&nanos) {
+            // CPUs convert to a signed number in one instruction, and to an unsigned one in a dozen.
+            return Some(Money(nanos as i64 as u64));
+        }
+        let nanos = nanos as u64;
         (usd >= 0.0 && usd.is_finite()).then_some(Money(nanos.max(u64::from(usd > 0.0))))
     }
 

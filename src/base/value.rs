@@ -6,6 +6,8 @@ use std::ops::ControlFlow;
 
 use jiter::JsonValue;
 
+use super::code_points::CodePoints;
+
 /// What a value is.
 pub enum View<'a> {
     Null,
@@ -39,6 +41,12 @@ pub struct Expansion<V> {
 /// A value of any shape. It may contain itself, so whoever walks one must bound the walk.
 pub trait Value: Clone {
     fn view(&self) -> View<'_>;
+
+    /// A string that can be read where it is stored, which spares [`Value::view`] from encoding it.
+    #[inline(always)]
+    fn code_points(&self) -> Option<CodePoints<'_>> {
+        None
+    }
 
     /// Visits the items of a list or a set.
     fn items(&self, visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()>;

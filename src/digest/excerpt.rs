@@ -3,9 +3,11 @@
 use arrayvec::ArrayVec;
 
 use crate::base::hash;
+use crate::base::value::{Value, View};
+use crate::text::lexicon::Caption;
 
 /// Bytes kept from each end.
-const END: usize = 1024;
+pub(super) const END: usize = 1024;
 
 /// A hash as a word. Digits would be taken for an id, which fuzzy comparisons ignore.
 pub fn letters(hash: u64) -> [u8; 16] {
@@ -32,10 +34,24 @@ impl Excerpt {
         self.push_line(text);
     }
 
-    /// Says that the next scalar is an id or a time, if `is_scalar`.
-    pub(super) fn push_caption(&mut self, caption: &str, is_scalar: bool) {
-        self.push_line(caption.as_bytes());
-        self.captioned = is_scalar;
+    /// Says what the value that comes next is.
+    #[inline(always)]
+    pub(super) fn push_caption(&mut self, caption: Caption, value: &impl Value) {
+        let words: &[u8] = match caption {
+            Caption::Command => return,
+            Caption::Id => b"id",
+            Caption::Time => b"time",
+            Caption::Done => b"done:",
+            Caption::Running => b"running:",
+        };
+        let view = if value.code_points().is_some() { View::Text(Default::default()) } else { value.view() };
+        if matches!(caption, Caption::Id | Caption::Time) {
+            self.push_line(words);
+            self.captioned = matches!(view, View::Text(_) | View::Int(_) | View::Float(_));
+        } else if let View::Bool(_) = view {
+            self.push_line(words);
+            self.captioned = false;
+        }
     }
 
     #[inline(always)]

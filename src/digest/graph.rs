@@ -1,10 +1,10 @@
 //! The walk for values that are deep, huge or cyclic: no recursion, and each container visited once.
-//! On a value without cycles it gives the same fingerprint as the ordinary walk.
+//! On a value without cycles it gives the same hash as the ordinary walk.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow::Continue;
 
-use super::{Excerpt, Fold, Tag, opaque, scalar};
+use super::{Excerpt, Fold, Hashing, Tag, opaque, scalar};
 use crate::base::hash;
 use crate::base::value::{Value, View, new_serial};
 
@@ -31,6 +31,7 @@ struct Frame<V> {
 }
 
 struct Graph<'a, V> {
+    hashing: Hashing,
     ignored: &'a [u64],
     excerpt: Option<&'a mut Excerpt>,
     /// Holding each value keeps its identity from passing to a newer one.
@@ -44,11 +45,17 @@ struct Graph<'a, V> {
 }
 
 #[cold]
-pub fn fingerprint<V: Value>(root: &V, ignored: &[u64], mut excerpt: Option<&mut Excerpt>) -> u64 {
+pub(super) fn hash<V: Value>(
+    root: &V,
+    hashing: Hashing,
+    ignored: &[u64],
+    mut excerpt: Option<&mut Excerpt>,
+) -> u64 {
     if let Some(excerpt) = &mut excerpt {
         excerpt.clear();
     }
     let mut graph = Graph {
+        hashing,
         ignored,
         excerpt,
         seen: HashMap::new(),
@@ -80,7 +87,7 @@ pub fn fingerprint<V: Value>(root: &V, ignored: &[u64], mut excerpt: Option<&mut
 impl<V: Value> Graph<'_, V> {
     /// Gives the value's hash if that is known at once, and otherwise opens a frame for it.
     fn enter(&mut self, value: V) -> Option<u64> {
-        let tag = match scalar(value.view(), self.excerpt.as_deref_mut()) {
+        let tag = match scalar(&value, self.hashing, self.excerpt.as_deref_mut()) {
             Ok(hash) => return Some(hash),
             Err(tag) => tag,
         };
@@ -145,8 +152,8 @@ impl<V: Value> Graph<'_, V> {
     /// A key's hash. A key that is itself too big for the ordinary walk is not read.
     fn label(&mut self, key: &V) -> u64 {
         if self.private_objects < PRIVATE_OBJECTS || !matches!(key.view(), View::Object) {
-            let mut tree = super::Tree::new(self.ignored, None);
-            let hash = tree.visit(key, 0);
+            let mut tree = super::Tree::new(self.hashing, self.ignored, None);
+            let (hash, _) = tree.key(key, 0);
             if !tree.too_big {
                 return hash;
             }

@@ -1,4 +1,4 @@
-//! Reduces any value to what guards compare: an exact fingerprint, and text for fuzzy features.
+//! Reduces any value to what guards compare: an exact hash, and text for fuzzy features.
 //!
 //! Key order, `1` against `1.0` and list against tuple make no difference; everything else does.
 
@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 
 pub use excerpt::{Excerpt, letters};
 
+use crate::base::code_points::{CodePoints, hash_utf8};
 use crate::base::value::{Value, View};
-use crate::base::{cpu, hash};
+use crate::base::{fast_hash, hash};
 use crate::text::Text;
-use crate::text::lexicon::{Caption, caption_of};
+use crate::text::lexicon::Caption;
 
 /// Past this depth or this many containers and objects, a value may be cyclic or share its parts
 /// exponentially, and is left to the slower [`graph`] walk.
@@ -45,51 +46,106 @@ impl Tag {
     }
 }
 
-/// The exact fingerprint of a value.
-pub fn fingerprint<V: Value>(value: &V) -> u64 {
-    walk(value, &[], None)
+/// How strings and bytes are hashed. A map's keys are always hashed as for a fingerprint.
+#[derive(Clone, Copy, PartialEq)]
+enum Hashing {
+    /// For what is stored, such as traces and journals. It needs a string's UTF-8.
+    Stable,
+    /// For guards.
+    Fast,
 }
 
-/// The fingerprint of a value and its text: a string as it is, anything else as its scalars, a line
-/// each, with ids and times captioned. Map entries whose key has a fingerprint in `ignored` are left
+/// The exact hash of a value that is the same in every release.
+pub fn fingerprint<V: Value>(value: &V) -> u64 {
+    walk(value, Hashing::Stable, &[], None)
+}
+
+/// The hash that [`digest`] gives, for a caller that needs no text.
+#[inline(always)]
+pub fn content_hash<V: Value>(value: &V, ignored: &[u64]) -> u64 {
+    value.code_points().map_or_else(|| walk(value, Hashing::Fast, ignored, None), CodePoints::hash)
+}
+
+/// The exact hash of a value and its text: a string as it is, anything else as its scalars, a line
+/// each, with ids and times captioned. Map entries whose key has a [`fingerprint`] in `ignored` are left
 /// out, at any depth.
 #[inline(always)]
 pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> Text<'a> {
-    if let View::Text(Cow::Borrowed(text)) = value.view() {
-        cpu::prefetch(text);
-        return Text::plain(text);
+    #[inline(never)]
+    fn other<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
+        match value.view() {
+            View::Text(Cow::Borrowed(text)) => (hash_utf8(text), text),
+            _ => (walk(value, Hashing::Fast, ignored, Some(excerpt)), excerpt.finish()),
+        }
     }
-    Text::new(walk(value, ignored, Some(excerpt)), excerpt.finish())
+    if let Some(points) = value.code_points() {
+        return Text::stored(points);
+    }
+    let (hash, text) = other(value, ignored, excerpt);
+    Text::new(hash, text)
 }
 
 #[inline(never)]
-fn walk<V: Value>(value: &V, ignored: &[u64], excerpt: Option<&mut Excerpt>) -> u64 {
-    let mut tree = Tree::new(ignored, excerpt);
+fn walk<V: Value>(value: &V, hashing: Hashing, ignored: &[u64], excerpt: Option<&mut Excerpt>) -> u64 {
+    let mut tree = Tree::new(hashing, ignored, excerpt);
     let hash = tree.visit(value, 0);
-    if tree.too_big { graph::fingerprint(value, ignored, tree.excerpt) } else { hash }
+    if tree.too_big { graph::hash(value, hashing, ignored, tree.excerpt) } else { hash }
 }
 
 /// Hashes a scalar and adds it to the excerpt, or says what kind of container this is.
 #[inline(always)]
-fn scalar(view: View<'_>, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+fn scalar<V: Value>(value: &V, hashing: Hashing, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+    match if hashing == Hashing::Fast { value.code_points() } else { None } {
+        Some(CodePoints::Ascii(text)) => noted(fast_hash::bytes(text), text, excerpt),
+        Some(points) => Ok(unencoded(points, excerpt)),
+        None => viewed(value.view(), hashing, excerpt),
+    }
+}
+
+#[inline(never)]
+fn unencoded(points: CodePoints<'_>, excerpt: Option<&mut Excerpt>) -> u64 {
+    let hash = points.hash();
+    if let Some(excerpt) = excerpt {
+        // One more than the excerpt keeps, so that it notices if the middle is missing.
+        excerpt.push_scalar(hash, &points.ends_to_utf8(excerpt::END + 1));
+    }
+    hash
+}
+
+#[inline(always)]
+fn viewed(view: View<'_>, hashing: Hashing, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+    #[inline(never)]
+    fn raw(bytes: &[u8], hashing: Hashing) -> u64 {
+        Tag::Bytes.on(if hashing == Hashing::Fast { fast_hash::bytes(bytes) } else { hash::bytes(bytes) })
+    }
     match view {
+        View::Text(text) if hashing == Hashing::Fast => noted(hash_utf8(&text), &text, excerpt),
         View::Text(text) => noted(hash::bytes(&text), &text, excerpt),
-        View::Int(number) if excerpt.is_none() => Ok(Tag::Int.on(number as u64)),
-        View::Int(number) => {
-            noted(Tag::Int.on(number as u64), itoa::Buffer::new().format(number).as_bytes(), excerpt)
-        }
+        View::Int(number) => Ok(integer(number, excerpt)),
         View::Null => Ok(Tag::Null.on(0)),
         View::Bool(flag) => noted(Tag::Bool.on(flag.into()), if flag { b"true" } else { b"false" }, excerpt),
         View::Float(number) => float(number, excerpt),
-        View::BigInt(digits) => {
-            noted(Tag::BigInt.on(hash::bytes(digits.as_bytes())), digits.as_bytes(), excerpt)
-        }
-        View::Bytes(bytes) => noted(Tag::Bytes.on(hash::bytes(&bytes)), &bytes, excerpt),
+        View::BigInt(digits) => big_integer(&digits, excerpt),
+        View::Bytes(bytes) => noted(raw(&bytes, hashing), &bytes, excerpt),
         View::List => Err(Tag::List),
         View::Set => Err(Tag::Set),
         View::Map => Err(Tag::Map),
         View::Object => Err(Tag::Object),
     }
+}
+
+#[inline(always)]
+fn integer(number: i64, excerpt: Option<&mut Excerpt>) -> u64 {
+    let hash = Tag::Int.on(number as u64);
+    if let Some(excerpt) = excerpt {
+        excerpt.push_scalar(hash, itoa::Buffer::new().format(number).as_bytes());
+    }
+    hash
+}
+
+#[cold]
+fn big_integer(digits: &str, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
+    noted(Tag::BigInt.on(hash::bytes(digits.as_bytes())), digits.as_bytes(), excerpt)
 }
 
 #[inline(always)]
@@ -103,22 +159,22 @@ fn noted(hash: u64, text: &[u8], excerpt: Option<&mut Excerpt>) -> Result<u64, T
 #[inline(never)]
 fn float(number: f64, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
     if number.fract() == 0.0 {
-        return scalar(whole(number), excerpt);
+        return whole(number, excerpt);
     }
     let bits = if number.is_nan() { u64::MAX } else { number.to_bits() };
     noted(Tag::Float.on(bits), ryu::Buffer::new().format(number).as_bytes(), excerpt)
 }
 
-/// The integer that a float without a fraction equals.
-fn whole(number: f64) -> View<'static> {
+/// A float without a fraction counts as the integer that it equals.
+fn whole(number: f64, excerpt: Option<&mut Excerpt>) -> Result<u64, Tag> {
     if (i64::MIN as f64..-(i64::MIN as f64)).contains(&number) {
-        return View::Int(number as i64);
+        return Ok(integer(number as i64, excerpt));
     }
     let bits = number.to_bits();
     let mantissa = bits & ((1 << 52) - 1) | 1 << 52;
     let shift = (bits >> 52 & 0x7ff) as usize - 1075;
     let sign = if number < 0.0 { "-" } else { "" };
-    View::BigInt(format!("{sign}{:#x}{}", mantissa << (shift % 4), "0".repeat(shift / 4)))
+    big_integer(&format!("{sign}{:#x}{}", mantissa << (shift % 4), "0".repeat(shift / 4)), excerpt)
 }
 
 /// Folds the hashes of a container's members into its own.
@@ -158,6 +214,7 @@ fn opaque(serial: u64, excerpt: Option<&mut Excerpt>) -> u64 {
 
 /// The walk for ordinary values, which allocates nothing.
 struct Tree<'a> {
+    hashing: Hashing,
     ignored: &'a [u64],
     excerpt: Option<&'a mut Excerpt>,
     nodes_left: u32,
@@ -166,16 +223,31 @@ struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     #[inline]
-    fn new(ignored: &'a [u64], excerpt: Option<&'a mut Excerpt>) -> Self {
-        Self { ignored, excerpt, nodes_left: TREE_NODES, too_big: false }
+    fn new(hashing: Hashing, ignored: &'a [u64], excerpt: Option<&'a mut Excerpt>) -> Self {
+        Self { hashing, ignored, excerpt, nodes_left: TREE_NODES, too_big: false }
     }
 
     #[inline(always)]
     fn visit<V: Value>(&mut self, value: &V, depth: u32) -> u64 {
-        match scalar(value.view(), self.excerpt.as_deref_mut()) {
+        match scalar(value, self.hashing, self.excerpt.as_deref_mut()) {
             Ok(hash) => hash,
             Err(tag) => self.container(value, tag, depth),
         }
+    }
+
+    /// A key's hash, and what the key says of its value.
+    #[inline(always)]
+    fn key<V: Value>(&mut self, key: &V, depth: u32) -> (u64, Option<Caption>) {
+        #[inline(never)]
+        fn other<V: Value>(tree: &mut Tree<'_>, key: &V, depth: u32) -> u64 {
+            let excerpt = tree.excerpt.take();
+            let hash = tree.visit(key, depth);
+            tree.excerpt = excerpt;
+            hash
+        }
+        let View::Text(name) = key.view() else { return (other(self, key, depth), None) };
+        let label = hash::bytes(&name);
+        (label, if self.excerpt.is_some() { Caption::of(&name, label) } else { None })
     }
 
     fn container<V: Value>(&mut self, value: &V, tag: Tag, depth: u32) -> u64 {
@@ -204,13 +276,19 @@ impl<'a> Tree<'a> {
         fold.finish()
     }
 
-    /// The fingerprint is a sum, so it takes the entries as they come.
+    /// `contains` would first get ready for a long list.
+    #[inline(always)]
+    fn is_ignored(&self, label: u64) -> bool {
+        !self.ignored.is_empty() && self.ignored.contains(&label)
+    }
+
+    /// The hash is a sum, so it takes the entries as they come.
     fn map<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
         value.entries(
             #[inline(always)]
-            |key, member| match self.visit(&key, depth + 1) {
+            |key, member| match self.key(&key, depth + 1).0 {
                 _ if self.too_big => Break(()),
-                label if self.ignored.contains(&label) => Continue(()),
+                label if self.is_ignored(label) => Continue(()),
                 label => self.member(fold, label, &member, depth),
             },
         )
@@ -218,38 +296,26 @@ impl<'a> Tree<'a> {
 
     /// An excerpt needs them in an order of their own.
     fn map_in_order<V: Value>(&mut self, value: &V, fold: &mut Fold, depth: u32) -> ControlFlow<()> {
-        let mut sorted = SmallVec::<[(bool, u64, Option<Caption>, V); 32]>::new();
-        let excerpt = self.excerpt.take();
-        let flow = value.entries(
+        let mut sorted = SmallVec::<[(u64, Option<Caption>, V); 32]>::new();
+        value.entries(
             #[inline(always)]
             |key, member| {
-                let (is_command, label, caption) = match key.view() {
-                    View::Text(name) => {
-                        (matches!(&*name, b"command" | b"cmd"), hash::bytes(&name), caption_of(&name))
-                    }
-                    _ => (false, self.visit(&key, depth + 1), None),
-                };
-                if !self.ignored.contains(&label) {
-                    sorted.push((is_command, label, caption, member));
+                let (label, caption) = self.key(&key, depth + 1);
+                if !self.is_ignored(label) {
+                    sorted.push((label, caption, member));
                 }
                 if self.too_big { Break(()) } else { Continue(()) }
             },
-        );
-        self.excerpt = excerpt;
-        flow?;
+        )?;
         // A command goes first, since its verb tells what the call does.
-        sorted.sort_unstable_by_key(|(is_command, label, ..)| (!is_command, *label));
-        sorted.iter().try_for_each(|(_, label, caption, member)| {
+        sorted.sort_unstable_by_key(|(label, caption, _)| (*caption != Some(Caption::Command), *label));
+        for (label, caption, member) in &sorted {
             if let (Some(caption), Some(excerpt)) = (caption, &mut self.excerpt) {
-                match (caption, member.view()) {
-                    (Caption::Volatile(caption), view) => excerpt
-                        .push_caption(caption, matches!(view, View::Text(_) | View::Int(_) | View::Float(_))),
-                    (Caption::Flag(caption), View::Bool(_)) => excerpt.push_caption(caption, false),
-                    (Caption::Flag(_), _) => {}
-                }
+                excerpt.push_caption(*caption, member);
             }
-            self.member(fold, *label, member, depth)
-        })
+            self.member(fold, *label, member, depth)?;
+        }
+        Continue(())
     }
 
     #[inline(always)]

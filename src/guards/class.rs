@@ -26,11 +26,13 @@ pub struct Traits {
     pub counts_results: bool,
     /// It reads the time between steps. Direct calls of other guards do not pay for reading the clock.
     pub reads_clock: bool,
+    /// Its [`Guard::peek`] reads the arguments' text, and not only their hash.
+    pub peeks_at_text: bool,
 }
 
 impl Traits {
     pub const fn of(purpose: Purpose) -> Self {
-        Self { purpose, counts_results: false, reads_clock: false }
+        Self { purpose, counts_results: false, reads_clock: false, peeks_at_text: false }
     }
 }
 

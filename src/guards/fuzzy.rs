@@ -1,5 +1,7 @@
 //! `FuzzyLoopGuard`: many similar calls of one tool, or two kinds of call taking turns.
 
+use std::cell::OnceCell;
+
 use serde_json::Value;
 
 use super::saved;
@@ -8,7 +10,7 @@ use super::window::Window;
 use super::{Guard, Purpose, Template, Traits};
 use crate::base::verdict::{Cause, Evidence, Stop, Verdict, cited, quoted};
 use crate::guards::step::{Call, Moment, Step};
-use crate::text::{SIMILAR_CALLS, Sketch};
+use crate::text::{LazySketch, SIMILAR_CALLS, Sketch};
 
 pub const SIMILARITY: f64 = decimal(SIMILAR_CALLS);
 
@@ -21,7 +23,7 @@ declare_guard! {
         *,
         similarity: f64 = SIMILARITY,
     ) -> FuzzySettings;
-    Traits::of(Purpose::Loops)
+    Traits { peeks_at_text: true, ..Traits::of(Purpose::Loops) }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +61,7 @@ impl Template for FuzzySettings {
 struct Seen {
     step: u64,
     tool_hash: u64,
-    args: Sketch,
+    args: LazySketch,
     /// How like the call before last it was, if it was like that one and unlike the last.
     returned: Option<f32>,
 }
@@ -76,18 +78,32 @@ impl Fuzzy {
     }
 
     #[inline(always)]
-    fn likeness(&self, seen: &Seen, call: &Call<'_>) -> Option<f32> {
+    fn likeness(&self, seen: &Seen, call: &Call<'_>, sketch: &OnceCell<Sketch>) -> Option<f32> {
         (seen.tool_hash == call.tool_hash)
-            .then(|| seen.args.similarity(call.args.sketch()))
+            .then(|| seen.args.sketch().similarity(sketch.get_or_init(|| call.args.sketch())))
             .filter(|similarity| *similarity >= self.settings.similarity)
     }
 
-    /// The stop that the call brings on, and its [`Seen::returned`].
+    /// The stop that the call brings on, and its [`Seen::returned`]. It leaves the call's sketch in `sketch`, if
+    /// it needed one.
     #[inline(always)]
-    fn judge(&self, call: &Call<'_>, at: Moment) -> (Option<Box<Stop>>, Option<f32>) {
+    fn judge(
+        &self,
+        call: &Call<'_>,
+        at: Moment,
+        sketch: &OnceCell<Sketch>,
+    ) -> (Option<Box<Stop>>, Option<f32>) {
+        // Words have a say only if the tool has been called often enough, or in the call before last.
+        let is_of_tool = |seen: &Seen| seen.tool_hash == call.tool_hash;
+        let calls_of_tool = 1 + self.calls.iter().filter(|seen| is_of_tool(seen)).count();
+        let compared = match self.calls.iter().nth(1) {
+            _ if calls_of_tool >= self.settings.max_tool_repeats => self.settings.window,
+            Some(before_last) if is_of_tool(before_last) => 2,
+            _ => return (None, None),
+        };
         let (mut similar, mut returned) = (1, None);
-        for (age, seen) in self.calls.iter().enumerate() {
-            if let Some(similarity) = self.likeness(seen, call) {
+        for (age, seen) in self.calls.iter().take(compared).enumerate() {
+            if let Some(similarity) = self.likeness(seen, call, sketch) {
                 if age == 1 && similar == 1 {
                     returned = Some(similarity);
                 }
@@ -95,7 +111,7 @@ impl Fuzzy {
             }
         }
         if similar >= self.settings.max_tool_repeats {
-            return (Some(self.repeated(call, at)), returned);
+            return (Some(self.repeated(call, at, sketch)), returned);
         }
         let stop = returned.and_then(|similarity| {
             // Two calls open an alternation and this one is its latest; all between must have returned.
@@ -108,9 +124,10 @@ impl Fuzzy {
     }
 
     #[cold]
-    fn repeated(&self, call: &Call<'_>, at: Moment) -> Box<Stop> {
+    fn repeated(&self, call: &Call<'_>, at: Moment, sketch: &OnceCell<Sketch>) -> Box<Stop> {
         let FuzzySettings { max_tool_repeats, window, .. } = self.settings;
-        let alike = |seen: &Seen| Some(Evidence { step: seen.step, similarity: self.likeness(seen, call)? });
+        let alike =
+            |seen: &Seen| Some(Evidence { step: seen.step, similarity: self.likeness(seen, call, sketch)? });
         let mut evidence: Vec<_> = self.calls.iter().rev().filter_map(alike).collect();
         evidence.push(Evidence { step: at.step, similarity: 1.0 });
         let message = format!(
@@ -154,17 +171,18 @@ fn stop(
 
 impl Guard for Fuzzy {
     fn peek(&self, call: &Call<'_>, at: Moment) -> Option<Box<Stop>> {
-        self.judge(call, at).0
+        self.judge(call, at, &OnceCell::new()).0
     }
 
-    fn record(&mut self, Step { call, .. }: &Step<'_>, at: Moment) -> Verdict {
-        let (stop, returned) = self.judge(call, at);
-        self.calls.push(Seen {
-            step: at.step,
-            tool_hash: call.tool_hash,
-            args: *call.args.sketch(),
-            returned,
-        });
+    fn record(&mut self, Step { call, .. }: &Step<'_>, at: &Moment) -> Verdict {
+        let sketch = OnceCell::new();
+        let (stop, returned) = self.judge(call, *at, &sketch);
+        let seen = Seen { step: at.step, tool_hash: call.tool_hash, args: LazySketch::default(), returned };
+        match (self.calls.push(seen), sketch.get()) {
+            (Some(seen), Some(sketch)) => seen.args.set(*sketch),
+            (Some(seen), None) => seen.args.sample(call.args.bytes(), call.args.hash()),
+            (None, _) => {}
+        }
         stop.into()
     }
 
@@ -173,11 +191,16 @@ impl Guard for Fuzzy {
     }
 
     fn save(&self) -> Option<Value> {
-        saved::write(self.calls.save(|seen| (seen.step, seen.tool_hash, seen.args, seen.returned)))
+        saved::write(self.calls.save(|seen| (seen.step, seen.tool_hash, *seen.args.sketch(), seen.returned)))
     }
 
     fn load(&mut self, saved: &Value) -> Option<()> {
-        let seen = |(step, tool_hash, args, returned)| Seen { step, tool_hash, args, returned };
+        let seen = |(step, tool_hash, args, returned)| Seen {
+            step,
+            tool_hash,
+            args: LazySketch::made(args),
+            returned,
+        };
         saved::read(saved).map(|calls| self.calls.load(calls, seen))
     }
 }

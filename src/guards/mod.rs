@@ -54,7 +54,8 @@ pub trait Guard: Send {
         None
     }
 
-    /// Judges a call as if it had been made, and records nothing.
+    /// Judges a call as if it had been made, and records nothing. The arguments have their text only for a
+    /// guard that declares [`Traits::peeks_at_text`].
     fn peek(&self, _call: &Call<'_>, at: Moment) -> Option<Box<Stop>> {
         self.gate(at)
     }
@@ -64,7 +65,7 @@ pub trait Guard: Send {
         Verdict::Pass
     }
 
-    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict;
+    fn record(&mut self, step: &Step<'_>, at: &Moment) -> Verdict;
 
     /// Hears of a step that a tool's policy keeps it from judging.
     fn note_exempt(&mut self, _step: &Step<'_>) {}

@@ -95,13 +95,13 @@ impl Near {
 }
 
 impl Guard for Near {
-    fn record(&mut self, Step { call, result, .. }: &Step<'_>, at: Moment) -> Verdict {
+    fn record(&mut self, Step { call, result, .. }: &Step<'_>, at: &Moment) -> Verdict {
         let Some(result) = result else { return Verdict::Pass };
         let now = Seen {
             step: at.step,
             tool_hash: call.tool_hash,
-            args: *call.args.sketch(),
-            result: *result.sketch(),
+            args: call.args.sketch(),
+            result: result.sketch(),
         };
         let looping = self.repeats(&now).count() + 1 >= self.settings.min_repeats;
         let stop = looping.then(|| self.stop(&now, call.tool));

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use crate::base::hash;
 use crate::base::value::Value;
 use crate::base::verdict::{Stop, Verdict};
-use crate::digest::{Excerpt, digest};
+use crate::digest::{Excerpt, content_hash, digest};
 pub use crate::guards::saved::SavedPipeline;
 use crate::guards::saved::{self, HISTORY_VERSION, History, LARGEST_COUNT, Totals};
 use crate::guards::step::{Call, Moment, Observation, Step};
 use crate::guards::{Guard, Purpose, Spec};
+use crate::text::Text;
 
 /// A conversation that has waited for more than this many others goes on with fresh detectors.
 const CONVERSATIONS_KEPT: usize = 4096;
@@ -52,6 +53,8 @@ pub struct Plan {
     entries: Vec<Entry>,
     policies: Vec<(u64, Policy)>,
     deadline_ns: Option<u64>,
+    /// Whether any guard [`peeks_at_text`](crate::guards::Traits::peeks_at_text).
+    peeks_at_text: bool,
 }
 
 impl FromIterator<Spec> for Plan {
@@ -69,6 +72,7 @@ impl Plan {
 
     fn push(&mut self, position: usize, spec: Spec, owner: Option<usize>) {
         self.deadline_ns = self.deadline_ns.into_iter().chain(spec.template.deadline_ns()).min();
+        self.peeks_at_text |= spec.class.traits.peeks_at_text;
         self.entries.push(Entry { position, purpose: spec.class.traits.purpose, spec, owner });
     }
 
@@ -121,6 +125,23 @@ impl Plan {
     #[inline(always)]
     pub fn call<'a, V: Value>(&self, tool: &'a str, args: &'a V, excerpt: &'a mut Excerpt) -> Call<'a> {
         Call::new(tool, digest(args, self.ignored(tool), excerpt))
+    }
+
+    /// The same for [`Pipeline::peek`] alone. Most guards compare only hashes before a call is made, and
+    /// gathering the text would double the cost.
+    #[inline(always)]
+    pub fn call_to_check<'a, V: Value>(
+        &self,
+        tool: &'a str,
+        args: &'a V,
+        excerpt: &'a mut Excerpt,
+    ) -> Call<'a> {
+        let ignored = self.ignored(tool);
+        let args = match self.peeks_at_text {
+            true => digest(args, ignored, excerpt),
+            false => Text::new(content_hash(args, ignored), &[]),
+        };
+        Call::new(tool, args)
     }
 
     /// Where a snapshot keeps the totals of a guard in a tool's policy.
@@ -324,9 +345,23 @@ impl Pipeline {
     ) {
         self.steps_taken += 1;
         let at = Moment { step: self.steps_taken, turn, elapsed_ns, unheard: self.unheard, observed };
-        let (policy, shows_all) = (self.plan.policy_of(step.call.tool_hash), self.plan.policies.is_empty());
+        if self.plan.policies.is_empty() {
+            for (index, guard) in self.guards.iter_mut().enumerate() {
+                match guard.record(step, &at) {
+                    Verdict::Pass => {}
+                    verdict => self.plan.report(&self.plan.entries[index], verdict, &mut report),
+                }
+            }
+        } else {
+            self.record_by_policy(step, &at, report);
+        }
+    }
+
+    #[inline(never)]
+    fn record_by_policy(&mut self, step: &Step<'_>, at: &Moment, mut report: impl FnMut(usize, Verdict)) {
+        let policy = self.plan.policy_of(step.call.tool_hash);
         for (entry, guard) in self.plan.entries.iter().zip(&mut self.guards) {
-            if shows_all || self.plan.shows(entry, policy, step.error) {
+            if self.plan.shows(entry, policy, step.error) {
                 self.plan.report(entry, guard.record(step, at), &mut report);
             } else {
                 guard.note_exempt(step);

@@ -126,8 +126,8 @@ impl Progress {
 }
 
 impl Guard for Progress {
-    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict {
-        let closest = step.result.as_ref().map(|result| self.remember(result.sketch()));
+    fn record(&mut self, step: &Step<'_>, at: &Moment) -> Verdict {
+        let closest = step.result.as_ref().map(|result| self.remember(&result.sketch()));
         let now = Evidence { step: at.step, similarity: closest.flatten().unwrap_or(0.0) };
         // The agent's own score knows more than the wording of its observations does.
         if let Some(score) = step.progress {

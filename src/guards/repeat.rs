@@ -94,13 +94,13 @@ impl Guard for Repeat {
         self.judge(call, call.hash, at)
     }
 
-    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict {
+    fn record(&mut self, step: &Step<'_>, at: &Moment) -> Verdict {
         // One reply to different messages is no loop.
         let made = match step.call.tool {
             RESPOND => hash::pair(step.call.hash, step.result.as_ref().map_or(at.step, Text::hash)),
             _ => step.call.hash,
         };
-        let stop = self.judge(&step.call, made, at);
+        let stop = self.judge(&step.call, made, *at);
         for (streak, (hash, _)) in self.streaks.iter_mut().zip(self.calls.iter()) {
             *streak = if *hash == made { *streak + 1 } else { 0 };
         }

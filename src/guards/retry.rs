@@ -128,9 +128,9 @@ impl Retry {
 }
 
 impl Guard for Retry {
-    fn record(&mut self, Step { call, error, .. }: &Step<'_>, at: Moment) -> Verdict {
+    fn record(&mut self, Step { call, error, .. }: &Step<'_>, at: &Moment) -> Verdict {
         match error {
-            true => self.failed(call.tool, call.tool_hash, Some((at.step, call.args.sketch()))),
+            true => self.failed(call.tool, call.tool_hash, Some((at.step, &call.args.sketch()))),
             false => self.succeeded(call.tool_hash),
         }
     }

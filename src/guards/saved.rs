@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::base::verdict::Evidence;
 
 /// Raise the last number when a guard changes what it saves, or what the saved values mean.
-pub const HISTORY_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const HISTORY_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 /// No run counts this far, and a count that starts here has room to go on without overflowing.
 pub const LARGEST_COUNT: u64 = 1 << 62;
 

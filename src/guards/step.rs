@@ -11,7 +11,7 @@ pub struct Call<'a> {
     pub tool: &'a str,
     pub tool_hash: u64,
     pub args: Text<'a>,
-    /// The fingerprint of the tool and the arguments together.
+    /// The hash of the tool and the arguments together.
     pub hash: u64,
 }
 
@@ -19,7 +19,13 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(tool: &'a str, args: Text<'a>) -> Self {
         let tool_hash = hash::bytes(tool.as_bytes());
-        Self { tool, tool_hash, hash: hash::pair(tool_hash, args.hash()), args }
+        Self { tool, tool_hash, hash: Self::hash_of(tool_hash, args.hash()), args }
+    }
+
+    /// The two come from different hash functions, so their sum is as good as mixing them.
+    #[inline(always)]
+    pub fn hash_of(tool_hash: u64, args_hash: u64) -> u64 {
+        tool_hash.wrapping_add(args_hash)
     }
 }
 

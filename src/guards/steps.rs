@@ -82,8 +82,8 @@ impl Guard for Steps {
     fn gate_beside(&self, running: u64) -> Option<Box<Stop>> {
         let (taken, max_steps) = (self.taken + running, self.cap.max_steps);
         (taken >= max_steps).then(|| {
-            let message =
-                format!("Step limit: {taken} steps were taken. Set by MaxStepsGuard(max_steps={max_steps}).");
+            let steps = if taken == 1 { "1 step was".into() } else { format!("{taken} steps were") };
+            let message = format!("Step limit: {steps} taken. Set by MaxStepsGuard(max_steps={max_steps}).");
             Stop::limit(
                 Cause::StepLimit,
                 "MaxStepsGuard",
@@ -95,13 +95,13 @@ impl Guard for Steps {
         })
     }
 
-    fn record(&mut self, _step: &Step<'_>, at: Moment) -> Verdict {
+    fn record(&mut self, _step: &Step<'_>, at: &Moment) -> Verdict {
         self.taken += 1;
         // A limit that joined the run late may be past its step.
         if self.taken >= self.wrap_up_step && self.taken < self.cap.max_steps {
             return self.wrap_up();
         }
-        (self.taken >= self.cap.max_steps + self.grace).then(|| self.gate(at)).flatten().into()
+        (self.taken >= self.cap.max_steps + self.grace).then(|| self.gate(*at)).flatten().into()
     }
 
     fn forget(&mut self) {}

@@ -89,7 +89,7 @@ impl Guard for Timer {
         self.deadline.test(at.elapsed_ns)
     }
 
-    fn record(&mut self, _step: &Step<'_>, at: Moment) -> Verdict {
+    fn record(&mut self, _step: &Step<'_>, at: &Moment) -> Verdict {
         let is_early = at.elapsed_ns < self.wrap_up_ns && at.elapsed_ns < self.deadline.limit_ns;
         if is_early { Verdict::Pass } else { self.stop_or_wrap_up(at.elapsed_ns) }
     }

@@ -12,14 +12,16 @@ impl<T> Window<T> {
         Self { items: VecDeque::with_capacity(size), size }
     }
 
+    /// Gives the item in its place, unless the window has no room at all.
     #[inline(always)]
-    pub fn push(&mut self, item: T) {
+    pub fn push(&mut self, item: T) -> Option<&mut T> {
         if self.items.len() == self.size {
             self.items.pop_back();
         }
         if self.size > 0 {
             self.items.push_front(item);
         }
+        self.items.front_mut()
     }
 
     /// Newest first.
@@ -35,7 +37,9 @@ impl<T> Window<T> {
 
     /// Takes in what [`Window::save`] gave. The size stays as the guard's settings made it.
     pub fn load<S>(&mut self, saved: Vec<S>, convert: impl Fn(S) -> T) {
-        saved.into_iter().for_each(|item| self.push(convert(item)));
+        for item in saved {
+            self.push(convert(item));
+        }
     }
 
     pub fn clear(&mut self) {

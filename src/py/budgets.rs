@@ -127,7 +127,9 @@ impl BudgetGuard {
             iteration.note_paid(budget.backing.identity(), amount);
             amount.calls = iteration.direct_calls(budget.backing.identity(), calls);
         }
-        budget.charge(amount).map_err(native)?;
+        if !budget.charge_locally(amount) {
+            budget.charge(amount).map_err(native)?;
+        }
         if budget.is_notable() { Self::review(this) } else { Ok(()) }
     }
 

@@ -4,6 +4,7 @@ mod analysis;
 mod budgets;
 mod clock;
 mod errors;
+mod fastcall;
 mod front_ends;
 mod governance;
 mod guard_set;

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyFloat;
 
 use super::value::plain_count;
 use crate::base::clock::to_ns;
@@ -20,6 +21,26 @@ impl From<Impossible> for PyErr {
 #[cold]
 pub fn impossible(name: &str, wanted: &str, given: impl Display) -> PyErr {
     settings::impossible(name, wanted, given).into()
+}
+
+#[cold]
+pub fn wrong_type(name: &str, wanted: &str, value: &Bound<'_, PyAny>) -> PyErr {
+    match value.get_type().name() {
+        Ok(kind) => PyTypeError::new_err(format!("{name} must be {wanted}, not {kind}")),
+        Err(error) => error,
+    }
+}
+
+#[inline(always)]
+pub fn real(name: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    #[inline(never)]
+    fn converted(name: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
+        value.extract().map_err(|error: PyErr| match error.is_instance_of::<PyTypeError>(value.py()) {
+            true => wrong_type(name, "a number", value),
+            false => error,
+        })
+    }
+    value.cast_exact::<PyFloat>().map_or_else(|_| converted(name, value), |number| Ok(number.value()))
 }
 
 #[inline]
@@ -39,9 +60,8 @@ pub fn count(name: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
         match value.extract::<f64>() {
             Ok(number) if number >= 0.0 && number.fract() == 0.0 => Ok(number as u64),
             Ok(number) => Err(impossible(name, wanted, number)),
-            Err(error) if error.is_instance_of::<pyo3::exceptions::PyTypeError>(value.py()) => {
-                let kind = value.get_type().name()?;
-                Err(pyo3::exceptions::PyTypeError::new_err(format!("{name} must be {wanted}, not {kind}")))
+            Err(error) if error.is_instance_of::<PyTypeError>(value.py()) => {
+                Err(wrong_type(name, wanted, value))
             }
             Err(_) => Err(impossible(name, wanted, "a number this large")),
         }

@@ -112,7 +112,7 @@ impl Digested {
     }
 
     fn of_text(text: String) -> Self {
-        Self { hash: hash::bytes(text.as_bytes()), bytes: text.into_bytes() }
+        Self { hash: Text::plain(&text).hash(), bytes: text.into_bytes() }
     }
 
     /// `ignored` is as for [`digest`].
@@ -123,7 +123,7 @@ impl Digested {
         let (tree, mut excerpt) = (value.tree(), Excerpt::default());
         let node = Json::Value(&tree);
         let text = digest(&node, ignored, &mut excerpt);
-        let (hash, bytes) = (text.hash(), text.bytes);
+        let (hash, bytes) = (text.hash(), text.bytes());
         Self { hash, bytes: bytes.to_vec() }
     }
 
@@ -136,7 +136,7 @@ impl Digested {
         });
         let mut digested = Self::of(shown, ignored);
         let is_whole = |value: &Raw<'_>| fingerprint(&Json::Value(&value.tree())) == stored;
-        if digested.hash == stored || (!ignored.is_empty() && is_whole(&shown)) {
+        if is_whole(&shown) {
             return digested;
         }
         if let Some(unwrapped) = shown.get("value").present().filter(is_whole) {

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use smallvec::SmallVec;
-
 use super::findings::{Event, Finding, Findings};
 use super::{CallSource, Host, ModelCall, Run, flag};
 use crate::base::money::Money;
@@ -180,19 +178,26 @@ impl<'a, H: Host> Chain<'a, H> {
     /// A budget that is reached by several routes is charged once.
     #[inline(always)]
     pub(super) fn charge_budgets(self, share: impl Fn(u64) -> Amount, findings: &mut Findings) {
-        let mut charged = SmallVec::<[u64; 8]>::new();
         for (depth, run) in self.0.iter().enumerate() {
-            for &(position, ref budget) in &run.guards().budgets {
+            for (index, (position, budget)) in run.guards().budgets.iter().enumerate() {
                 let identity = budget.backing.identity();
-                if charged.contains(&identity) {
+                if (depth, index) != (0, 0) && self.reaches_earlier(identity, depth, index) {
                     continue;
                 }
-                charged.push(identity);
-                if let Some(event) = self.follow_up(budget, budget.charge(share(identity))) {
-                    findings.push(Finding { depth, position, event });
+                if !budget.charge_locally(share(identity)) {
+                    let event = self.follow_up(budget, budget.charge(share(identity)));
+                    findings.extend(event.map(|event| Finding { depth, position: *position, event }));
                 }
             }
         }
+    }
+
+    /// Whether a budget with this identity comes before the one at `index` of the run at `depth`.
+    #[inline(never)]
+    fn reaches_earlier(self, identity: u64, depth: usize, index: usize) -> bool {
+        let nearer = self.0[..depth].iter().flat_map(|run| &run.guards().budgets);
+        let mut earlier = nearer.chain(&self.0[depth].guards().budgets[..index]);
+        earlier.any(|(_, budget)| budget.backing.identity() == identity)
     }
 
     /// Reports a store's failure, or passes its totals on to the other guards with its key.
@@ -217,6 +222,20 @@ impl<'a, H: Host> Chain<'a, H> {
     /// Reports what the budgets and the ancestors' deadlines have to say.
     #[inline(always)]
     pub(super) fn review(self, may_nudge: bool, findings: &mut Findings) {
+        for (depth, run) in self.0.iter().enumerate() {
+            for (_, budget) in &run.guards().budgets {
+                if budget.is_notable() {
+                    return self.review_each(may_nudge, findings);
+                }
+            }
+            if depth > 0 && run.is_late() {
+                return self.review_each(may_nudge, findings);
+            }
+        }
+    }
+
+    #[cold]
+    fn review_each(self, may_nudge: bool, findings: &mut Findings) {
         for (depth, run) in self.0.iter().enumerate() {
             for (position, budget) in &run.guards().budgets {
                 let mut report = |event| findings.push(Finding { depth, position: *position, event });

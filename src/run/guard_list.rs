@@ -48,6 +48,8 @@ pub struct GuardList<H: Host> {
     pub(super) deadline_is_enforced: bool,
     /// The mode of the guards that the run was made with.
     enforcing: bool,
+    /// False if every guard, added or not, is only observed.
+    pub(super) enforces_any: bool,
     /// Where each addition begins, and whether its guards are enforced.
     pub(super) additions: Vec<(usize, bool)>,
     next: OnceLock<Box<Self>>,
@@ -64,6 +66,7 @@ impl<H: Host> GuardList<H> {
             deadline_ns: config.plan.deadline_ns(),
             deadline_is_enforced: enforcing,
             enforcing,
+            enforces_any: enforcing,
             additions: Vec::new(),
             next: OnceLock::new(),
         }
@@ -78,10 +81,6 @@ impl<H: Host> GuardList<H> {
     pub fn enforces(&self, position: usize) -> bool {
         let addition = self.additions.iter().rfind(|(first, _)| *first <= position);
         addition.map_or(self.enforcing, |(_, enforcing)| *enforcing)
-    }
-
-    pub(super) fn enforces_any(&self) -> bool {
-        self.enforcing || self.additions.iter().any(|(_, enforcing)| *enforcing)
     }
 }
 
@@ -124,6 +123,7 @@ impl<H: Host> Run<H> {
         let next = Box::new(GuardList {
             budgets: current.budgets.iter().chain(&ceilings).cloned().collect(),
             deadline_is_enforced: current.deadline_ns.map_or(enforcing, |_| current.deadline_is_enforced),
+            enforces_any: current.enforces_any || enforcing,
             additions: current.additions.iter().copied().chain([(first, enforcing)]).collect(),
             ..GuardList::new(longer, current.enforcing, host)
         });

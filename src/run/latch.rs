@@ -97,7 +97,7 @@ impl<H: Host> Run<H> {
 
     /// An observed run goes on for long after its first stop, and nobody hears its later verdicts.
     pub(super) fn mute_observed_guards(&self) {
-        lock(&self.state).pipeline.unheard = !self.guards().enforces_any();
+        lock(&self.state).pipeline.unheard = !self.guards().enforces_any;
     }
 }
 

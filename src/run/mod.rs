@@ -142,6 +142,7 @@ pub struct Run<H: Host> {
 pub struct TooDeep;
 
 impl<H: Host> Run<H> {
+    #[inline(always)]
     pub fn new(config: &RunConfig, options: Options, guards: H::Guards, host: H::Data) -> Self {
         let state = State {
             pipeline: Pipeline::new(&config.plan),

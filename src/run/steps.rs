@@ -112,7 +112,7 @@ impl<H: Host> Run<H> {
         findings: &mut Findings,
     ) -> u64 {
         let report = |position, verdict| note(findings, position, verdict);
-        state.pipeline.record_each(step, turn, elapsed_ns, !self.guards().enforces_any(), report);
+        state.pipeline.record_each(step, turn, elapsed_ns, !self.guards().enforces_any, report);
         state.pipeline.steps_taken()
     }
 
@@ -146,9 +146,11 @@ impl<H: Host> Chain<'_, H> {
         let mut state = lock(&run.state);
         let turn = state.table.number_alone(turn).turn;
         let steps_taken = run.show(&mut state, step, turn, elapsed_ns, &mut findings);
-        state.spent = state.spent.plus(cost);
-        drop(state);
-        if cost != Amount::ZERO {
+        if cost == Amount::ZERO {
+            drop(state);
+        } else {
+            state.spent = state.spent.plus(cost);
+            drop(state);
             for ancestor in &self.0[1..] {
                 let mut state = lock(&ancestor.state);
                 state.spent = state.spent.plus(cost);

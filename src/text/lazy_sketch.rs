@@ -3,12 +3,12 @@
 
 use std::cell::{Ref, RefCell};
 
-use super::Text;
-use super::sketch::{PART, Sketch};
-use super::words::copy_sample;
-use crate::base::hash;
+use arrayvec::ArrayVec;
 
-const LONGEST: usize = 3 * PART;
+use super::sketch::{PART, Sketch};
+use super::words::sample_parts;
+use crate::base::cpu::Cpu;
+use crate::base::fast_hash;
 
 pub struct LazySketch(RefCell<Stage>);
 
@@ -17,33 +17,39 @@ enum Stage {
     Sketched(Sketch),
 }
 
+#[derive(Default)]
 struct Sample {
-    /// With room to be read 32 bytes at a time.
-    bytes: [u8; 256],
+    bytes: ArrayVec<u8, { 3 * PART }>,
     hash: u64,
-    length: u8,
     is_cut: bool,
 }
 
 impl Default for LazySketch {
     #[inline(always)]
     fn default() -> Self {
-        Self(Stage::Sampled(Sample { bytes: [0; _], hash: 0, length: 0, is_cut: false }).into())
+        Self(Stage::Sampled(Sample::default()).into())
     }
 }
 
 impl LazySketch {
-    /// Stands for `text` from now on.
+    pub fn made(sketch: Sketch) -> Self {
+        Self(Stage::Sketched(sketch).into())
+    }
+
+    /// Stands for a text from now on. `text_hash` is that of [`Text::hash`](super::Text::hash).
     #[inline(always)]
-    pub fn sample(&mut self, text: &Text<'_>) {
-        if let Stage::Sketched(_) = self.0.get_mut() {
-            *self = Self::default();
-        }
-        if let Stage::Sampled(sample) = self.0.get_mut() {
-            copy_sample::<PART>(text.bytes, &mut sample.bytes);
-            let length = text.bytes.len();
-            (sample.hash, sample.length, sample.is_cut) =
-                (text.hash(), length.min(LONGEST) as u8, length > LONGEST);
+    pub fn sample(&mut self, text: &[u8], text_hash: u64) {
+        let is_cut = text.len() > 3 * PART;
+        *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash: text_hash, is_cut }).into());
+        let Stage::Sampled(Sample { bytes, .. }) = self.0.get_mut() else { return };
+        let mut push = |part| bytes.try_extend_from_slice(part).expect("there is room for three parts");
+        if is_cut {
+            let [first, middle, last] = sample_parts::<PART>(text);
+            push(first);
+            push(middle);
+            push(last);
+        } else {
+            push(text);
         }
     }
 
@@ -77,48 +83,41 @@ impl LazySketch {
     #[inline(never)]
     fn make(&self) {
         let stage = &mut *self.0.borrow_mut();
-        if let Stage::Sampled(Sample { bytes, hash, length, is_cut }) = stage {
-            *stage = Stage::Sketched(Sketch::of(*hash, &bytes[..usize::from(*length)], *is_cut));
+        if let Stage::Sampled(Sample { bytes, hash, is_cut }) = stage {
+            *stage = Stage::Sketched(Sketch::of(*hash, bytes, *is_cut));
         }
     }
 
     /// Equal for texts that differ only in their digits, and have them in the same places. It must be asked
     /// for before the sketch, and is zero after that.
     #[inline(always)]
-    pub fn shape(&self) -> u64 {
-        let Stage::Sampled(Sample { bytes, length, .. }) = &*self.0.borrow() else { return 0 };
-        let (length, mut plain) = (usize::from(*length), [0; 256]);
-        // The compiler turns each whole chunk into vector code.
-        let chunks = plain.as_chunks_mut::<32>().0.iter_mut().zip(bytes.as_chunks::<32>().0);
-        for (plain, bytes) in chunks.take(std::hint::black_box(length.div_ceil(32))) {
-            for (to, byte) in plain.iter_mut().zip(bytes) {
-                *to = if byte.wrapping_sub(b'0') < 10 { b'0' } else { *byte };
-            }
-        }
-        hash::bytes(&plain[..length])
+    pub fn shape(&self, cpu: Cpu) -> u64 {
+        let Stage::Sampled(sample) = &*self.0.borrow() else { return 0 };
+        fast_hash::ignoring_digits(cpu, &sample.bytes)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text::Text;
 
     #[test]
     fn it_has_the_sketch_of_its_latest_text() {
         let mut lazy = LazySketch::default();
         for (index, bytes) in crate::base::cpu::odd_texts().enumerate() {
             let text = Text::plain(&bytes);
-            lazy.sample(&text);
-            assert!(index % 3 == 0 || *lazy.sketch() == *text.sketch(), "{bytes:?}");
+            lazy.sample(&bytes, text.hash());
+            assert!(index % 3 == 0 || *lazy.sketch() == text.sketch(), "{bytes:?}");
         }
     }
 
     #[test]
     fn only_digits_make_no_difference_to_a_shape() {
         let mut lazy = LazySketch::default();
-        let mut shape = |text| {
-            lazy.sample(&Text::plain(text));
-            lazy.shape()
+        let mut shape = |text: &str| {
+            lazy.sample(text.as_bytes(), 1);
+            lazy.shape(Cpu::Portable)
         };
         assert_eq!(shape("python try_17.py"), shape("python try_42.py"));
         assert_ne!(shape("python try_17.py"), shape("python run_17.py"));

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Text;
 use super::words::{KEEP, SAMPLE, mix, scan};
 use crate::base::cpu::{Cpu, tuned};
+use crate::base::memo::Memo;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sense {
@@ -149,6 +151,7 @@ pub fn sense_of(letters: &[u8]) -> Option<Sense> {
         });
         Some(first | last << (8 * (letters.len() - N)))
     }
+    letters.first()?;
     let lower = KEEP.get(letters.len())? & u128::from_le_bytes([0x20; 16]);
     let word = packed::<8>(letters).or_else(|| packed::<4>(letters)).or_else(|| packed::<2>(letters));
     find(mix(0, word.or_else(|| packed::<1>(letters))? | lower))
@@ -166,27 +169,39 @@ pub fn split_last_word(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// What a value is, by its key. The text of a map has no keys, and these values say nothing without one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Caption {
-    /// An id or a time.
-    Volatile(&'static str),
-    /// If it is a boolean, it says whether work is over.
-    Flag(&'static str),
+    /// It needs no words, but comes first.
+    Command,
+    Id,
+    Time,
+    /// These two say whether work is over, if the value is a boolean.
+    Done,
+    Running,
 }
 
-#[inline(always)]
-pub fn caption_of(key: &[u8]) -> Option<Caption> {
-    let word = split_last_word(&key[key.len().saturating_sub(20)..]).1;
-    Some(match sense_of(word)? {
-        Sense::Id => Caption::Volatile("id"),
-        Sense::Time | Sense::Unit => Caption::Volatile("time"),
-        Sense::Over => Caption::Flag("done:"),
-        Sense::Success if word.eq_ignore_ascii_case(b"done") || word.eq_ignore_ascii_case(b"completed") => {
-            Caption::Flag("done:")
-        }
-        Sense::Ongoing => Caption::Flag("running:"),
-        _ => return None,
-    })
+impl Caption {
+    /// Programs use few keys, so all calls share the answers.
+    #[inline(always)]
+    pub fn of(key: &[u8], key_hash: u64) -> Option<Self> {
+        use Caption::*;
+        static KNOWN: Memo = Memo::new();
+        KNOWN.get(key_hash, &[None, Some(Command), Some(Id), Some(Time), Some(Done), Some(Running)], || {
+            if matches!(key, b"command" | b"cmd") {
+                return Some(Command);
+            }
+            let word = split_last_word(&key[key.len().saturating_sub(20)..]).1;
+            let is_done = word.eq_ignore_ascii_case(b"done") || word.eq_ignore_ascii_case(b"completed");
+            Some(match sense_of(word)? {
+                Sense::Id => Id,
+                Sense::Time | Sense::Unit => Time,
+                Sense::Over => Done,
+                Sense::Success if is_done => Done,
+                Sense::Ongoing => Running,
+                _ => return None,
+            })
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -202,11 +217,14 @@ pub enum Tone {
 pub const BRIEF: usize = 160;
 
 /// Whether a reply reports success or failure. Many tools fail without raising.
-pub fn tone_of(reply: &[u8]) -> Tone {
-    tuned(
-        #[inline(always)]
-        |cpu| tone_with(cpu, reply),
-    )
+#[inline(never)]
+pub fn tone_of(reply: &Text<'_>) -> Tone {
+    reply.read_sample::<{ SAMPLE / 3 }, _>(|sample, _| {
+        tuned(
+            #[inline(always)]
+            |cpu| tone_with(cpu, sample),
+        )
+    })
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Features of text, computed at most once per step and shared by all guards.
+//! Text as guards see it, and what they read from it: words, a sketch, a tone and a status.
 
 mod lazy_sketch;
 pub mod lexicon;
@@ -12,7 +12,9 @@ pub use lazy_sketch::LazySketch;
 pub use sketch::{Novelty, Sketch};
 pub use words::{SAMPLE, scan};
 
-use crate::base::hash;
+use self::words::sample_starts;
+use crate::base::code_points::{CodePoints, hash_utf8};
+use crate::base::{cpu, fast_hash};
 
 /// The default `similarity` of `FuzzyLoopGuard`.
 pub const SIMILAR_CALLS: f32 = 0.5;
@@ -21,35 +23,109 @@ pub const SIMILAR_STEPS: f32 = 0.41;
 
 /// A call's arguments or its result.
 pub struct Text<'a> {
-    hash: Cell<Option<u64>>,
-    /// Usually UTF-8, but any bytes may occur.
-    pub bytes: &'a [u8],
-    sketch: OnceCell<Sketch>,
+    /// Zero for long ASCII until somebody asks. By then it has reached the cache, and some guards never ask.
+    hash: Cell<u64>,
+    /// Empty if the text is `unencoded`.
+    bytes: &'a [u8],
+    length: usize,
+    unencoded: Option<Box<Unencoded<'a>>>,
+}
+
+/// A string that is not ASCII. Most results are new, and then only their hash and their length are needed.
+struct Unencoded<'a> {
+    points: CodePoints<'a>,
+    utf8: OnceCell<Vec<u8>>,
 }
 
 impl<'a> Text<'a> {
-    /// A value by its fingerprint, and the text that stands for it.
-    #[inline]
+    /// A value by its hash, and the text that stands for it.
+    #[inline(always)]
     pub fn new(hash: u64, bytes: &'a [u8]) -> Self {
-        Self { hash: Some(hash).into(), bytes, sketch: OnceCell::new() }
+        Self { hash: hash.into(), bytes, length: bytes.len(), unencoded: None }
     }
 
-    /// A string. It is hashed on demand: by then it has reached the cache, and some guards never ask.
+    /// A string in UTF-8.
     #[inline]
     pub fn plain(text: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { hash: None.into(), bytes: text.as_ref(), sketch: OnceCell::new() }
+        Self::new(hash_utf8(text.as_ref()), text.as_ref())
     }
 
-    /// The exact fingerprint of the whole value.
+    /// A string as Python stores it.
+    #[inline(always)]
+    pub fn stored(points: CodePoints<'a>) -> Self {
+        match points {
+            CodePoints::Ascii(bytes) if bytes.len() > fast_hash::SHORT => Self::new(0, bytes),
+            CodePoints::Ascii(bytes) => Self::new(fast_hash::bytes(bytes), bytes),
+            _ => Self {
+                hash: points.hash().into(),
+                bytes: &[],
+                length: points.utf8_len(),
+                unencoded: Some(Box::new(Unencoded { points, utf8: OnceCell::new() })),
+            },
+        }
+    }
+
+    /// Starts to fetch a text that will soon be hashed.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        cpu::prefetch(self.bytes);
+    }
+
+    /// The exact hash of the whole value.
     #[inline(always)]
     pub fn hash(&self) -> u64 {
-        let hash = self.hash.get().unwrap_or_else(|| hash::bytes(self.bytes));
-        self.hash.set(Some(hash));
-        hash
+        if self.hash.get() == 0 && self.bytes.len() > fast_hash::SHORT {
+            self.hash.set(fast_hash::bytes(self.bytes));
+        }
+        self.hash.get()
+    }
+
+    /// Usually UTF-8, but any bytes may occur.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        #[inline(never)]
+        fn encoded<'a>(Unencoded { points, utf8 }: &'a Unencoded<'_>, length: usize) -> &'a [u8] {
+            utf8.get_or_init(|| points.to_utf8(length))
+        }
+        match &self.unencoded {
+            None => self.bytes,
+            Some(unencoded) => encoded(unencoded, self.length),
+        }
+    }
+
+    /// The length of [`Self::bytes`], which is known without encoding anything.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// Whether the value is a string, as opposed to a structure that the text stands for.
+    pub fn is_string(&self) -> bool {
+        self.unencoded.is_some() || self.hash() == hash_utf8(self.bytes)
+    }
+
+    /// Shows `read` bytes that have the same sample as the text, and says if they are only those.
+    #[inline(always)]
+    pub fn read_sample<const PART: usize, T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
+        let sample = match self.unencoded.as_deref() {
+            Some(Unencoded { points, .. }) if self.length > 12 * PART => {
+                Some(points.utf8_parts(sample_starts::<PART>(self.length), PART))
+            }
+            _ => None,
+        };
+        match &sample {
+            Some(sample) => read(sample, true),
+            None => read(self.bytes(), false),
+        }
     }
 
     #[inline]
-    pub fn sketch(&self) -> &Sketch {
-        self.sketch.get_or_init(|| Sketch::of(self.hash(), self.bytes, false))
+    pub fn sketch(&self) -> Sketch {
+        self.read_sample::<{ sketch::PART }, _>(|bytes, is_cut| Sketch::of(self.hash(), bytes, is_cut))
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::words;
 use crate::base::cpu::{Cpu, tuned};
-use crate::base::hash;
+use crate::base::{fast_hash, hash};
 
 /// Sketching is most of the cost of a step with long arguments, and grows with the sample.
 pub(super) const PART: usize = 80;
@@ -102,7 +102,7 @@ impl Sketch {
             },
         );
         let ends = match is_cut || text.len() > 3 * PART {
-            true => hash::pair(hash::bytes(&text[..PART]), hash::bytes(&text[text.len() - PART..])),
+            true => hash::pair(fast_hash::bytes(&text[..PART]), fast_hash::bytes(&text[text.len() - PART..])),
             false => 0,
         };
         Self { words, hash, literals, fields, alone, all, without_digits, ends }

@@ -29,17 +29,16 @@ pub struct Word<'a> {
     pub has_digit: bool,
 }
 
-/// The sample of a long text is `PART` bytes of its start, of its middle and of its end.
+/// The sample of a text that is longer than three parts is its start, its middle and its end.
 #[inline(always)]
-pub fn copy_sample<const PART: usize>(text: &[u8], buffer: &mut [u8]) {
-    if text.len() <= 3 * PART {
-        buffer[..text.len()].copy_from_slice(text);
-    } else {
-        let last = text.len() - PART;
-        for (part, from) in [0, last / 2, last].into_iter().enumerate() {
-            buffer[part * PART..][..PART].copy_from_slice(&text[from..][..PART]);
-        }
-    }
+pub fn sample_starts<const PART: usize>(length: usize) -> [usize; 3] {
+    [0, (length - PART) / 2, length - PART]
+}
+
+#[inline(always)]
+pub fn sample_parts<const PART: usize>(text: &[u8]) -> [&[u8]; 3] {
+    let [first, middle, last] = sample_starts::<PART>(text.len());
+    [&text[first..][..PART], &text[middle..][..PART], &text[last..][..PART]]
 }
 
 /// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in
@@ -48,7 +47,13 @@ pub fn copy_sample<const PART: usize>(text: &[u8], buffer: &mut [u8]) {
 pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<'_>)) {
     let Buffer(buffer) = &mut Buffer([b'\n'; _]);
     let length = text.len().min(3 * PART);
-    copy_sample::<PART>(text, buffer);
+    if text.len() == length {
+        buffer[..length].copy_from_slice(text);
+    } else {
+        for (index, part) in sample_parts::<PART>(text).into_iter().enumerate() {
+            buffer[index * PART..][..PART].copy_from_slice(part);
+        }
+    }
     // Knowing the bound, the compiler unrolls the loops, which multiplies the branches to mispredict.
     let blocks = std::hint::black_box(length / BLOCK + 1);
     // The bytes of words, and the first byte of each character of three or four.

@@ -8,10 +8,10 @@ use super::kind::Kind;
 use super::outcome::outcome_of;
 use super::texts::{CurrentStep, LONGEST_MESSAGE};
 use super::waiting::{Clues, Handles, Repeat, SHORTEST_WAIT_NS, sleeps};
-use crate::base::hash;
+use crate::base::cpu::Cpu;
 use crate::guards::step::{Call, Moment, RESPOND, Step};
 use crate::text::lexicon::BRIEF;
-use crate::text::{Novelty, SAMPLE, Sketch};
+use crate::text::{Novelty, SAMPLE, Sketch, Text};
 
 /// Arguments of up to this many bytes name something, and carry no text.
 const LONGEST_NAME: usize = 32;
@@ -32,10 +32,16 @@ pub struct State {
     follows_unanswered: bool,
 }
 
-#[derive(Default)]
 pub struct Comparer {
     pub history: History,
     state: State,
+}
+
+impl Default for Comparer {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { history: History::default(), state: State::default() }
+    }
 }
 
 pub type SavedComparer = (Vec<(StepSummary, Sketch)>, State);
@@ -58,14 +64,14 @@ impl Comparer {
     /// A write or a sleep that is not judged still explains the repeats of other calls.
     pub fn note_exempt(&mut self, step: &Step<'_>) {
         let (kind, counts) = (Kind::of(&step.call), &mut self.state.counts);
-        counts.sleeps = counts.sleeps.wrapping_add(sleeps(kind, step.call.args.bytes).into());
+        counts.sleeps = counts.sleeps.wrapping_add(sleeps(kind, step.call.args.bytes()).into());
         if !step.error && kind.writes() {
             counts.note_write();
         }
     }
 
     #[inline(always)]
-    pub fn describe(&mut self, step: &Step<'_>, at: Moment) -> Features {
+    pub fn describe(&mut self, cpu: Cpu, step: &Step<'_>, at: &Moment) -> Features {
         let state = &mut self.state;
         // A turn also ends when it fills the history, so a program that never changes its number is still judged.
         let new_turn = at.turn != state.turn || !(1..STEPS).contains(&state.turn_steps.into());
@@ -77,7 +83,7 @@ impl Comparer {
         let took_ns = at.elapsed_ns.saturating_sub(std::mem::replace(&mut state.elapsed_ns, at.elapsed_ns));
         let took_long = took_ns >= SHORTEST_WAIT_NS;
         let features = match step.result.is_some() || step.error {
-            true => self.describe_answered(step, at, took_long),
+            true => self.describe_answered(cpu, step, at, took_long),
             false => self.describe_unanswered(&step.call, took_long),
         };
         self.state.follows_unanswered = features.any(NO_RESULT);
@@ -89,7 +95,7 @@ impl Comparer {
     fn describe_unanswered(&mut self, call: &Call<'_>, took_long: bool) -> Features {
         let (state, kind) = (&mut self.state, Kind::of(call));
         let known = state.unanswered.iter().position(|hash| *hash == call.hash);
-        let slept = took_long && sleeps(kind, call.args.bytes);
+        let slept = took_long && sleeps(kind, call.args.bytes());
         state.unanswered[..=known.unwrap_or(UNANSWERED_KEPT - 1)].rotate_right(1);
         state.unanswered[0] = call.hash;
         state.counts.sleeps = state.counts.sleeps.wrapping_add(slept.into());
@@ -102,9 +108,9 @@ impl Comparer {
     }
 
     #[inline(always)]
-    fn describe_answered(&mut self, step: &Step<'_>, at: Moment, took_long: bool) -> Features {
-        let call = &step.call;
-        self.history.begin(&call.args);
+    fn describe_answered(&mut self, cpu: Cpu, step: &Step<'_>, at: &Moment, took_long: bool) -> Features {
+        let (call, request) = (&step.call, step.call.args.bytes());
+        self.history.begin(request, call.args.hash());
         let same_call = self.history.with(Key::Call, call.hash).next();
         let words = self.history.request();
         let (kind, shape) = match same_call {
@@ -112,15 +118,20 @@ impl Comparer {
                 words.share(earlier.request());
                 (earlier.seen.kind, earlier.seen.shape)
             }
-            None => (Kind::of(call), hash::pair(call.tool_hash, words.shape())),
+            None => (Kind::of(call), Call::hash_of(call.tool_hash, words.shape(cpu))),
         };
-        let slept = took_long && sleeps(kind, call.args.bytes);
+        let slept = took_long && sleeps(kind, request);
         self.state.counts.sleeps = self.state.counts.sleeps.wrapping_add(slept.into());
         // Hashed only now, so that the work above hides the wait for it to come from memory.
-        let (result, reply) = match &step.result {
-            Some(result) => (result.hash(), result.bytes),
-            None => (0, &[][..]),
+        let unknown;
+        let reply = match &step.result {
+            Some(result) => result,
+            None => {
+                unknown = Text::new(0, &[]);
+                &unknown
+            }
         };
+        let result = reply.hash();
         let seen = StepSummary {
             step: at.step,
             elapsed_ns: at.elapsed_ns,
@@ -130,7 +141,7 @@ impl Comparer {
             result,
             outcome: result,
             size: reply.len().try_into().unwrap_or(u32::MAX),
-            request_size: call.args.bytes.len().try_into().unwrap_or(u32::MAX),
+            request_size: call.args.len().try_into().unwrap_or(u32::MAX),
             called: same_call.is_some(),
             failed: step.error,
             kind,
@@ -138,13 +149,11 @@ impl Comparer {
             series: Series::default(),
             suspect: false,
         };
-        let mut now = CurrentStep { seen, request: call.args.bytes, words, reply };
+        let mut now = CurrentStep { seen, request, words, reply };
         now.seen.outcome = outcome_of(&self.history, &now.seen, now.request, reply).unwrap_or(result);
 
         let mut features = match self.answered(now.seen.tool, now.seen.outcome).next() {
-            Some(last) => {
-                self.known_result(&mut now, last, || call.args.hash() == hash::bytes(call.args.bytes))
-            }
+            Some(last) => self.known_result(&mut now, last, || call.args.is_string()),
             None => self.new_result(&mut now, same_call),
         };
         features |= match kind {
@@ -165,7 +174,9 @@ impl Comparer {
             features |= WAITING;
         }
         features |= Self::note_effects(&mut self.state, &self.history, &now, features, call.tool);
-        self.history.push(&StepSummary { counts: self.state.counts, ..now.seen });
+        now.seen.counts = self.state.counts;
+        let CurrentStep { seen, .. } = &now;
+        self.history.push(seen);
         self.state.turn_steps_kept = self.state.turn_steps_kept.saturating_add(1);
         features | STALLED.when(self.state.turns_since_progress > 3)
     }
@@ -242,11 +253,9 @@ impl Comparer {
         // To a write that is accepted, another operator, indent or key is a change like any other. Arguments that
         // come as text may only have been laid out anew.
         let is_edit = features == RECEIPT && now.seen.kind.writes() && !is_text();
-        let is_same = |same: &Earlier<'_>| {
-            same.seen.call == now.seen.call
-                || same.request().sketch().wording() == now.words.sketch().wording()
-        };
-        match self.answered(now.seen.tool, now.seen.outcome).find(is_same) {
+        // `last` is the first of those that `same_request` would look at, and most often the very same call.
+        let same = if last.seen.call == now.seen.call { Some(last) } else { self.same_request(now) };
+        match same {
             Some(last) if !is_edit => features | self.repeat(now, last, answer),
             _ => {
                 let variation = now.variation(self.answered(now.seen.tool, now.seen.outcome));
@@ -258,6 +267,17 @@ impl Comparer {
                 features | SAME_ANSWER | self.since(last) | variation | CYCLE.when(is_cycle)
             }
         }
+    }
+
+    /// The latest step with this outcome whose request differs at most in case, spacing and the order of its words.
+    #[inline(never)]
+    fn same_request(&self, now: &CurrentStep<'_>) -> Option<Earlier<'_>> {
+        let mut other_call = None;
+        self.answered(now.seen.tool, now.seen.outcome).find(|earlier| {
+            earlier.seen.call == now.seen.call
+                || (other_call.replace(earlier.seen.call) != Some(earlier.seen.call)
+                    && earlier.request().sketch().wording() == now.words.sketch().wording())
+        })
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use super::features::{Features, NEW_TURN};
 use super::judge::{Action, Judge};
 use super::score::{Weight, Weights};
 use super::signals::{Signal, WanderingSignal};
+use crate::base::cpu::Cpu;
 use crate::guards::step::{Moment, Step};
 
 /// Those of the loop score, and then those of the wandering score.
@@ -23,7 +24,7 @@ pub struct Describer {
 impl Describer {
     pub fn add(&mut self, step: &Step<'_>, turn: u64, elapsed_ns: u64) {
         let at = Moment { step: self.run.0.len() as u64 + 1, turn, elapsed_ns, ..Moment::default() };
-        self.run.0.push((self.comparer.describe(step, at), elapsed_ns));
+        self.run.0.push((self.comparer.describe(Cpu::Portable, step, &at), elapsed_ns));
     }
 }
 

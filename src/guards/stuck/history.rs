@@ -1,11 +1,12 @@
 //! The latest steps, indexed so that finding those with a given hash takes no scan.
 
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use super::kind::Kind;
 use super::waiting::{BackOff, Clues};
 use crate::text::lexicon::Tone;
-use crate::text::{LazySketch, Sketch, Text};
+use crate::text::{LazySketch, Sketch};
 
 /// It divides 256, at which the numbers of steps wrap.
 pub const STEPS: usize = 64;
@@ -118,17 +119,18 @@ pub struct Earlier<'a> {
 impl<'a> Earlier<'a> {
     #[inline(always)]
     pub fn request(&self) -> &'a LazySketch {
-        &self.history.requests[(self.history.next_request + STEPS + 1 - self.age) % (STEPS + 1)]
+        let place = self.history.next_request.wrapping_sub(self.age);
+        &self.history.requests[place.min(place.wrapping_add(STEPS + 1))]
     }
 }
 
 pub struct History {
-    steps: Vec<StepSummary>,
+    steps: ArrayVec<StepSummary, STEPS>,
     /// Their arguments, with one more place for those of the step that is being described.
-    requests: Vec<LazySketch>,
+    requests: ArrayVec<LazySketch, { STEPS + 1 }>,
     next_request: usize,
-    /// The tool and the size of each recent step again, laid out to be compared all at once.
-    tools: [u64; RECENT],
+    /// Half of the tool's hash and the size of each recent step again, laid out to be compared all at once.
+    tools: [u32; RECENT],
     sizes: [u32; RECENT],
     /// The number of the latest step. Numbers wrap, and a step's place is its number less one, modulo `STEPS`.
     latest: u8,
@@ -140,11 +142,11 @@ pub struct History {
 }
 
 impl Default for History {
+    #[inline(always)]
     fn default() -> Self {
-        let (steps, requests) = (Vec::with_capacity(STEPS), Vec::with_capacity(STEPS + 1));
         Self {
-            steps,
-            requests,
+            steps: ArrayVec::new(),
+            requests: ArrayVec::new(),
             next_request: 0,
             tools: [0; _],
             sizes: [0; _],
@@ -190,16 +192,17 @@ impl History {
 
     #[inline(always)]
     fn next_place(&mut self) -> &mut LazySketch {
-        if self.next_request == self.requests.len() {
-            self.requests.push(LazySketch::default());
+        if self.next_request < self.requests.len() {
+            return &mut self.requests[self.next_request];
         }
-        &mut self.requests[self.next_request]
+        self.requests.push(LazySketch::default());
+        self.requests.last_mut().expect("one has just been pushed")
     }
 
     /// Keeps the arguments of the step that is pushed next.
     #[inline(always)]
-    pub fn begin(&mut self, args: &Text<'_>) {
-        self.next_place().sample(args);
+    pub fn begin(&mut self, args: &[u8], hash: u64) {
+        self.next_place().sample(args, hash);
     }
 
     /// Those that [`Self::begin`] was given.
@@ -215,7 +218,7 @@ impl History {
             Some(oldest) => *oldest = *seen,
             None => self.steps.push(*seen),
         }
-        (self.tools[place % RECENT], self.sizes[place % RECENT]) = (seen.tool, seen.size);
+        (self.tools[place % RECENT], self.sizes[place % RECENT]) = (seen.tool as u32, seen.size);
         for (key, hash) in seen.hashes().into_iter().enumerate() {
             let before = std::mem::replace(&mut self.heads[key][bucket(hash)], number);
             self.gaps[place][key] = self.latest.wrapping_sub(before);
@@ -237,7 +240,7 @@ impl History {
 
     /// Whether the tool and the size of any recent step pass a test.
     #[inline(always)]
-    pub fn any_recent(&self, test: impl Fn(u64, u32) -> bool) -> bool {
+    pub fn any_recent(&self, test: impl Fn(u32, u32) -> bool) -> bool {
         self.tools.iter().zip(self.sizes).fold(false, |any, (tool, size)| any | test(*tool, size))
     }
 

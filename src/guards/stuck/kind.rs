@@ -1,9 +1,8 @@
 //! What a call does, as far as its name or its command tells.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use serde::{Deserialize, Serialize};
 
+use crate::base::memo::Memo;
 use crate::guards::step::Call;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
 
@@ -50,25 +49,19 @@ impl Kind {
         matches!(self, Kind::Look | Kind::Search)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(call: &Call<'_>) -> Kind {
         match Kind::of_tool(call) {
-            Kind::Other => Kind::of_command(command_in(call.args.bytes)),
+            Kind::Other => Kind::of_command(command_in(call.args.bytes())),
             kind => kind,
         }
     }
 
     /// Reading a name costs a fifth of a step, and runs are short, so all runs share the answers.
-    #[inline]
+    #[inline(always)]
     fn of_tool(call: &Call<'_>) -> Kind {
-        /// A name's hash, with its kind in place of the byte that chose the slot.
-        static KNOWN: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
-        let (slot, rest) = (&KNOWN[call.tool_hash as usize % 256], call.tool_hash & !0xff);
-        Kind::ALL.get((slot.load(Relaxed) ^ rest) as usize).copied().unwrap_or_else(|| {
-            let kind = Kind::named(call.tool.as_bytes());
-            slot.store(rest | kind as u64, Relaxed);
-            kind
-        })
+        static KNOWN: Memo = Memo::new();
+        KNOWN.get(call.tool_hash, &Kind::ALL, || Kind::named(call.tool.as_bytes()))
     }
 
     #[inline]
@@ -96,8 +89,11 @@ impl Kind {
         if is_idle(first, command) {
             return Kind::Idle;
         }
-        let mut kind = Kind::of_program(start);
-        if !matches!(start.get(first.len()), Some(b' ' | b'\n')) || !(first == b"cd" || kind.looks()) {
+        if !matches!(start.get(first.len()), Some(b' ' | b'\n')) {
+            return Kind::Other;
+        }
+        let mut kind = Kind::of_program(first, start);
+        if !(first == b"cd" || kind.looks()) {
             return Kind::Other;
         }
         for at in memchr::memchr3_iter(b'&', b'|', b';', start) {
@@ -106,8 +102,10 @@ impl Kind {
                 (_, b"xargs" | b"tee" | b"sh" | b"bash") => return Kind::Other,
                 (b'|', _) | (_, b"cd") => {}
                 (_, b"") if start.get(at + 1).is_none_or(|next| *next == b'&') => {}
-                _ if Kind::of_program(next).looks() => kind = kind.max(Kind::of_program(next)),
-                _ => return Kind::Other,
+                (_, verb) => match Kind::of_program(verb, next) {
+                    next if next.looks() => kind = kind.max(next),
+                    _ => return Kind::Other,
+                },
             }
         }
         if memchr::memchr(b'>', start).is_none() { kind } else { Kind::Other }
@@ -135,8 +133,7 @@ impl Kind {
 
     /// The kind of one command of a pipeline, by its first words.
     #[inline]
-    fn of_program(command: &[u8]) -> Kind {
-        let verb = verb_of(command);
+    fn of_program(verb: &[u8], command: &[u8]) -> Kind {
         match (verb, &command[verb.len()..]) {
             (b"sed", [_, b'-', b'n', ..]) => Kind::Look,
             (b"git", [_, rest @ ..]) if matches!(verb_of(rest), b"log" | b"diff" | b"show" | b"status") => {

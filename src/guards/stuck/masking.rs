@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::base::cpu::{BLOCK, Cpu, tuned};
-use crate::base::hash;
+use crate::base::{fast_hash, hash};
 use crate::text::SAMPLE;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
 
@@ -68,7 +68,7 @@ impl Parts {
     }
 
     fn finish(&self, text: &[u8]) -> u64 {
-        hash::pair(self.hash, hash::bytes(&text[self.next..]))
+        hash::pair(self.hash, fast_hash::bytes(&text[self.next..]))
     }
 }
 
@@ -110,7 +110,7 @@ struct Tokens<'a> {
     /// Where the block ends that the two masks describe.
     limit: usize,
     digits: u64,
-    /// The bytes that are no part of a token, unless they are the colon of a time.
+    /// The bytes that are no part of a token. It is stale if there are no digits.
     gaps: u64,
 }
 
@@ -138,24 +138,32 @@ impl<'a> Tokens<'a> {
         };
         let start = base + BLOCK - (self.gaps & !(u64::MAX << digit)).leading_zeros() as usize;
         let end = text.len().min(base + (self.gaps & u64::MAX << digit).trailing_zeros() as usize);
-        // A token may go on past a colon or the edge of the block.
+        // A token may go on past the edge of the block, also by a colon there.
+        if (start > base + 1 || base == 0) && (end + 1 < self.limit || end == text.len()) {
+            return Some((start, end));
+        }
         let start = (0..start).rfind(|at| !in_token(text, *at)).map_or(0, |at| at + 1);
         Some((start, (end..text.len()).find(|at| !in_token(text, *at)).unwrap_or(text.len())))
     }
 
     #[inline(always)]
     fn load(&mut self, at: usize) {
-        let mut padded = [0; BLOCK];
+        let mut padded;
         let (base, block) = match (self.text[at..].first_chunk(), self.text.last_chunk()) {
             (Some(block), _) => (at, block),
             (None, Some(block)) => (self.text.len() - BLOCK, block),
             (None, None) => {
+                padded = [0; BLOCK];
                 padded[..self.text.len()].copy_from_slice(self.text);
                 (0, &padded)
             }
         };
-        (self.limit, self.digits) = (base + BLOCK, self.cpu.find(block, [b"09"]));
-        self.gaps = !(self.digits | self.cpu.find(block, [b"az", b"AZ", b"-.", b"__"]));
+        let digits = self.cpu.find(block, [b"09"]);
+        (self.limit, self.digits) = (base + BLOCK, digits);
+        if digits != 0 {
+            let colons_of_times = self.cpu.find(block, [b"::"]) & digits << 1 & digits >> 1;
+            self.gaps = !(digits | colons_of_times | self.cpu.find(block, [b"az", b"AZ", b"-.", b"__"]));
+        }
     }
 }
 
@@ -168,49 +176,99 @@ fn in_token(text: &[u8], at: usize) -> bool {
     }
 }
 
-#[inline]
-fn leading(text: &[u8], test: impl Fn(&u8) -> bool) -> &[u8] {
-    &text[..text.iter().take_while(|byte| test(byte)).count()]
+/// A set of the constants below. Looking a byte up takes half the instructions of comparing it with ranges.
+type Class = u8;
+
+const DIGIT: Class = 1;
+const DOT: Class = 2;
+const LOWER: Class = 4;
+const LETTER: Class = 8;
+const HEX: Class = 16;
+
+#[inline(always)]
+fn is(class: Class, byte: u8) -> bool {
+    static CLASSES: [Class; 256] = {
+        let (mut classes, mut byte) = ([0; 256], 0);
+        while byte < 128 {
+            classes[byte] = match byte as u8 {
+                b'0'..=b'9' => DIGIT | HEX,
+                b'.' => DOT,
+                b'a'..=b'f' => LOWER | LETTER | HEX,
+                b'g'..=b'z' => LOWER | LETTER,
+                b'A'..=b'Z' => LETTER,
+                _ => 0,
+            };
+            byte += 1;
+        }
+        classes
+    };
+    CLASSES[usize::from(byte)] & class != 0
+}
+
+/// Splits off the bytes at the start that are of a class.
+#[inline(always)]
+fn leading(class: Class, text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().position(|byte| !is(class, *byte)).unwrap_or(text.len()))
 }
 
 /// Whether a token with a digit in it is a time or an id. A bare number is neither: it may be progress.
-#[inline]
+#[inline(always)]
 fn noise(text: &[u8], start: usize, end: usize) -> Option<Mask> {
     let token = &text[start..end];
-    let number = leading(token, |byte| byte.is_ascii_digit() || *byte == b'.');
-    let dots = token[number.len()..].iter().rev().take_while(|byte| **byte == b'.').count();
-    let unit = match (&token[number.len()..token.len() - dots], &text[end..]) {
-        ([], [b' ', after @ ..]) => leading(&after[..after.len().min(15)], u8::is_ascii_lowercase),
-        (unit, _) => unit,
-    };
-    let measured =
-        !number.is_empty() && unit.iter().all(u8::is_ascii_lowercase) && sense_of(unit) == Some(Sense::Unit);
-    if measured || token[number.len()..].contains(&b':') {
+    let (number, rest) = leading(DIGIT | DOT, token);
+    if (!number.is_empty() && is_unit(rest, &text[end..])) || (!rest.is_empty() && rest.contains(&b':')) {
         return Some(Mask::Times);
     }
-    let before = &text[start.saturating_sub(20)..start];
-    let gap = before.iter().rev().take(4).take_while(|byte| !byte.is_ascii_alphanumeric()).count();
-    let key = sense_of(split_last_word(&before[..before.len() - gap]).1);
+    let key = sense_of(word_before(&text[start.saturating_sub(20)..start]));
     if matches!(key, Some(Sense::Time | Sense::Unit)) {
         return Some(Mask::Times);
     }
-    let is_number = number.len() == token.len();
-    let prefix = || sense_of(leading(token, u8::is_ascii_lowercase));
     // In the middle of a long text, an odd token that has no name may be the line that matters.
-    let at_an_end = start.min(text.len() - end) < SAMPLE / 2;
-    let random = (at_an_end || token.len() == UUID_LENGTH)
-        && if is_number { leading(token, u8::is_ascii_digit).len() >= 9 } else { looks_random(token) };
-    let is_id = random || key == Some(Sense::Id) || (!is_number && prefix() == Some(Sense::Id));
+    let may_be_random = start.min(text.len() - end) < SAMPLE / 2 || token.len() == UUID_LENGTH;
+    let is_id = key == Some(Sense::Id)
+        || match rest {
+            [] => may_be_random && token.len() >= 9 && leading(DIGIT, token).0.len() >= 9,
+            _ => {
+                (may_be_random && looks_random(token)) || sense_of(leading(LOWER, token).0) == Some(Sense::Id)
+            }
+        };
     (is_id && token.len() <= LONGEST_ID).then_some(Mask::Ids)
 }
 
-fn looks_random(token: &[u8]) -> bool {
-    let switches = |pair: &&[u8]| {
-        pair.iter().all(u8::is_ascii_alphanumeric) && pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
+/// Whether a number has a unit of time, as the `rest` of its token or as the next word.
+#[inline(always)]
+fn is_unit(rest: &[u8], after: &[u8]) -> bool {
+    let (unit, dots) = match (rest, after) {
+        ([], [b' ', after @ ..]) => (leading(LOWER, &after[..after.len().min(15)]).0, &[][..]),
+        ([], _) => return false,
+        _ => leading(LOWER, rest),
     };
-    let is_hex = |byte: &u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-    (token.len() >= 8 && token.split(|byte| !is_hex(byte)).any(|hex| hex.len() >= 8))
-        || token.windows(2).filter(switches).count() >= 3
+    sense_of(unit) == Some(Sense::Unit) && dots.iter().all(|byte| *byte == b'.')
+}
+
+/// The last word, past up to four spaces and punctuation marks.
+#[inline(always)]
+fn word_before(text: &[u8]) -> &[u8] {
+    let gap = text.iter().rev().take(4).take_while(|byte| !is(LETTER | DIGIT, **byte)).count();
+    split_last_word(&text[..text.len() - gap]).1
+}
+
+/// Whether it has eight hexadecimal digits in a row, or goes back and forth between letters and digits.
+#[inline(always)]
+fn looks_random(token: &[u8]) -> bool {
+    if token.len() < 4 {
+        return false;
+    }
+    let (mut hex_run, mut switches, mut opposite) = (0, 0, 0);
+    for &byte in token {
+        hex_run = if is(HEX, byte) { hex_run + 1 } else { 0 };
+        switches += u8::from(is(opposite, byte));
+        if hex_run == 8 || switches == 3 {
+            return true;
+        }
+        opposite = if is(DIGIT, byte) { LETTER } else { DIGIT * Class::from(is(LETTER, byte)) };
+    }
+    false
 }
 
 #[cfg(test)]

@@ -84,7 +84,9 @@ impl Sensitivity {
 
 impl Template for Sensitivity {
     fn start(&self) -> Box<dyn Guard> {
-        Box::new(Stuck::new(*self))
+        // The history has room for 23 KB, which `Box::new` would copy from the stack.
+        let stuck: Box<Stuck> = Box::write(Box::new_uninit(), Stuck::new(*self));
+        stuck
     }
 }
 
@@ -96,6 +98,7 @@ pub struct Stuck {
 }
 
 impl Stuck {
+    #[inline(always)]
     pub fn new(sensitivity: Sensitivity) -> Self {
         Self {
             sensitivity,
@@ -106,8 +109,9 @@ impl Stuck {
     }
 
     #[cold]
-    fn explain(&self, finding: Finding, features: Features, tool: &str, step: u64) -> Verdict {
-        let explanation = Explanation { finding, features, history: &self.comparer.history, tool, step };
+    fn explain(&self, finding: &Finding, features: Features, tool: &str, step: u64) -> Verdict {
+        let explanation =
+            Explanation { finding: *finding, features, history: &self.comparer.history, tool, step };
         match finding.action {
             Action::Stop => Verdict::Stop(explanation.stop(self.limit, &self.sensitivity.shown())),
             _ => Verdict::Nudge(explanation.nudge()),
@@ -116,22 +120,27 @@ impl Stuck {
 }
 
 impl Guard for Stuck {
-    fn record(&mut self, step: &Step<'_>, at: Moment) -> Verdict {
-        let (features, finding) = tuned(
+    fn record(&mut self, step: &Step<'_>, at: &Moment) -> Verdict {
+        tuned(
             #[inline(always)]
-            |_| {
-                let features = self.comparer.describe(step, at);
-                (features, self.judge.weigh(features, at.elapsed_ns, &WEIGHTS, self.limit))
+            move |cpu| {
+                let features = self.comparer.describe(cpu, step, at);
+                let Some(finding) = &self.judge.weigh(features, at.elapsed_ns, &WEIGHTS, self.limit) else {
+                    return Verdict::Pass;
+                };
+                self.comparer.history.mark_suspect(at.step);
+                let is_heard = match finding.action {
+                    Action::Note => false,
+                    Action::Nudge => !at.unheard && !at.observed,
+                    Action::Stop => !at.unheard,
+                };
+                if is_heard {
+                    self.explain(finding, features, step.call.tool, at.step)
+                } else {
+                    Verdict::Pass
+                }
             },
-        );
-        let Some(finding) = finding else { return Verdict::Pass };
-        self.comparer.history.mark_suspect(at.step);
-        let is_heard = match finding.action {
-            Action::Note => false,
-            Action::Nudge => !at.unheard && !at.observed,
-            Action::Stop => !at.unheard,
-        };
-        if is_heard { self.explain(finding, features, step.call.tool, at.step) } else { Verdict::Pass }
+        )
     }
 
     fn judge_delegation(&self, tool: &str, levels: u32) -> Verdict {

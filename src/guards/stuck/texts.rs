@@ -5,11 +5,10 @@ use std::sync::LazyLock;
 use super::features::*;
 use super::history::{Earlier, StepSummary};
 use super::kind::Kind;
-use crate::base::hash;
 use crate::base::value::Json;
-use crate::digest::fingerprint;
+use crate::digest::content_hash;
 use crate::text::lexicon::{BRIEF, Tone, tone_of};
-use crate::text::{LazySketch, Novelty, SAMPLE};
+use crate::text::{LazySketch, Novelty, SAMPLE, Text};
 
 /// How many earlier requests a request is compared with.
 const COMPARED: usize = 6;
@@ -18,12 +17,17 @@ const LONGEST_QUERY: usize = 200;
 /// A longer result is a document, whatever it says.
 pub const LONGEST_MESSAGE: usize = 4 * SAMPLE;
 
+#[inline(never)]
+fn count_characters(utf8: &[u8]) -> usize {
+    utf8.iter().filter(|byte| !matches!(byte, 0x80..0xc0)).count()
+}
+
 /// The step being described.
 pub struct CurrentStep<'a> {
     pub seen: StepSummary,
     pub request: &'a [u8],
     pub words: &'a LazySketch,
-    pub reply: &'a [u8],
+    pub reply: &'a Text<'a>,
 }
 
 impl CurrentStep<'_> {
@@ -31,7 +35,10 @@ impl CurrentStep<'_> {
     #[inline(always)]
     pub fn answer(&mut self) -> Features {
         static SILENCE: LazyLock<[u64; 2]> = LazyLock::new(|| {
-            [hash::bytes(b""), fingerprint(&Json::Value(&jiter::JsonValue::Object(Default::default())))]
+            [
+                Text::plain("").hash(),
+                content_hash(&Json::Value(&jiter::JsonValue::Object(Default::default())), &[]),
+            ]
         });
         let (kind, reply) = (self.seen.kind, self.reply);
         if self.seen.failed || reply.len() > LONGEST_MESSAGE {
@@ -45,12 +52,13 @@ impl CurrentStep<'_> {
         if kind.looks() && reply.len() > BRIEF {
             return CONTENT;
         }
-        let characters = || reply.iter().filter(|byte| !matches!(byte, 0x80..0xc0)).count();
+        let reply = reply.bytes();
+        let characters = || if reply.is_ascii() { reply.len() } else { count_characters(reply) };
         let is_within =
             |most: usize| reply.len() <= most || (reply.len() <= 3 * most && characters() <= most);
         let lines = || memchr::memchr_iter(b'\n', reply).count() + 1;
         let longest_receipt = if kind.writes() { 96 } else { 32 };
-        match *self.seen.series.tone.get_or_insert_with(|| tone_of(reply)) {
+        match *self.seen.series.tone.get_or_insert_with(|| tone_of(self.reply)) {
             Tone::Bad => FAILED,
             Tone::Doubtful => FAILED.when(kind.writes()),
             Tone::Good if reply.len() <= SAMPLE && !kind.looks() => RECEIPT,
@@ -63,7 +71,11 @@ impl CurrentStep<'_> {
     #[inline(always)]
     pub fn variation<'a>(&self, earlier: impl Iterator<Item = Earlier<'a>>) -> Features {
         let (sketch, mut renumbered) = (self.words.sketch(), false);
-        let earlier = earlier.take(COMPARED).map(|step| step.request().sketch());
+        // The same call twice in a row adds nothing, and is not worth a sketch.
+        let mut last_call = None;
+        let earlier =
+            earlier.take(COMPARED).filter(|step| last_call.replace(step.seen.call) != Some(step.seen.call));
+        let earlier = earlier.map(|step| step.request().sketch());
         let Novelty { new, reused, constant, new_argument, new_literal } =
             sketch.novelty(earlier.inspect(|other| renumbered |= other.template() == sketch.template()));
         let (known, is_long) = (reused + constant, self.request.len() > LONGEST_QUERY);
@@ -96,7 +108,7 @@ impl CurrentStep<'_> {
     /// seldom round.
     #[inline(always)]
     pub fn asks_for_more(&self) -> bool {
-        let (StepSummary { kind, series, .. }, reply) = (self.seen, self.reply);
+        let (StepSummary { kind, series, .. }, reply) = (self.seen, self.reply.bytes());
         let has_lines = || reply.contains(&b'\n') || memchr::memmem::find(reply, b"\\n").is_some();
         let is_finding = reply.len() >= if series.tone == Some(Tone::Good) { BRIEF } else { 48 }
             && !kind.writes()

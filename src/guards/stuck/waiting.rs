@@ -9,7 +9,7 @@ use crate::base::clock::SECOND_NS;
 use crate::base::cpu::tuned;
 use crate::text::lexicon::{Sense, sense_of};
 use crate::text::status::{Status, status_of};
-use crate::text::{SAMPLE, scan};
+use crate::text::{SAMPLE, Text, scan};
 
 /// An agent that asks again sooner than this has not waited, or its steps were recorded without times.
 pub const SHORTEST_WAIT_NS: u64 = SECOND_NS / 2;
@@ -26,9 +26,9 @@ pub struct Handles {
 
 impl Handles {
     #[inline(always)]
-    pub fn note(&mut self, reply: &[u8]) {
-        if reply.len() <= LONGEST_HANDLE_REPLY && has_two_digits(reply) {
-            each_id(reply, |hash| {
+    pub fn note(&mut self, reply: &Text<'_>) {
+        if reply.len() <= LONGEST_HANDLE_REPLY && has_two_digits(reply.bytes()) {
+            each_id(reply.bytes(), |hash| {
                 self.hashes[usize::from(self.next) % HANDLES_KEPT] = hash;
                 self.next = self.next.wrapping_add(1);
             });
@@ -94,7 +94,13 @@ impl Clues {
     }
 
     #[cold]
-    pub fn of(last: Earlier<'_>, request: &[u8], reply: &[u8], history: &History, handles: &Handles) -> Self {
+    pub fn of(
+        last: Earlier<'_>,
+        request: &[u8],
+        reply: &Text<'_>,
+        history: &History,
+        handles: &Handles,
+    ) -> Self {
         let kind = last.seen.kind;
         let is_poll_word =
             |word: &[u8]| word == b"tail" || matches!(sense_of(word), Some(Sense::Poll | Sense::Wait));
@@ -102,7 +108,7 @@ impl Clues {
             || (request.len() <= LONGEST_HANDLE_REPLY
                 && (request.split(|byte| b" \n\"".contains(byte)).take(8).any(is_poll_word)
                     || handles.is_any_in(request)));
-        Self { status: status_of(reply), polls, follows_start: follows_start(last, history) }
+        Self { status: status_of(reply.bytes()), polls, follows_start: follows_start(last, history) }
     }
 }
 

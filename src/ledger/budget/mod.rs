@@ -254,19 +254,19 @@ impl Budget {
         Ok(totals)
     }
 
-    /// Counts spending that had no hold.
+    /// As [`Self::charge`], if the totals are in this process's own memory and have no period. Otherwise false.
     #[inline(always)]
-    pub fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
+    pub fn charge_locally(&self, amount: Amount) -> bool {
         let mut state = lock(&self.state);
         if state.is_local_only {
-            return Ok(self.update_private(&mut state, |state| state.charge(amount)));
+            self.update_private(&mut state, |state| state.charge(amount));
         }
-        drop(state);
-        self.charge_slowly(amount)
+        state.is_local_only
     }
 
-    #[cold]
-    fn charge_slowly(&self, amount: Amount) -> Result<Totals, HostError> {
+    /// Counts spending that had no hold.
+    #[inline(never)]
+    pub fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
         match &self.backing.store {
             Some(store) => self.apply_store_totals(&**store, store.charge(amount)?),
             None => Ok(self.update(|state| state.charge(amount))),

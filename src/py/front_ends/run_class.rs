@@ -1,38 +1,25 @@
-//! What Python sees of a run.
+//! What Python sees of a run, apart from the two methods of `run_steps`.
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyNone, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::base::clock::to_seconds;
-use crate::digest::Excerpt;
-use crate::ledger::Amount;
 use crate::py::clock::{ManualClock, given};
 use crate::py::errors::{class, warn_of_set_up};
 use crate::py::guard_set::GuardSet;
-use crate::py::nudge::PyNudge;
-use crate::py::numbers::{self, dollars};
 use crate::py::provided::provided;
 use crate::py::ready::Ready;
-use crate::py::run::{Outcome, PyRun, ToolCall, context, enforcing, save_error};
-use crate::py::tracing::{self, RunTrace, convert};
-use crate::py::value::{self, PyValue};
-use crate::run::{Origin, Snapshot};
-use crate::trace::record::Spending;
+use crate::py::run::{PyRun, context, enforcing, save_error};
+use crate::py::shutdown::BlockingCall;
+use crate::py::tracing::{self, RunTrace};
+use crate::run::Snapshot;
 
 type Given<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 fn class_names(guards: &Bound<'_, PyTuple>) -> PyResult<Vec<String>> {
     guards.iter().map(|guard| Ok(guard.get_type().name()?.to_string())).collect()
-}
-
-#[cold]
-fn origin(call_id: Given<'_, '_>, turn: Given<'_, '_>) -> PyResult<Origin> {
-    let turn = turn.map(|turn| numbers::count("turn", turn)).transpose()?;
-    let not_text = |_| PyTypeError::new_err("call_id must be a string: the provider's id for the call");
-    let call_id = call_id.map(|id| id.cast::<PyString>().map_err(not_text)).transpose()?;
-    Ok(Origin { turn, ..Origin::DIRECT.with_call_id(call_id.map(value::name).as_deref()) })
 }
 
 impl PyRun {
@@ -48,26 +35,12 @@ impl PyRun {
             tracing::continue_trace(&run, trace_id, run_id)?;
         }
         if let Some(sink) = sink {
-            tracing::give_own_sink(&run, provided(set.py(), "recorder_for")?.call1((sink,))?.cast()?)?;
+            tracing::give_own_sink(
+                &run,
+                provided(set.py(), "recorder_for")?.call_blocking((sink,))?.cast()?,
+            )?;
         }
         Ok(run)
-    }
-
-    /// `step`, where more than the run's own guards is involved.
-    #[inline(never)]
-    fn report<'py>(
-        call: ToolCall<'_, 'py>,
-        outcome: &Outcome<'_, 'py>,
-        error: Given<'_, 'py>,
-    ) -> PyResult<Option<PyNudge>> {
-        let details = || {
-            (
-                error.filter(|_| outcome.failed).and_then(convert::failure),
-                Spending::of(outcome.cost.tokens, outcome.cost.cost),
-            )
-        };
-        let nudge = tracing::report_call(call, outcome, None, details)?;
-        Ok(call.run.get().core.deliver_nudge(nudge).map(PyNudge))
     }
 }
 
@@ -85,61 +58,9 @@ impl PyRun {
         Self::build(&GuardSet::of(py, guards)?, mode, clock, sink, None)
     }
 
-    /// Raises if the run may not make this call. Records no step.
-    #[pyo3(signature = (tool, args=None, *, call_id=None))]
-    fn check<'py>(
-        this: &Bound<'py, Self>,
-        tool: &Bound<'py, PyString>,
-        args: Given<'_, 'py>,
-        call_id: Given<'_, 'py>,
-    ) -> PyResult<()> {
-        let (core, none) = (&this.get().core, PyNone::get(this.py()));
-        let (tool, args) = (&value::name(tool), args.unwrap_or(none.as_any()));
-        if !core.is_plain() || call_id.is_some() {
-            return tracing::check_call(this, tool, args, origin(call_id, None)?);
-        }
-        let (args, mut excerpt) = (PyValue::of(args), Excerpt::default());
-        Ok(core.check_plain(&core.guards().plan.call(tool, args, &mut excerpt), args)?)
-    }
-
-    /// Shows a finished call to every guard. Raises if one trips.
-    #[pyo3(
-        signature = (
-            tool, args=None, result=None, *, error=None, tokens=0, cost_usd=0.0, progress_score=None, call_id=None,
-            turn=None
-        ),
-        text_signature = "($self, tool, args=None, result=None, *, error=False, tokens=0, cost_usd=0.0, \
-                          progress_score=None, call_id=None, turn=None)"
-    )]
-    #[expect(clippy::too_many_arguments)]
-    fn step<'py>(
-        this: &Bound<'py, Self>,
-        tool: &Bound<'py, PyString>,
-        args: Given<'_, 'py>,
-        result: Given<'_, 'py>,
-        error: Given<'_, 'py>,
-        #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
-        cost_usd: f64,
-        progress_score: Option<f64>,
-        call_id: Given<'_, 'py>,
-        turn: Given<'_, 'py>,
-    ) -> PyResult<Option<PyNudge>> {
-        let (core, none) = (&this.get().core, PyNone::get(this.py()));
-        let cost = Amount { tokens, calls: 0, cost: dollars("cost_usd", cost_usd)? };
-        let failed = error.map_or(Ok(false), value::truth)?;
-        let (tool, args) = (&value::name(tool), args.unwrap_or(none.as_any()));
-        let outcome = || Outcome { result, failed, progress: progress_score, cost, ..Outcome::default() };
-        if !core.is_plain() || call_id.is_some() {
-            return Self::report(ToolCall::new(this, tool, args, origin(call_id, turn)?), &outcome(), error);
-        }
-        let turn = turn.map(|turn| numbers::count("turn", turn)).transpose()?;
-        Ok(ToolCall::digested(this, tool, args, &outcome(), |step| core.step_plain(step, turn, cost))?
-            .map(PyNudge))
-    }
-
     /// Stops the run and those inside it, from any thread. Their next call raises.
     fn stop(&self, reason: &Bound<'_, PyString>) -> PyResult<()> {
-        Ok(self.core.latch((&class(reason.py(), "GuardError")?.call1((reason,))?).into())?)
+        Ok(self.core.latch((&class(reason.py(), "GuardError")?.call_blocking((reason,))?).into())?)
     }
 
     /// Clears the stop and detection history, but no total.
@@ -150,7 +71,7 @@ impl PyRun {
             .host
             .customs
             .iter()
-            .try_for_each(|(_, custom)| custom.0.call_method0(py, "forget").map(drop))
+            .try_for_each(|(_, custom)| custom.0.bind(py).call_method_blocking("forget", ()).map(drop))
     }
 
     /// The run's state, for `Run.restore`.

@@ -36,7 +36,7 @@ macro_rules! define_class {
 
 macro_rules! define_classes {
     ($($file:ident),+) => {
-        $(mod $file {
+        $(pub(super) mod $file {
             use crate::guards::$file::*;
             use crate::py::guards::methods::prelude::*;
 

@@ -5,17 +5,19 @@ use std::sync::Mutex;
 use pyo3::PyClass;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyNone, PyString};
+use pyo3::types::PyDict;
 
+use super::declared::repeat::LoopGuard;
 use super::{BuiltIn, Role};
 use crate::base::clock::Clock;
 use crate::base::sync::lock;
 use crate::base::verdict::Verdict;
-use crate::digest::{Excerpt, digest};
+use crate::digest::{Excerpt, content_hash, digest};
 use crate::guards::step::{Call, Moment, Step};
 use crate::guards::timeout::Deadline;
 use crate::guards::{Guard, Spec};
 use crate::py::errors::raised;
+use crate::py::fastcall::add_method;
 use crate::py::nudge::PyNudge;
 use crate::py::value::{self, PyValue};
 use crate::text::Text;
@@ -49,7 +51,7 @@ impl Direct {
         let (guard, steps) = state.get_or_insert_with(|| (self.spec.template.start(), 0));
         *steps += 1;
         let verdict =
-            guard.record(step, Moment { step: *steps, turn: *steps, elapsed_ns, ..Moment::default() });
+            guard.record(step, &Moment { step: *steps, turn: *steps, elapsed_ns, ..Moment::default() });
         drop(state);
         match verdict {
             Verdict::Pass => Ok(None),
@@ -82,28 +84,40 @@ pub struct Detector(pub Direct);
 
 #[pymethods]
 impl Detector {
-    /// Records one step, and raises if the guard trips.
-    #[pyo3(signature = (tool, args=None, result=None, *, error=false))]
-    fn check<'py>(
-        &self,
-        tool: &Bound<'py, PyString>,
-        args: Option<&Bound<'py, PyAny>>,
-        result: Option<&Bound<'py, PyAny>>,
-        #[pyo3(from_py_with = value::truth)] error: bool,
-    ) -> PyResult<Option<PyNudge>> {
-        let (py, tool) = (tool.py(), value::name(tool));
-        let none = PyNone::get(py);
-        let (args, result) = (PyValue::of(args.unwrap_or(none.as_any())), result.map(PyValue::of));
-        let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        let call = Call::new(&tool, digest(args, &[], &mut args_text));
-        let result = result.map(|result| digest(result, &[], &mut result_text));
-        self.0.record(py, &Step { call, result, error, progress: None })
-    }
-
     /// Forgets the direct calls so far.
     fn reset(&self) {
         self.0.reset();
     }
+}
+
+/// Gives the detectors their `check`. That of `LoopGuard` takes no result, and so reads no text.
+pub fn add_checks(py: Python<'_>) -> PyResult<()> {
+    add_method!(
+        py,
+        Detector,
+        c"check",
+        c"check($self, tool, args=None, result=None, *, error=False)\n--\n\n\
+          Records one step, and raises if the guard trips.",
+        |guard, tool, args, result; error| {
+            let (py, tool, error) = (tool.py(), value::name(tool), error.given().map_or(Ok(false), value::truth)?);
+            let args = args.or_none(py);
+            let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
+            let call = Call::new(&tool, digest(PyValue::of(&args), &[], &mut args_text));
+            let result = result.unless_none().map(|result| digest(PyValue::of(result), &[], &mut result_text));
+            guard.get().0.record(py, &Step { call, result, error, progress: None })
+        }
+    )?;
+    add_method!(
+        py,
+        LoopGuard,
+        c"check",
+        c"check($self, tool, args=None)\n--\n\nRecords one call, and raises if the guard trips.",
+        |guard, tool, args| {
+            let py = tool.py();
+            let args_hash = content_hash(PyValue::of(&args.or_none(py)), &[]);
+            guard.as_super().get().0.record_bare(py, &value::name(tool), args_hash, false)
+        }
+    )
 }
 
 /// The timer of a `TimeoutGuard` that is called directly.

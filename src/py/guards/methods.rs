@@ -3,21 +3,20 @@
 /// What the classes that these macros make have in scope.
 pub mod prelude {
     pub use pyo3::prelude::*;
-    pub use pyo3::types::{PyDict, PyNone, PyString, PyTuple};
+    pub use pyo3::types::{PyDict, PyString, PyTuple};
 
-    pub use crate::digest::fingerprint;
     pub use crate::guards::settings::{Level, MEDIUM};
     pub use crate::py::clock::{ManualClock, given};
     pub use crate::py::guards::direct::{Detector, Direct, Stopwatch};
     pub use crate::py::guards::{BuiltIn, Role};
     pub use crate::py::nudge::PyNudge;
-    pub use crate::py::value::{PyValue, name};
+    pub use crate::py::value::name;
 }
 
-/// A class that inherits `check` and `reset` from `Detector`, and may have more methods.
+/// A class that inherits `check` and `reset` from `Detector`.
 macro_rules! detector_class {
-    ($class:ident $doc:tt $template:ident $settings:tt $signature:tt $shown:tt $(; $($methods:tt)*)?) => {
-        define_class! { $class $doc $template $settings $signature $shown; extends Detector; $($($methods)*)? }
+    ($class:ident $doc:tt $template:ident $settings:tt $signature:tt $shown:tt) => {
+        define_class! { $class $doc $template $settings $signature $shown; extends Detector; }
 
         impl $class {
             fn build(settings: Bound<'_, PyDict>, template: $template) -> PyClassInitializer<Self> {
@@ -49,23 +48,6 @@ macro_rules! counter_class {
 }
 
 macro_rules! class_with_methods {
-    (LoopGuard $($declaration:tt)+) => {
-        detector_class! {
-            LoopGuard $($declaration)+;
-
-            /// Records one call, and raises if the guard trips.
-            #[pyo3(signature = (tool, args=None))]
-            fn check<'py>(
-                this: &Bound<'py, Self>,
-                tool: &Bound<'py, PyString>,
-                args: Option<&Bound<'py, PyAny>>,
-            ) -> PyResult<()> {
-                let py = this.py();
-                let args_hash = fingerprint(PyValue::of(args.unwrap_or(PyNone::get(py).as_any())));
-                this.as_super().get().0.record_bare(py, &name(tool), args_hash, false).map(drop)
-            }
-        }
-    };
     (RetryGuard $($declaration:tt)+) => {
         counter_class! {
             RetryGuard $($declaration)+;

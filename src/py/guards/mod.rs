@@ -158,5 +158,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     export::<super::stream::StreamGuard>(module)?;
     add_guard::<policy::ToolPolicy>(module)?;
     module.add_class::<fitting::DescribedRun>()?;
+    direct::add_checks(module.py())?;
     declared::register(module)
 }

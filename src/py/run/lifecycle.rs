@@ -40,6 +40,7 @@ fn start_customs(set: &Bound<'_, GuardSet>, first: usize) -> impl Iterator<Item 
     new.map(|(position, starter)| Ok((*position, Shared(starter.bind(set.py()).call_blocking(())?.unbind()))))
 }
 
+#[inline(always)]
 fn core_for(set: &Bound<'_, GuardSet>, options: Options) -> PyResult<Core> {
     if let Some(tool) = set.get().config.plan.hidden_in_vain() {
         warn_of_policy(set.py(), tool)?;

@@ -101,11 +101,12 @@ impl<'a, 'py> ToolCall<'a, 'py> {
         work: impl FnOnce(&Step<'_>) -> T,
     ) -> T {
         let (mut args_text, mut result_text) = (Excerpt::default(), Excerpt::default());
-        // The result comes first, so that it is on its way into the cache while the arguments are read.
-        let result = outcome.result.filter(|result| !result.is_none());
-        let result = result.map(|result| digest(PyValue::of(result), &[], &mut result_text));
         let call = run.get().core.guards().plan.call(tool, PyValue::of(args), &mut args_text);
-        work(&Step { call, result, error: outcome.failed, progress: outcome.progress })
+        let mut step = Step { call, result: None, error: outcome.failed, progress: outcome.progress };
+        if let Some(result) = outcome.result.filter(|result| !result.is_none()) {
+            step.result.insert(digest(PyValue::of(result), &[], &mut result_text)).prefetch();
+        }
+        work(&step)
     }
 
     fn ask(&self, question: Question, outcome: &Outcome<'_, 'py>) -> Result<Vec<(usize, HostError)>, Object> {

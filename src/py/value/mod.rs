@@ -7,10 +7,10 @@ mod class;
 mod identity;
 mod object;
 mod stored;
+mod string;
 mod text;
 mod trusted;
 
-use std::borrow::Cow;
 use std::ops::ControlFlow::{self, Continue};
 
 use pyo3::prelude::*;
@@ -21,7 +21,9 @@ use pyo3::types::{
 use pyo3::{PyTypeInfo, ffi, intern};
 
 use self::object::Object;
+pub use self::string::{name, utf8};
 pub use self::text::value_text;
+use crate::base::code_points::CodePoints;
 use crate::base::value::{Expansion, Value, View};
 
 #[derive(Clone)]
@@ -37,48 +39,10 @@ impl<'py> PyValue<'py> {
     }
 }
 
-/// A string's UTF-8, borrowed unless it holds a lone surrogate.
-#[inline(always)]
-pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, [u8]> {
-    #[cold]
-    fn with_surrogates(text: &Bound<'_, PyString>) -> PyResult<Vec<u8>> {
-        let py = text.py();
-        py.get_type::<PyString>()
-            .call_method1(intern!(py, "encode"), (text, "utf-8", "surrogatepass"))?
-            .extract()
-    }
-    match valid_text(text) {
-        Some(valid) => Cow::Borrowed(valid.as_bytes()),
-        None => Cow::Owned(with_surrogates(text).unwrap_or_default()),
-    }
-}
-
-/// A name, such as a tool's, with any lone surrogate replaced.
-#[inline(always)]
-pub fn name<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, str> {
-    valid_text(text).map_or_else(|| text.to_string_lossy(), Cow::Borrowed)
-}
-
-/// As `to_str`, whose large error type keeps it from being inlined.
-#[inline(always)]
-fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
-    let mut length = 0;
-    // SAFETY: the thread is attached and `text` is a live string. Python gives valid UTF-8 that lasts as
-    // long as the string does, or null with an error set, which is cleared here.
-    unsafe {
-        let start = ffi::PyUnicode_AsUTF8AndSize(text.as_ptr(), &mut length);
-        if start.is_null() {
-            ffi::PyErr_Clear();
-            return None;
-        }
-        Some(std::str::from_utf8_unchecked(std::slice::from_raw_parts(start.cast(), length as usize)))
-    }
-}
-
 /// `bool(value)`, for `from_py_with`.
-#[inline]
+#[inline(always)]
 pub fn truth(value: &Bound<'_, PyAny>) -> PyResult<bool> {
-    value.cast_exact::<PyBool>().map_or_else(|_| value.is_truthy(), |flag| Ok(flag.is_true()))
+    if value.is(PyBool::new(value.py(), false)) { Ok(false) } else { value.is_truthy() }
 }
 
 /// The value of an `int`, if it fits.
@@ -125,6 +89,11 @@ impl Value for PyValue<'_> {
         } else {
             self.rarer_view()
         }
+    }
+
+    #[inline(always)]
+    fn code_points(&self) -> Option<CodePoints<'_>> {
+        if cfg!(feature = "abi3") { None } else { string::code_points(self.0.cast().ok()?) }
     }
 
     fn items(&self, mut visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {

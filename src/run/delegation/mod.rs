@@ -248,7 +248,7 @@ impl<H: Host> Chain<'_, H> {
         delegation.stopped_at.store(levels, Relaxed);
         // If each level could catch the stop and try again, the work would grow exponentially with the depth.
         let top = self.0.iter().position(|run| run.identity == delegation.top).unwrap_or(0);
-        if let Some(outermost) = self.0[..top].iter().rfind(|run| run.guards().enforces_any()) {
+        if let Some(outermost) = self.0[..top].iter().rfind(|run| run.guards().enforces_any) {
             outermost.latch(stop.clone())?;
         }
         Err(stop)

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use std::cell::LazyCell;
+
 use super::{OpenStep, Origin, Slot, Source, Stage, TurnTable};
 use crate::guards::step::Call;
 
@@ -68,19 +70,19 @@ impl TurnTable {
     /// Frameworks convert arguments and fill in defaults, so the most similar ones decide. A call that a
     /// tool makes for itself is not one that the model asked for.
     fn by_tool(&self, call: &Call<'_>, origin: &Origin) -> Option<usize> {
+        let sketch = LazyCell::new(|| call.args.sketch());
         self.best(|slot| {
             let request = slot.request.as_ref().filter(|_| slot.is_unclaimed() && !origin.is_nested)?;
             // Shares are never negative, so their bits are in their order.
             (slot.tool == call.tool_hash)
-                .then(|| (slot.is_of(origin), request.1.resemblance(call.args.sketch()).to_bits(), slot.turn))
+                .then(|| (slot.is_of(origin), request.1.resemblance(&sketch).to_bits(), slot.turn))
         })
     }
 
     /// A function may have another name than its tool. Arguments that fit calls of two tools tell nothing.
     fn by_arguments(&self, call: &Call<'_>) -> Option<usize> {
         let fits = |slot: &Slot| slot.was_requested && slot.is_unclaimed() && slot.args == call.args.hash();
-        let place =
-            self.best(|slot| fits(slot).then_some(slot.turn)).filter(|_| !call.args.bytes.is_empty())?;
+        let place = self.best(|slot| fits(slot).then_some(slot.turn)).filter(|_| !call.args.is_empty())?;
         let Slot { tool, turn, .. } = self.slots[place];
         self.slots.iter().all(|slot| !fits(slot) || slot.turn != turn || slot.tool == tool).then_some(place)
     }

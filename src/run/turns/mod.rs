@@ -216,7 +216,7 @@ impl Slot {
     }
 
     fn in_progress(&self) -> CallInProgress {
-        let (hash, delegation) = (hash::pair(self.tool, self.args), self.delegation.clone());
+        let (hash, delegation) = (Call::hash_of(self.tool, self.args), self.delegation.clone());
         CallInProgress { tool_hash: self.tool, hash, delegation }
     }
 }
@@ -354,7 +354,7 @@ impl TurnTable {
         let place = self.push(call, call_id);
         let slot = &mut self.slots[place];
         (slot.turn, slot.conversation, slot.was_requested) = (Some(turn), conversation, true);
-        slot.request = Some(Box::new((request, *call.args.sketch())));
+        slot.request = Some(Box::new((request, call.args.sketch())));
         (slot.delegation, slot.began_after) = (delegation, None);
     }
 
