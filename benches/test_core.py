@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pickle
 import random
 import statistics
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 
 import stepguard
 from benches.conftest import timed
-from benches.recorded import steps_of
+from benches.recorded import files, load, steps_of
 from stepguard import BudgetGuard, FuzzyLoopGuard, LoopGuard, Run, TimeoutGuard, default_guards
 from stepguard._core import loop_nudges
 
@@ -48,12 +49,12 @@ def checking(guard):
 
 def test_loop_guard(compare):
     ours, peer = checking(LoopGuard()), checking(agentguard.LoopGuard())
-    compare("`LoopGuard.check`, three-key dict", ours, peer, calls=CALLS, target=20, rounds=15)
+    compare("`LoopGuard.check`, three-key dict", ours, peer, calls=CALLS, target=25, rounds=15)
 
 
 def test_fuzzy_loop_guard(compare):
     ours, peer = checking(FuzzyLoopGuard()), checking(agentguard.FuzzyLoopGuard())
-    compare("`FuzzyLoopGuard.check`", ours, peer, calls=CALLS, target=8, rounds=15)
+    compare("`FuzzyLoopGuard.check`", ours, peer, calls=CALLS, target=10, rounds=15)
 
 
 def test_consume(compare):
@@ -138,30 +139,60 @@ def test_default_stack(compare, recorded):
                 timeout.check()
 
     name = "`Run.step`, default guards + budget + timeout, mean over the corpus"
-    compare(name, ours, peer, calls=sum(map(len, recorded)), target=15)
+    compare(name, ours, peer, calls=sum(map(len, recorded)), target=20)
 
 
-def test_step_percentiles(figure, recorded):
-    """Each step is timed alone, less the cost of reading the clock; its time is the median of five passes."""
-    now, passes = time.perf_counter_ns, []
+def percentiles(recorded, begin_run):
+    """Each step is timed alone, less the cost of reading the clock; its time is the median of five passes.
+
+    Every pass has new strings, as a live agent does. Unlike a live agent's, they are not in the CPU's caches.
+    """
+    now, saved, passes = time.perf_counter_ns, pickle.dumps(recorded), []
     for _ in range(5):
         passes.append(times := [])
-        for run, steps in zip(fresh_runs(len(recorded)), recorded, strict=True):
-            for tool, args, result, error in steps:
-                start = now()
-                run.step(tool, args, result, error=error, tokens=100)
-                times.append(now() - start)
+        for steps in pickle.loads(saved):
+            take = begin_run()
+            times += [take(now, *step) for step in steps]
     reading = statistics.median(-now() + now() for _ in range(10_000))
     cuts = statistics.quantiles(
         [statistics.median(step) - reading for step in zip(*passes, strict=True)], n=100
     )
-    shown = ", ".join(f"{cuts[percent - 1]:.0f}" for percent in (50, 90, 99))
-    figure(
-        "The same step: p50, p90, p99",
-        shown,
-        "ns",
-        target=f"p90 < 1000, {'met' if cuts[89] < 1000 else 'MISSED'}",
-    )
+    return [round(cuts[percent - 1]) for percent in (50, 90, 99)]
+
+
+def timed_steps():
+    (run,) = fresh_runs(1)
+
+    def take(now, tool, args, result, error):
+        start = now()
+        run.step(tool, args, result, error=error, tokens=100)
+        return now() - start
+
+    return take
+
+
+def timed_hashes():
+    """`LoopGuard.check` does nothing with a value but hash it."""
+    guard = LoopGuard(1000, 1000)
+
+    def take(now, tool, args, result, _error):
+        both = (args, result)
+        start = now()
+        guard.check(tool, both)
+        return now() - start
+
+    return take
+
+
+@pytest.mark.parametrize(("name", "folder", "aim"), [("older", "", 1000), ("recent", "recent", 2000)])
+def test_step_percentiles(figure, corpus, name, folder, aim):
+    if not files(folder := files()[0].parent / folder):
+        pytest.skip(f"there are no runs in {folder}")
+    runs = [steps_of(run) for run in load(folder)]
+    whole, floor = percentiles(runs, timed_steps), percentiles(runs, timed_hashes)
+    verdict = f"p90 < {aim}, {'met' if whole[1] < aim else 'MISSED'}"
+    figure(f"A step of the {name} runs: p50, p90, p99", ", ".join(map(str, whole)), "ns", target=verdict)
+    figure("Only hashing its arguments and its result", ", ".join(map(str, floor)), "ns")
 
 
 def test_an_empty_native_call(benchmark, figure):
@@ -225,7 +256,9 @@ def test_the_size_of_a_live_run(figure):
     figure("A live run with the default guards", size, "KB", target="< 32")
 
 
-@pytest.mark.parametrize(("kind", "word"), [("ASCII", "result "), ("non-ASCII", "résultat ")])
+@pytest.mark.parametrize(
+    ("kind", "word"), [("ASCII", "result "), ("French", "résultat "), ("Japanese", "結果です ")]
+)
 def test_a_huge_result(compare, kind, word):
     # New strings for every round, since Python keeps both a string's hash and its UTF-8.
     def texts():
@@ -233,9 +266,13 @@ def test_a_huge_result(compare, kind, word):
 
     run, ours, hashed = Run(mode="observe"), texts(), texts()
     mine, theirs = iter(ours), iter(hashed)
-    name = f"A step with a 10 MB {kind} result"
+    name = f"A step with a result of 10 million {kind} characters"
     compare(
-        name, lambda: run.step("read", None, next(mine)), lambda: hash(next(theirs)), peer_name="`hash()`"
+        name,
+        lambda: run.step("read", None, next(mine)),
+        lambda: hash(next(theirs)),
+        target=1,
+        peer_name="`hash()`",
     )
 
 
