@@ -1,8 +1,9 @@
-# Wheels and installs. The Makefile includes this, and docs/install.md describes it.
+# Wheels and installs. The Makefile includes this, and CONTRIBUTING.md describes it.
 .PHONY: wheels profiled-wheel test-installs test-pythons test-emulated test-wine
 
-# Oldest, newest and free-threaded. Each is a version or the path of an interpreter.
-PYTHONS ?= 3.10 3.15 3.14t
+# Oldest, newest and free-threaded. Each is a version or the path of an interpreter, and `abi3:` before it
+# asks for the stable-ABI wheel.
+PYTHONS ?= 3.10 3.15 3.14t abi3:3.15
 # Rust's names for the platforms. By default, every one that can be built from here.
 TARGETS ?=
 

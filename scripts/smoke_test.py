@@ -1,17 +1,20 @@
 """Exercises an installed stepguard with the standard library alone. It works in a temporary folder.
 
-Besides `demo` and `replay`, it covers what differs between platforms: packaged files, appends, locks,
+Besides `demo`, `replay` and `run`, it covers what differs between platforms: packaged files, appends, locks,
 paths and text encodings. Commands run in this process, so that it also runs under an emulator.
 """
 
 import contextlib
+import http.server
 import io
 import json
 import os
 import platform
+import socketserver
 import sys
 import sysconfig
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,13 +24,39 @@ from stepguard.cli import main
 from stepguard.governance import AuditLog, Workspace, verify_audit_log
 
 TRACE = "trace é文.jsonl"
+# Its prompts differ, so only the budget can stop it.
+AGENT = """
+import http.client, json, sys
+
+for number in range(1000):
+    request = {"model": "gpt-4o", "max_tokens": 500, "messages": [{"role": "user", "content": str(number)}]}
+    connection = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+    connection.request("POST", "/v1/chat/completions", json.dumps(request).encode())
+    connection.getresponse().read()
+"""
+USD_PER_OUTPUT_TOKEN = 1e-5
 
 
-def command(*argv):
+class Model(http.server.BaseHTTPRequestHandler):
+    output_tokens = 0
+
+    def do_POST(self):
+        limit = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["max_tokens"]
+        Model.output_tokens += limit
+        choice = {"message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 0, "completion_tokens": limit}
+        body = json.dumps({"model": "gpt-4o", "choices": [choice], "usage": usage}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def command(*argv, status=0):
     output = io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        status = main(list(argv))
-    assert status == 0, f"stepguard {' '.join(argv)} exited with {status}:\n{output.getvalue()}"
+        actual = main(list(argv))
+    assert actual == status, f"stepguard {' '.join(argv)} exited with {actual}:\n{output.getvalue()}"
     return output.getvalue()
 
 
@@ -52,6 +81,17 @@ def replay_stops_a_traced_loop_where_the_guards_did():
                 step.result = "No results were found."
     (stop,) = json.loads(command("replay", "--json", TRACE))["stops"]
     assert (stop["error"], stop["step"]) == ("LoopDetected", span.run.steps_taken), stop
+
+
+def run_stops_a_script_at_its_budget():
+    Path("agent.py").write_text(AGENT, encoding="utf-8")
+    with socketserver.TCPServer(("127.0.0.1", 0), Model) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        output = command("run", "--budget", "0.05", "agent.py", str(server.server_address[1]), status=3)
+        server.shutdown()
+    assert "stopped by BudgetGuard" in output and 0.04 < Model.output_tokens * USD_PER_OUTPUT_TOKEN <= 0.05, (
+        output
+    )
 
 
 def packaged_files_are_found():
@@ -98,6 +138,7 @@ CHECKS = (
     threads_share_a_stored_budget_exactly,
     threads_keep_an_audit_chain_whole,
     a_workspace_keeps_text_as_it_is,
+    run_stops_a_script_at_its_budget,
     a_free_threaded_build_stays_so,
 )
 

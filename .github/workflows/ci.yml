@@ -54,7 +54,7 @@ jobs:
 
   packaging:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
         with:
@@ -77,3 +77,4 @@ jobs:
           cargo "+$oldest" check --locked --features python
       - run: cargo check --manifest-path fuzz/Cargo.toml
       - run: make test-installs
+      - run: make test-pythons PYTHONS=abi3:3.10

@@ -39,25 +39,28 @@ jobs:
     uses: ./.github/workflows/audit.yml
 
   wheel:
-    name: wheel (${{ matrix.target }}, ${{ matrix.python }})
+    name: wheel (${{ matrix.platform.target }}, ${{ matrix.python }})
     needs: version
     strategy:
       fail-fast: false
-      # Each is built on its own platform, so that it can be run there. 3.10 gives the stable-ABI wheel.
+      # Each is built on its own platform, so that it can be run there. The stable-ABI wheel, which is slower,
+      # serves the Pythons and the C libraries that have none of their own.
       matrix:
+        platform:
+          - { os: ubuntu-latest, target: x86_64-unknown-linux-gnu, policy: "2014" }
+          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, policy: "2014" }
+          - { os: macos-15-intel, target: x86_64-apple-darwin }
+          - { os: macos-latest, target: aarch64-apple-darwin }
+          - { os: windows-latest, target: x86_64-pc-windows-msvc }
+        python: ["abi3", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
         include:
-          - { os: ubuntu-latest, target: x86_64-unknown-linux-gnu, python: "3.10", policy: "2014" }
-          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, python: "3.10", policy: "2014" }
-          - { os: ubuntu-latest, target: x86_64-unknown-linux-musl, python: "3.10", policy: musllinux_1_2 }
-          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl, python: "3.10", policy: musllinux_1_2 }
-          - { os: macos-15-intel, target: x86_64-apple-darwin, python: "3.10" }
-          - { os: macos-latest, target: aarch64-apple-darwin, python: "3.10" }
-          - { os: windows-latest, target: x86_64-pc-windows-msvc, python: "3.10" }
-          - { os: ubuntu-latest, target: x86_64-unknown-linux-gnu, python: "3.14t", policy: "2014" }
-          - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, python: "3.14t", policy: "2014" }
-          - { os: macos-latest, target: aarch64-apple-darwin, python: "3.14t" }
-          - { os: windows-latest, target: x86_64-pc-windows-msvc, python: "3.14t" }
-    runs-on: ${{ matrix.os }}
+          - python: abi3
+            platform: { os: ubuntu-latest, target: x86_64-unknown-linux-musl, policy: musllinux_1_2 }
+          - python: abi3
+            platform: { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl, policy: musllinux_1_2 }
+    env:
+      PYTHON_VERSION: ${{ matrix.python == 'abi3' && '3.10' || matrix.python }}
+    runs-on: ${{ matrix.platform.os }}
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
@@ -65,21 +68,22 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version: ${{ env.PYTHON_VERSION }}
       - uses: PyO3/maturin-action@v1
         with:
-          target: ${{ matrix.target }}
-          manylinux: ${{ matrix.policy }}
+          target: ${{ matrix.platform.target }}
+          manylinux: ${{ matrix.platform.policy }}
           rustup-components: llvm-tools
           # On Linux the build runs in a container, which has interpreters of its own. Those for musl
           # cannot run the wheel, and so cannot profile it.
           args: >-
-            --release --locked --out dist ${{ !endsWith(matrix.target, 'musl') && '--pgo' || '' }}
-            --interpreter python${{ runner.os == 'Linux' && matrix.python || '' }}
+            --release --locked --out dist ${{ !endsWith(matrix.platform.target, 'musl') && '--pgo' || '' }}
+            --interpreter python${{ runner.os == 'Linux' && env.PYTHON_VERSION || '' }}
+            --features ${{ matrix.python == 'abi3' && 'abi3' || 'python' }}
       - run: python scripts/wheels/check.py dist/*
       - name: Install and run
         env:
-          IN_ALPINE: ${{ endsWith(matrix.target, 'musl') }}
+          IN_ALPINE: ${{ endsWith(matrix.platform.target, 'musl') }}
         run: |
           steps='python -m pip install --no-index dist/*.whl
             python scripts/smoke_test.py
@@ -91,12 +95,12 @@ jobs:
           fi
       - uses: actions/upload-artifact@v5
         with:
-          name: dist-${{ matrix.target }}-${{ matrix.python }}
+          name: dist-${{ matrix.platform.target }}-${{ matrix.python }}
           path: dist
           if-no-files-found: error
       - uses: actions/upload-artifact@v5
         with:
-          name: verdicts-${{ matrix.target }}-${{ matrix.python }}
+          name: verdicts-${{ matrix.platform.target }}-${{ matrix.python }}
           path: verdicts.txt
           if-no-files-found: error
 

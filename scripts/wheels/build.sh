@@ -17,7 +17,7 @@ has_std() {
 use_full_rust "${targets[@]}"
 
 for target in "${targets[@]}"; do
-    build=(maturin build --release --locked --zig --target "$target" --out "$dist")
+    build=(maturin build --release --locked --features abi3 --zig --target "$target" --out "$dist")
     case $target in
     *-linux-gnu) build+=(--compatibility manylinux2014) ;;
     *-linux-musl) build+=(--compatibility musllinux_1_2) ;;

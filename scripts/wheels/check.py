@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MAX_WHEEL_BYTES = 4_500_000
+MAX_WHEEL_BYTES = 4_000_000
 LICENCES = ("LICENSE", "NOTICE", "NOTICE-crates")
 
 

@@ -18,6 +18,7 @@ try() {
 
 maturin build --release --locked --out "$scratch/dist"
 maturin sdist --out "$scratch/dist"
+python scripts/wheels/check.py "$scratch"/dist/*
 try wheel "$scratch"/dist/*.whl
 try sdist "$scratch"/dist/*.tar.gz
 try repository "git+file://$PWD@$(git rev-parse HEAD)"

@@ -14,7 +14,7 @@ uv pip install --quiet --python "$(command -v python)" --python-platform windows
     --target "$scratch/site" --group test 'numpy<2'
 
 use_full_rust x86_64-pc-windows-gnu
-RUSTC_BOOTSTRAP=1 maturin build --locked --target x86_64-pc-windows-gnu --out "$scratch/dist" -Z build-std
+RUSTC_BOOTSTRAP=1 maturin build --locked --features abi3 --target x86_64-pc-windows-gnu --out "$scratch/dist" -Z build-std
 python -m zipfile --extract "$scratch"/dist/*.whl "$scratch/site"
 
 # So does Rust's standard library, for its random numbers.
