@@ -1,7 +1,8 @@
 """Exercises an installed stepguard with the standard library alone. It works in a temporary folder.
 
 Besides `demo`, `replay` and `run`, it covers what differs between platforms: packaged files, appends, locks,
-paths and text encodings. Commands run in this process, so that it also runs under an emulator.
+paths and text encodings. An emulated Python cannot start another, so commands run in this process, and `run`
+is left out if EMULATED is set.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import json
 import os
 import platform
 import socketserver
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -51,12 +53,15 @@ class Model(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def log_message(self, *_):
+        pass
 
-def command(*argv, status=0):
+
+def command(*argv):
     output = io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        actual = main(list(argv))
-    assert actual == status, f"stepguard {' '.join(argv)} exited with {actual}:\n{output.getvalue()}"
+        status = main(list(argv))
+    assert status == 0, f"stepguard {' '.join(argv)} exited with {status}:\n{output.getvalue()}"
     return output.getvalue()
 
 
@@ -87,11 +92,11 @@ def run_stops_a_script_at_its_budget():
     Path("agent.py").write_text(AGENT, encoding="utf-8")
     with socketserver.TCPServer(("127.0.0.1", 0), Model) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        output = command("run", "--budget", "0.05", "agent.py", str(server.server_address[1]), status=3)
+        argv = ["-m", "stepguard", "run", "--budget", "0.05", "agent.py", str(server.server_address[1])]
+        done = subprocess.run([sys.executable, *argv], capture_output=True, text=True)
         server.shutdown()
-    assert "stopped by BudgetGuard" in output and 0.04 < Model.output_tokens * USD_PER_OUTPUT_TOKEN <= 0.05, (
-        output
-    )
+    assert done.returncode == 3 and "stopped by BudgetGuard" in done.stderr, done
+    assert 0.04 < Model.output_tokens * USD_PER_OUTPUT_TOKEN <= 0.05, Model.output_tokens
 
 
 def packaged_files_are_found():
@@ -138,7 +143,7 @@ CHECKS = (
     threads_share_a_stored_budget_exactly,
     threads_keep_an_audit_chain_whole,
     a_workspace_keeps_text_as_it_is,
-    run_stops_a_script_at_its_budget,
+    *([] if os.environ.get("EMULATED") else [run_stops_a_script_at_its_budget]),
     a_free_threaded_build_stays_so,
 )
 

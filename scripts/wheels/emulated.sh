@@ -16,7 +16,7 @@ DIST=$scratch/dist scripts/wheels/build.sh {x86_64,aarch64}-unknown-linux-gnu
 python -m zipfile --extract "$scratch"/dist/*x86_64.whl "$scratch/x86_64"
 python -m zipfile --extract "$scratch"/dist/*aarch64.whl "$scratch/aarch64"
 
-PYTHONPATH=$scratch/aarch64 smoke_test "${emulated[@]}"
+EMULATED=1 PYTHONPATH=$scratch/aarch64 smoke_test "${emulated[@]}"
 PYTHONPATH=$scratch/x86_64 python -m scripts.wheels.verdicts "$scratch/x86_64.txt"
 PYTHONPATH=$scratch/aarch64 "${emulated[@]}" -m scripts.wheels.verdicts "$scratch/aarch64.txt"
 diff "$scratch"/{x86_64,aarch64}.txt
