@@ -178,10 +178,8 @@ impl Guard for Fuzzy {
         let sketch = OnceCell::new();
         let (stop, returned) = self.judge(call, *at, &sketch);
         let seen = Seen { step: at.step, tool_hash: call.tool_hash, args: LazySketch::default(), returned };
-        match (self.calls.push(seen), sketch.get()) {
-            (Some(seen), Some(sketch)) => seen.args.set(*sketch),
-            (Some(seen), None) => seen.args.sample(call.args.bytes(), call.args.hash()),
-            (None, _) => {}
+        if let Some(seen) = self.calls.push(seen) {
+            seen.args.set(&call.args, sketch.get());
         }
         stop.into()
     }

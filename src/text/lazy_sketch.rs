@@ -5,10 +5,9 @@ use std::cell::{Ref, RefCell};
 
 use arrayvec::ArrayVec;
 
+use super::Text;
 use super::sketch::{PART, Sketch};
 use super::words::sample_parts;
-use crate::base::cpu::Cpu;
-use crate::base::fast_hash;
 
 pub struct LazySketch(RefCell<Stage>);
 
@@ -36,44 +35,42 @@ impl LazySketch {
         Self(Stage::Sketched(sketch).into())
     }
 
-    /// Stands for a text from now on. `text_hash` is that of [`Text::hash`](super::Text::hash).
+    /// Stands for `text` from now on. `sketch` is its sketch, if that has been made.
     #[inline(always)]
-    pub fn sample(&mut self, text: &[u8], text_hash: u64) {
-        let is_cut = text.len() > 3 * PART;
-        *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash: text_hash, is_cut }).into());
+    pub fn set(&mut self, text: &Text<'_>, sketch: Option<&Sketch>) {
+        if let Some(sketch) = sketch {
+            *self = Self::made(*sketch);
+            return;
+        }
+        let (whole, is_cut) = (text.bytes(), text.len() > 3 * PART);
+        *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash: text.hash(), is_cut }).into());
         let Stage::Sampled(Sample { bytes, .. }) = self.0.get_mut() else { return };
-        let mut push = |part| bytes.try_extend_from_slice(part).expect("there is room for three parts");
+        let mut push =
+            |part: &[u8]| bytes.try_extend_from_slice(part).expect("there is room for three parts");
         if is_cut {
-            let [first, middle, last] = sample_parts::<PART>(text);
+            let [first, middle, last] = sample_parts::<PART>(whole);
             push(first);
             push(middle);
             push(last);
         } else {
-            push(text);
+            push(whole);
         }
     }
 
+    /// The sketch, if it has been made.
     #[inline(always)]
-    pub fn set(&self, sketch: Sketch) {
-        *self.0.borrow_mut() = Stage::Sketched(sketch);
-    }
-
-    /// Takes the sketch of another that stands for the same text, if that has been made.
-    #[inline(always)]
-    pub fn share(&self, other: &Self) {
-        if let Stage::Sketched(sketch) = *other.0.borrow() {
-            self.set(sketch);
-        }
+    pub fn peek(&self) -> Option<Ref<'_, Sketch>> {
+        let made = Ref::filter_map(self.0.borrow(), |stage| match stage {
+            Stage::Sampled(_) => None,
+            Stage::Sketched(sketch) => Some(sketch),
+        });
+        made.ok()
     }
 
     #[inline(always)]
     pub fn sketch(&self) -> Ref<'_, Sketch> {
         loop {
-            let made = Ref::filter_map(self.0.borrow(), |stage| match stage {
-                Stage::Sampled(_) => None,
-                Stage::Sketched(sketch) => Some(sketch),
-            });
-            if let Ok(sketch) = made.map_err(drop) {
+            if let Some(sketch) = self.peek() {
                 return sketch;
             }
             self.make();
@@ -87,39 +84,19 @@ impl LazySketch {
             *stage = Stage::Sketched(Sketch::of(*hash, bytes, *is_cut));
         }
     }
-
-    /// Equal for texts that differ only in their digits, and have them in the same places. It must be asked
-    /// for before the sketch, and is zero after that.
-    #[inline(always)]
-    pub fn shape(&self, cpu: Cpu) -> u64 {
-        let Stage::Sampled(sample) = &*self.0.borrow() else { return 0 };
-        fast_hash::ignoring_digits(cpu, &sample.bytes)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text::Text;
 
     #[test]
     fn it_has_the_sketch_of_its_latest_text() {
         let mut lazy = LazySketch::default();
         for (index, bytes) in crate::base::cpu::odd_texts().enumerate() {
             let text = Text::plain(&bytes);
-            lazy.sample(&bytes, text.hash());
+            lazy.set(&text, None);
             assert!(index % 3 == 0 || *lazy.sketch() == text.sketch(), "{bytes:?}");
         }
-    }
-
-    #[test]
-    fn only_digits_make_no_difference_to_a_shape() {
-        let mut lazy = LazySketch::default();
-        let mut shape = |text: &str| {
-            lazy.sample(text.as_bytes(), 1);
-            lazy.shape(Cpu::Portable)
-        };
-        assert_eq!(shape("python try_17.py"), shape("python try_42.py"));
-        assert_ne!(shape("python try_17.py"), shape("python run_17.py"));
     }
 }

@@ -12,9 +12,11 @@ pub use lazy_sketch::LazySketch;
 pub use sketch::{Novelty, Sketch};
 pub use words::{SAMPLE, scan};
 
-use self::words::sample_starts;
+use self::sketch::PART;
+use self::words::{sample_parts, sample_starts};
 use crate::base::code_points::{CodePoints, hash_utf8};
-use crate::base::{cpu, fast_hash};
+use crate::base::cpu::{self, Cpu};
+use crate::base::fast_hash;
 
 /// The default `similarity` of `FuzzyLoopGuard`.
 pub const SIMILAR_CALLS: f32 = 0.5;
@@ -111,10 +113,10 @@ impl<'a> Text<'a> {
 
     /// Shows `read` bytes that have the same sample as the text, and says if they are only those.
     #[inline(always)]
-    pub fn read_sample<const PART: usize, T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
+    pub fn read_sample<const LENGTH: usize, T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
         let sample = match self.unencoded.as_deref() {
-            Some(Unencoded { points, .. }) if self.length > 12 * PART => {
-                Some(points.utf8_parts(sample_starts::<PART>(self.length), PART))
+            Some(Unencoded { points, .. }) if self.length > 12 * LENGTH => {
+                Some(points.utf8_parts(sample_starts::<LENGTH>(self.length), LENGTH))
             }
             _ => None,
         };
@@ -124,8 +126,42 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// Equal for texts whose samples differ only in their digits, and have them in the same places.
+    #[inline(always)]
+    pub fn shape(&self, cpu: Cpu) -> u64 {
+        let mut bytes = self.bytes();
+        let sample;
+        if bytes.len() > 3 * PART {
+            let [first, middle, last] = sample_parts::<PART>(bytes);
+            sample = [*first, *middle, *last];
+            bytes = sample.as_flattened();
+        }
+        fast_hash::ignoring_digits(cpu, bytes)
+    }
+
     #[inline]
     pub fn sketch(&self) -> Sketch {
-        self.read_sample::<{ sketch::PART }, _>(|bytes, is_cut| Sketch::of(self.hash(), bytes, is_cut))
+        self.read_sample::<PART, _>(|bytes, is_cut| Sketch::of(self.hash(), bytes, is_cut))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_digits_make_no_difference_to_a_shape() {
+        let shape = |text| Text::plain(text).shape(Cpu::Portable);
+        assert_eq!(shape("python try_17.py"), shape("python try_42.py"));
+        assert_ne!(shape("python try_17.py"), shape("python run_17.py"));
+    }
+
+    #[test]
+    fn a_string_has_the_same_sketch_whether_or_not_it_has_been_encoded() {
+        for length in (1..3000).step_by(37) {
+            let text: String = "Les résultats: 結果 42. ".chars().cycle().take(length + 20).collect();
+            let units: Vec<_> = text.encode_utf16().collect();
+            assert_eq!(Text::stored(CodePoints::Ucs2(&units)).sketch(), Text::plain(&text).sketch());
+        }
     }
 }

@@ -36,9 +36,10 @@ pub fn sample_starts<const PART: usize>(length: usize) -> [usize; 3] {
 }
 
 #[inline(always)]
-pub fn sample_parts<const PART: usize>(text: &[u8]) -> [&[u8]; 3] {
+pub fn sample_parts<const PART: usize>(text: &[u8]) -> [&[u8; PART]; 3] {
     let [first, middle, last] = sample_starts::<PART>(text.len());
-    [&text[first..][..PART], &text[middle..][..PART], &text[last..][..PART]]
+    let part = |start: usize| text[start..].first_chunk().expect("a part ends within the text");
+    [part(first), part(middle), part(last)]
 }
 
 /// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in

@@ -1,5 +1,7 @@
 //! Finds a step's features by comparing it with the steps before it. Nothing here knows what they weigh.
 
+use std::cell::OnceCell;
+
 use serde::{Deserialize, Serialize};
 
 use super::features::*;
@@ -110,15 +112,15 @@ impl Comparer {
     #[inline(always)]
     fn describe_answered(&mut self, cpu: Cpu, step: &Step<'_>, at: &Moment, took_long: bool) -> Features {
         let (call, request) = (&step.call, step.call.args.bytes());
-        self.history.begin(request, call.args.hash());
-        let same_call = self.history.with(Key::Call, call.hash).next();
-        let words = self.history.request();
+        let (same_call, sketch) = (self.history.with(Key::Call, call.hash).next(), OnceCell::new());
         let (kind, shape) = match same_call {
             Some(earlier) => {
-                words.share(earlier.request());
+                if let Some(made) = earlier.request.peek() {
+                    sketch.get_or_init(|| *made);
+                }
                 (earlier.seen.kind, earlier.seen.shape)
             }
-            None => (Kind::of(call), Call::hash_of(call.tool_hash, words.shape(cpu))),
+            None => (Kind::of(call), Call::hash_of(call.tool_hash, call.args.shape(cpu))),
         };
         let slept = took_long && sleeps(kind, request);
         self.state.counts.sleeps = self.state.counts.sleeps.wrapping_add(slept.into());
@@ -149,11 +151,11 @@ impl Comparer {
             series: Series::default(),
             suspect: false,
         };
-        let mut now = CurrentStep { seen, request, words, reply };
+        let mut now = CurrentStep { seen, args: &call.args, request, sketch: &sketch, reply };
         now.seen.outcome = outcome_of(&self.history, &now.seen, now.request, reply).unwrap_or(result);
 
         let mut features = match self.answered(now.seen.tool, now.seen.outcome).next() {
-            Some(last) => self.known_result(&mut now, last, || call.args.is_string()),
+            Some(last) => self.known_result(&mut now, last),
             None => self.new_result(&mut now, same_call),
         };
         features |= match kind {
@@ -175,8 +177,7 @@ impl Comparer {
         }
         features |= Self::note_effects(&mut self.state, &self.history, &now, features, call.tool);
         now.seen.counts = self.state.counts;
-        let CurrentStep { seen, .. } = &now;
-        self.history.push(seen);
+        self.history.push(&now.seen).set(&call.args, sketch.get());
         self.state.turn_steps_kept = self.state.turn_steps_kept.saturating_add(1);
         features | STALLED.when(self.state.turns_since_progress > 3)
     }
@@ -239,20 +240,14 @@ impl Comparer {
         now.reply.len() <= LONGEST_MESSAGE && self.latest_of(now.seen.tool, 2).any(follows)
     }
 
-    /// `is_text` says whether the arguments came as one string.
     #[inline(always)]
-    fn known_result(
-        &self,
-        now: &mut CurrentStep<'_>,
-        last: Earlier<'_>,
-        is_text: impl FnOnce() -> bool,
-    ) -> Features {
+    fn known_result(&self, now: &mut CurrentStep<'_>, last: Earlier<'_>) -> Features {
         now.seen.series.tone = last.seen.series.tone;
         let answer = now.answer();
         let features = answer | SAME_CALL.when(now.seen.called);
         // To a write that is accepted, another operator, indent or key is a change like any other. Arguments that
         // come as text may only have been laid out anew.
-        let is_edit = features == RECEIPT && now.seen.kind.writes() && !is_text();
+        let is_edit = features == RECEIPT && now.seen.kind.writes() && !now.args.is_string();
         // `last` is the first of those that `same_request` would look at, and most often the very same call.
         let same = if last.seen.call == now.seen.call { Some(last) } else { self.same_request(now) };
         match same {
@@ -276,7 +271,7 @@ impl Comparer {
         self.answered(now.seen.tool, now.seen.outcome).find(|earlier| {
             earlier.seen.call == now.seen.call
                 || (other_call.replace(earlier.seen.call) != Some(earlier.seen.call)
-                    && earlier.request().sketch().wording() == now.words.sketch().wording())
+                    && earlier.request.sketch().wording() == now.sketch().wording())
         })
     }
 
@@ -340,8 +335,8 @@ impl Comparer {
 
     #[cold]
     fn delegates_again(&self, now: &CurrentStep<'_>) -> bool {
-        let earlier = self.latest_of(now.seen.tool, 6).map(|step| step.request().sketch());
-        let Novelty { new, reused, constant, new_argument, .. } = now.words.sketch().novelty(earlier);
+        let earlier = self.latest_of(now.seen.tool, 6).map(|step| step.request.sketch());
+        let Novelty { new, reused, constant, new_argument, .. } = now.sketch().novelty(earlier);
         new == 0 && !new_argument && reused + constant >= 4
     }
 

@@ -113,22 +113,12 @@ pub struct Earlier<'a> {
     /// 1 for the last step.
     pub age: usize,
     pub seen: &'a StepSummary,
-    history: &'a History,
-}
-
-impl<'a> Earlier<'a> {
-    #[inline(always)]
-    pub fn request(&self) -> &'a LazySketch {
-        let place = self.history.next_request.wrapping_sub(self.age);
-        &self.history.requests[place.min(place.wrapping_add(STEPS + 1))]
-    }
+    pub request: &'a LazySketch,
 }
 
 pub struct History {
-    steps: ArrayVec<StepSummary, STEPS>,
-    /// Their arguments, with one more place for those of the step that is being described.
-    requests: ArrayVec<LazySketch, { STEPS + 1 }>,
-    next_request: usize,
+    /// Each with its arguments.
+    steps: ArrayVec<(StepSummary, LazySketch), STEPS>,
     /// Half of the tool's hash and the size of each recent step again, laid out to be compared all at once.
     tools: [u32; RECENT],
     sizes: [u32; RECENT],
@@ -146,8 +136,6 @@ impl Default for History {
     fn default() -> Self {
         Self {
             steps: ArrayVec::new(),
-            requests: ArrayVec::new(),
-            next_request: 0,
             tools: [0; _],
             sizes: [0; _],
             latest: 0,
@@ -160,7 +148,6 @@ impl Default for History {
 impl History {
     pub fn clear(&mut self) {
         self.steps.clear();
-        self.next_request = 0;
         (self.tools, self.latest) = ([0; _], 0);
     }
 
@@ -169,15 +156,14 @@ impl History {
         (1..=self.steps.len())
             .rev()
             .map(|age| self.at(age))
-            .map(|step| (*step.seen, *step.request().sketch()))
+            .map(|step| (*step.seen, *step.request.sketch()))
             .collect()
     }
 
     /// The index is not saved, since pushing the steps again rebuilds it.
     pub fn load(&mut self, steps: Vec<(StepSummary, Sketch)>) {
         for (seen, sketch) in steps {
-            self.next_place().set(sketch);
-            self.push(&seen);
+            *self.push(&seen) = LazySketch::made(sketch);
         }
     }
 
@@ -185,46 +171,27 @@ impl History {
     #[inline(always)]
     pub fn mark_suspect(&mut self, step: u64) {
         let place = self.place(1);
-        if let Some(seen) = self.steps.get_mut(place) {
+        if let Some((seen, _)) = self.steps.get_mut(place) {
             seen.suspect |= seen.step == step;
         }
     }
 
+    /// Gives the place for the step's arguments, which the caller must fill.
     #[inline(always)]
-    fn next_place(&mut self) -> &mut LazySketch {
-        if self.next_request < self.requests.len() {
-            return &mut self.requests[self.next_request];
-        }
-        self.requests.push(LazySketch::default());
-        self.requests.last_mut().expect("one has just been pushed")
-    }
-
-    /// Keeps the arguments of the step that is pushed next.
-    #[inline(always)]
-    pub fn begin(&mut self, args: &[u8], hash: u64) {
-        self.next_place().sample(args, hash);
-    }
-
-    /// Those that [`Self::begin`] was given.
-    #[inline(always)]
-    pub fn request(&self) -> &LazySketch {
-        &self.requests[self.next_request]
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, seen: &StepSummary) {
+    pub fn push(&mut self, seen: &StepSummary) -> &mut LazySketch {
         let (place, number) = (self.place(0), self.latest.wrapping_add(1));
-        match self.steps.get_mut(place) {
-            Some(oldest) => *oldest = *seen,
-            None => self.steps.push(*seen),
-        }
         (self.tools[place % RECENT], self.sizes[place % RECENT]) = (seen.tool as u32, seen.size);
         for (key, hash) in seen.hashes().into_iter().enumerate() {
             let before = std::mem::replace(&mut self.heads[key][bucket(hash)], number);
             self.gaps[place][key] = self.latest.wrapping_sub(before);
         }
         self.latest = number;
-        self.next_request = if self.next_request == STEPS { 0 } else { self.next_request + 1 };
+        if place < self.steps.len() {
+            self.steps[place].0 = *seen;
+            return &mut self.steps[place].1;
+        }
+        self.steps.push((*seen, LazySketch::default()));
+        &mut self.steps.last_mut().expect("one has just been pushed").1
     }
 
     /// Where the step of some age is. The next one has the age of zero.
@@ -235,7 +202,8 @@ impl History {
 
     #[inline(always)]
     fn at(&self, age: usize) -> Earlier<'_> {
-        Earlier { age, seen: &self.steps[self.place(age)], history: self }
+        let (seen, request) = &self.steps[self.place(age)];
+        Earlier { age, seen, request }
     }
 
     /// Whether the tool and the size of any recent step pass a test.

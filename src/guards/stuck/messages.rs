@@ -179,6 +179,6 @@ impl Explanation<'_> {
         }
         let before = || self.history.between(2, STEPS).find(|earlier| earlier.seen.tool == now.seen.tool);
         let other = if step.age > 1 { Some(now) } else { before() };
-        other.map_or(0.0, |other| step.request().sketch().resemblance(&other.request().sketch()))
+        other.map_or(0.0, |other| step.request.sketch().resemblance(&other.request.sketch()))
     }
 }

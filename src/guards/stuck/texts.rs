@@ -1,5 +1,6 @@
 //! Reads a step's request and its result.
 
+use std::cell::OnceCell;
 use std::sync::LazyLock;
 
 use super::features::*;
@@ -8,7 +9,7 @@ use super::kind::Kind;
 use crate::base::value::Json;
 use crate::digest::content_hash;
 use crate::text::lexicon::{BRIEF, Tone, tone_of};
-use crate::text::{LazySketch, Novelty, SAMPLE, Text};
+use crate::text::{Novelty, SAMPLE, Sketch, Text};
 
 /// How many earlier requests a request is compared with.
 const COMPARED: usize = 6;
@@ -25,12 +26,19 @@ fn count_characters(utf8: &[u8]) -> usize {
 /// The step being described.
 pub struct CurrentStep<'a> {
     pub seen: StepSummary,
+    pub args: &'a Text<'a>,
+    /// The text of `args`, and its sketch once that has been needed.
     pub request: &'a [u8],
-    pub words: &'a LazySketch,
+    pub sketch: &'a OnceCell<Sketch>,
     pub reply: &'a Text<'a>,
 }
 
 impl CurrentStep<'_> {
+    #[inline(always)]
+    pub fn sketch(&self) -> &Sketch {
+        self.sketch.get_or_init(|| self.args.sketch())
+    }
+
     /// What sort of answer the result is. One that is none of the three is brief, but says something.
     #[inline(always)]
     pub fn answer(&mut self) -> Features {
@@ -70,12 +78,12 @@ impl CurrentStep<'_> {
     /// How the request differs from some earlier ones.
     #[inline(always)]
     pub fn variation<'a>(&self, earlier: impl Iterator<Item = Earlier<'a>>) -> Features {
-        let (sketch, mut renumbered) = (self.words.sketch(), false);
+        let (sketch, mut renumbered) = (self.sketch(), false);
         // The same call twice in a row adds nothing, and is not worth a sketch.
         let mut last_call = None;
         let earlier =
             earlier.take(COMPARED).filter(|step| last_call.replace(step.seen.call) != Some(step.seen.call));
-        let earlier = earlier.map(|step| step.request().sketch());
+        let earlier = earlier.map(|step| step.request.sketch());
         let Novelty { new, reused, constant, new_argument, new_literal } =
             sketch.novelty(earlier.inspect(|other| renumbered |= other.template() == sketch.template()));
         let (known, is_long) = (reused + constant, self.request.len() > LONGEST_QUERY);

@@ -82,10 +82,15 @@ fn step<'a, 'py: 'a>(
     call_id: Argument<'_, 'py>,
     turn: Argument<'_, 'py>,
 ) -> PyResult<Option<PyNudge>> {
-    let (core, tool, args) = (&run.get().core, &value::name(tool), &*args.or_none(run.py()));
-    if !core.is_plain() || call_id.unless_none().is_some() {
-        return report(ToolCall::new(run, tool, args, origin(call_id, turn)?), &outcome(), error);
-    }
+    let (core, args) = (&run.get().core, &*args.or_none(run.py()));
+    let Some(tool) = value::valid_text(tool).filter(|_| core.is_plain() && call_id.unless_none().is_none())
+    else {
+        return report(
+            ToolCall::new(run, &value::name(tool), args, origin(call_id, turn)?),
+            &outcome(),
+            error,
+        );
+    };
     let (turn, outcome) = (turn_number(turn)?, outcome());
     let nudge = ToolCall::digested(
         run,

@@ -21,7 +21,7 @@ use pyo3::types::{
 use pyo3::{PyTypeInfo, ffi, intern};
 
 use self::object::Object;
-pub use self::string::{name, utf8};
+pub use self::string::{name, utf8, valid_text};
 pub use self::text::value_text;
 use crate::base::code_points::CodePoints;
 use crate::base::value::{Expansion, Value, View};

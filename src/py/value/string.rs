@@ -83,7 +83,7 @@ pub fn name<'a>(text: &'a Bound<'_, PyString>) -> Cow<'a, str> {
 
 /// As `to_str`, whose large error type keeps it from being inlined.
 #[inline(always)]
-fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
+pub fn valid_text<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
     if let Some(text) = ascii(text) {
         return Some(text);
     }
