@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 CORE := .venv/.core
-SOURCES := Cargo.toml Cargo.lock $(shell find src -type f)
+SOURCES := Cargo.toml Cargo.lock build.rs $(shell find src -type f)
 PYTEST := --quiet --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15 --cov
 export VIRTUAL_ENV := $(CURDIR)/.venv
 # The tests start many interpreters, each of which would compile the SDKs again.

@@ -25,7 +25,7 @@ fn sketches(criterion: &mut Criterion) {
         let texts = texts(length);
         let mut texts = texts.iter().cycle();
         criterion.bench_function(&format!("sketch {length} bytes"), |bencher| {
-            bencher.iter(|| texts.next().map(|text| Text::new(0, text.as_bytes()).sketch()));
+            bencher.iter(|| texts.next().map(|text| Text::structure(0, text.as_bytes()).sketch()));
         });
     }
     let sketches: Vec<_> = texts(200).iter().map(|text| Text::plain(text).sketch()).collect();

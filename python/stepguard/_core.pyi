@@ -14,3 +14,4 @@ from stepguard._stubs.stream import *  # noqa: F403
 from stepguard._stubs.tracing import *  # noqa: F403
 
 __version__: str
+STABLE_ABI: bool

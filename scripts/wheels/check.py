@@ -33,7 +33,7 @@ def wheel_faults(path):
 def sdist_faults(path):
     with tarfile.open(path) as sdist:
         names = {member.name.partition("/")[2] for member in sdist if member.isfile()}
-    wanted = tracked("python", "src", "Cargo.toml", "Cargo.lock", "pyproject.toml", *LICENCES)
+    wanted = tracked("python", "src", "Cargo.toml", "Cargo.lock", "build.rs", "pyproject.toml", *LICENCES)
     yield from (f"lacks {name}" for name in sorted(wanted - names))
     yield from (f"has the untracked {name}" for name in sorted(names - tracked() - {"PKG-INFO"}))
 

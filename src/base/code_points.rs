@@ -3,10 +3,19 @@
 //! Guards hash a string in this form, so that a Python string need not be encoded: that took three quarters
 //! of a step on recent runs. Text that comes as UTF-8 is converted, and gets the same hash.
 
+use std::hint::select_unpredictable;
 use std::ops::Add;
+
+use arrayvec::ArrayVec;
 
 use super::cpu::tuned;
 use super::{fast_hash, hash};
+
+/// So many code points are hashed at once, so that UTF-8 can be converted on the stack.
+const HASHED_PIECE: usize = 4096;
+/// So many are encoded at once, on the stack.
+const PIECE: usize = 256;
+type Encoded = [u8; 4 * PIECE + 4];
 
 #[derive(Clone, Copy)]
 pub enum CodePoints<'a> {
@@ -44,7 +53,7 @@ impl CodePoints<'_> {
     /// The UTF-8, in which a lone surrogate takes three bytes. `length` is that of [`Self::utf8_len`].
     pub fn to_utf8(self, length: usize) -> Vec<u8> {
         let mut utf8 = Vec::with_capacity(length);
-        with_units!(self, units => encode(units, &mut utf8));
+        with_units!(self, units => encode(units, &mut |piece| utf8.extend_from_slice(piece)));
         utf8
     }
 
@@ -54,7 +63,7 @@ impl CodePoints<'_> {
         with_units!(self, units => {
             let mut push = |units: &[_], skipped: Option<usize>| {
                 let start = parts.len();
-                encode(units, &mut parts);
+                encode(units, &mut |piece| parts.extend_from_slice(piece));
                 parts.drain(start..skipped.map_or(parts.len() - length, |skipped| start + skipped));
                 parts.truncate(start + length);
             };
@@ -66,15 +75,14 @@ impl CodePoints<'_> {
         parts
     }
 
-    /// The UTF-8 of the first and the last `count` code points, or for all if there are no others.
-    pub fn ends_to_utf8(self, count: usize) -> Vec<u8> {
+    /// Hands `write` the UTF-8 of the first and the last `count` code points, or of all if there are no others.
+    pub fn write_ends(self, count: usize, write: &mut dyn FnMut(&[u8])) {
         with_units!(self, units => {
             let (head, rest) = units.split_at(count.min(units.len()));
-            let tail = &rest[rest.len().saturating_sub(count)..];
-            let mut utf8 = Vec::with_capacity(utf8_len(head) + utf8_len(tail));
-            encode(head, &mut utf8);
-            encode(tail, &mut utf8);
-            utf8
+            encode(head, write);
+            if !rest.is_empty() {
+                encode(&rest[rest.len().saturating_sub(count)..], write);
+            }
         })
     }
 }
@@ -86,9 +94,9 @@ pub fn hash_utf8(text: &[u8]) -> u64 {
     fn converted(text: &[u8]) -> u64 {
         // A character's first byte grows with its code point.
         match text.iter().fold(0, |highest, byte| highest.max(*byte)) {
-            ..0xc4 => hash_units(&decode::<u8>(text)),
-            0xc4..0xf0 => hash_units(&decode::<u16>(text)),
-            0xf0.. => hash_units(&decode::<u32>(text)),
+            ..0xc4 => hash_decoded::<u8>(text),
+            0xc4..0xf0 => hash_decoded::<u16>(text),
+            0xf0.. => hash_decoded::<u32>(text),
         }
     }
     if text.is_ascii() { fast_hash::bytes(text) } else { converted(text) }
@@ -122,23 +130,42 @@ macro_rules! units {
 units!(u8, u16, u32);
 
 fn hash_units<U: Unit>(units: &[U]) -> u64 {
+    units.chunks(HASHED_PIECE).fold(size_of::<U>() as u64, add_to_hash)
+}
+
+fn add_to_hash<U: Unit>(hash: u64, piece: &[U]) -> u64 {
     // SAFETY: a unit is an integer, so all of its bytes are initialised, and bytes need no alignment.
-    let bytes = unsafe { std::slice::from_raw_parts(units.as_ptr().cast(), size_of_val(units)) };
-    hash::pair(size_of::<U>() as u64, fast_hash::bytes(bytes))
+    let bytes = unsafe { std::slice::from_raw_parts(piece.as_ptr().cast(), size_of_val(piece)) };
+    hash::pair(hash, fast_hash::bytes(bytes))
+}
+
+#[inline(never)]
+fn hash_decoded<U: Unit>(mut text: &[u8]) -> u64 {
+    let (mut hash, mut piece) = (size_of::<U>() as u64, ArrayVec::<U, HASHED_PIECE>::new());
+    while !text.is_empty() {
+        piece.clear();
+        text = decode(text, &mut piece);
+        hash = add_to_hash(hash, &piece);
+    }
+    hash
 }
 
 #[inline(never)]
 fn utf8_len<U: Unit>(units: &[U]) -> usize {
     tuned(
         #[inline(always)]
-        |_| {
-            // The sums are as narrow as the units, so that the compiler fills whole vectors with them.
-            let blocks = units.chunks(if size_of::<U>() == 1 { 128 } else { 1 << 14 });
-            let more =
-                blocks.map(|block| block.iter().fold(U::default(), |more, unit| more + unit.more_bytes()));
-            more.fold(units.len(), |length, more| length + more.into() as usize)
-        },
+        |_| units.len() + more_bytes(units),
     )
+}
+
+#[inline(always)]
+fn more_bytes<U: Unit>(units: &[U]) -> usize {
+    // The sums are as narrow as the units, so that the compiler fills whole vectors with them.
+    let mut more = 0;
+    for block in units.chunks(if size_of::<U>() == 1 { 128 } else { 1 << 14 }) {
+        more += block.iter().fold(U::default(), |more, unit| more + unit.more_bytes()).into() as usize;
+    }
+    more
 }
 
 /// The code point that has the byte at `offset` of the UTF-8, and how many of its bytes come before that one.
@@ -157,70 +184,96 @@ fn locate<U: Unit>(units: &[U], mut offset: usize) -> (usize, usize) {
     (place, offset)
 }
 
-/// Most text that is not ASCII is so only here and there. So a piece is first narrowed to bytes, with a mark for
-/// each other character, and the stretches between the marks are copied.
+/// Hands `write` the UTF-8, a piece at a time.
 #[inline(never)]
-fn encode<U: Unit>(units: &[U], utf8: &mut Vec<u8>) {
-    const MARK: u8 = 0x80;
-    let mut narrowed = [0; 1024];
-    for piece in units.chunks(narrowed.len()) {
-        let narrowed = &mut narrowed[..piece.len()];
-        tuned(
+fn encode<U: Unit>(units: &[U], write: &mut dyn FnMut(&[u8])) {
+    let mut utf8: Encoded = [0; _];
+    for piece in units.chunks(PIECE) {
+        let length = tuned(
             #[inline(always)]
-            |_| {
-                for (byte, unit) in narrowed.iter_mut().zip(piece) {
-                    *byte = (*unit).min(U::from(MARK)).into() as u8;
-                }
+            |_| match more_bytes(piece) <= piece.len() / 16 {
+                true => encode_mostly_ascii(piece, &mut utf8),
+                false => encode_dense(piece, &mut utf8),
             },
         );
-        let mut at = 0;
-        while at < piece.len() {
-            let ascii = memchr::memchr(MARK, &narrowed[at..]).unwrap_or(piece.len() - at);
-            utf8.extend_from_slice(&narrowed[at..at + ascii]);
-            at += ascii;
-            while narrowed.get(at) == Some(&MARK) {
-                encode_one(piece[at].into(), utf8);
-                at += 1;
-            }
+        write(&utf8[..length]);
+    }
+}
+
+/// Narrows the piece to bytes, with a mark for each character past ASCII, and copies the stretches between marks.
+#[inline(always)]
+fn encode_mostly_ascii<U: Unit>(piece: &[U], utf8: &mut Encoded) -> usize {
+    const MARK: u8 = 0x80;
+    let mut narrowed = [0; PIECE];
+    for (byte, unit) in narrowed.iter_mut().zip(piece) {
+        *byte = (*unit).min(U::from(MARK)).into() as u8;
+    }
+    let (narrowed, mut start, mut length) = (&narrowed[..piece.len()], 0, 0);
+    for end in memchr::memchr_iter(MARK, narrowed).chain([piece.len()]) {
+        utf8[length..][..end - start].copy_from_slice(&narrowed[start..end]);
+        (length, start) = (length + end - start, end + 1);
+        if let Some(unit) = piece.get(end) {
+            length = put(utf8, length, sequence_of(*unit), unit.more_bytes().into() as u8);
         }
     }
+    length
 }
 
-/// A code point past ASCII.
+/// Works out all the sequences first, which the compiler does in vectors, so that no branch depends on the text.
 #[inline(always)]
-fn encode_one(point: u32, utf8: &mut Vec<u8>) {
-    let first = |mark: u8, shift: u32| mark | (point >> shift) as u8;
-    let next = |shift: u32| 0x80 | (point >> shift) as u8 & 0x3f;
-    match point {
-        ..0x800 => utf8.extend_from_slice(&[first(0xc0, 6), next(0)]),
-        0x800..0x1_0000 => utf8.extend_from_slice(&[first(0xe0, 12), next(6), next(0)]),
-        0x1_0000.. => utf8.extend_from_slice(&[first(0xf0, 18), next(12), next(6), next(0)]),
+fn encode_dense<U: Unit>(piece: &[U], utf8: &mut Encoded) -> usize {
+    let (mut sequences, mut more) = ([0; PIECE], [0; PIECE]);
+    for ((sequence, more), unit) in sequences.iter_mut().zip(&mut more).zip(piece) {
+        (*sequence, *more) = (sequence_of(*unit), unit.more_bytes().into() as u8);
     }
+    let all = sequences[..piece.len()].iter().zip(&more);
+    all.fold(0, |length, (sequence, more)| put(utf8, length, *sequence, *more))
 }
 
-/// Bytes that are no UTF-8 give some units too.
-fn decode<U: Unit>(mut text: &[u8]) -> Vec<U> {
-    const BLOCK: usize = 32;
-    let mut units = Vec::with_capacity(text.len());
-    while let Some((&first, rest)) = text.split_first() {
-        if let Some((block, rest)) = text.split_first_chunk::<BLOCK>().filter(|(block, _)| block.is_ascii()) {
-            units.extend_from_slice(&block.map(U::from));
-            text = rest;
-        } else if first.is_ascii() {
-            let (ascii, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii()).count());
-            units.extend(ascii.iter().copied().map(U::from));
-            text = rest;
+/// Writes all four bytes, and gives the place after those that count.
+#[inline(always)]
+fn put(utf8: &mut Encoded, at: usize, sequence: u32, more_bytes: u8) -> usize {
+    // The remainder changes nothing, but spares a bounds check.
+    utf8[at % (4 * PIECE)..][..4].copy_from_slice(&sequence.to_le_bytes());
+    at + 1 + usize::from(more_bytes)
+}
+
+/// A code point's bytes, the first one lowest.
+#[inline(always)]
+fn sequence_of<U: Unit>(unit: U) -> u32 {
+    let point = unit.into();
+    let next = |shift: u32| 0x80 | point >> shift & 0x3f;
+    let two = 0xc0 | point >> 6 | next(0) << 8;
+    let three = 0xe0 | point >> 12 | next(6) << 8 | next(0) << 16;
+    let four = 0xf0 | point >> 18 | next(12) << 8 | next(6) << 16 | next(0) << 24;
+    let short = select_unpredictable(point < 0x80, point, two);
+    select_unpredictable(point < 0x800, short, select_unpredictable(point < 0x1_0000, three, four))
+}
+
+/// Fills `units`, and gives the rest of the text. Bytes that are no UTF-8 give some units too.
+#[inline(always)]
+fn decode<'a, U: Unit>(mut text: &'a [u8], units: &mut ArrayVec<U, HASHED_PIECE>) -> &'a [u8] {
+    while let Some((&first, rest)) = text.split_first().filter(|_| !units.is_full()) {
+        if first.is_ascii() {
+            let block = text.split_first_chunk::<16>().filter(|(block, _)| block.is_ascii());
+            match block.filter(|(block, _)| units.try_extend_from_slice(&block.map(U::from)).is_ok()) {
+                Some((_, rest)) => text = rest,
+                None => {
+                    units.push(first.into());
+                    text = rest;
+                }
+            }
         } else {
             let length = first.leading_ones().min(4);
-            let (more, rest) = rest.split_at(rest.len().min(length as usize - 1));
+            let more;
+            (more, text) = rest.split_at(rest.len().min(length as usize - 1));
             let high = u32::from(first & 0x7f >> length);
             units.push(U::truncated(
                 more.iter().fold(high, |point, byte| point << 6 | u32::from(byte & 0x3f)),
             ));
-            text = rest;
         }
     }
-    units
+    text
 }
 
 #[cfg(test)]
@@ -232,8 +285,10 @@ mod tests {
         let alphabet =
             ['a', '\x7f', '\u{80}', 'ÿ', 'Ā', '\u{7ff}', '\u{800}', '\u{ffff}', '\u{10000}', char::MAX];
         let mut state = 0;
-        for length in (0..150).chain([20_000]) {
-            for (letters, rarity) in (1..=alphabet.len()).flat_map(|letters| [(letters, 1), (letters, 20)]) {
+        for length in (0..150).chain([255, 256, 257, 4095, 4096, 4097, 20_000]) {
+            for (letters, rarity) in
+                (1..=alphabet.len()).flat_map(|letters| [(letters, 1), (letters, 20), (letters, 200)])
+            {
                 let mut letter = || {
                     state = hash::pair(state, 1);
                     alphabet[if state % rarity == 0 { (state >> 32) as usize % letters } else { 0 }]
@@ -260,7 +315,9 @@ mod tests {
                     assert_eq!(points.utf8_parts(starts, 30), parts);
                 }
                 let ends = (0..length).filter(|at| *at < 40 || at + 40 >= length).map(|at| chars[at]);
-                assert_eq!(points.ends_to_utf8(40), String::from_iter(ends).into_bytes());
+                let mut written = vec![];
+                points.write_ends(40, &mut |piece| written.extend_from_slice(piece));
+                assert_eq!(written, String::from_iter(ends).into_bytes());
             }
         }
     }

@@ -2,12 +2,13 @@
 
 use arrayvec::ArrayVec;
 
+use crate::base::code_points::CodePoints;
 use crate::base::hash;
 use crate::base::value::{Value, View};
 use crate::text::lexicon::Caption;
 
 /// Bytes kept from each end.
-pub(super) const END: usize = 1024;
+const END: usize = 1024;
 
 /// A hash as a word. Digits would be taken for an id, which fuzzy comparisons ignore.
 pub fn letters(hash: u64) -> [u8; 16] {
@@ -27,11 +28,23 @@ pub struct Excerpt {
 impl Excerpt {
     #[inline]
     pub(super) fn push_scalar(&mut self, hash: u64, text: &[u8]) {
-        if !self.captioned || text.len() > 64 {
+        self.note_hash(hash, || text.len());
+        self.push_line(text);
+    }
+
+    /// The same for a string that has yet to be encoded.
+    pub(super) fn push_code_points(&mut self, hash: u64, points: CodePoints<'_>) {
+        self.note_hash(hash, || points.utf8_len());
+        self.push_line(b"");
+        // One more than is kept, so that a missing middle is noticed.
+        points.write_ends(END + 1, &mut |piece| self.push(piece));
+    }
+
+    #[inline(always)]
+    fn note_hash(&mut self, hash: u64, length: impl FnOnce() -> usize) {
+        if !std::mem::take(&mut self.captioned) || length() > 64 {
             self.steady = hash::pair(self.steady, hash);
         }
-        self.captioned = false;
-        self.push_line(text);
     }
 
     /// Says what the value that comes next is.

@@ -41,12 +41,15 @@ enum Tag {
 
 impl Tag {
     #[inline]
-    fn on(self, hash: u64) -> u64 {
+    const fn on(self, hash: u64) -> u64 {
         hash::pair(self as u64, hash)
     }
 }
 
-/// How strings and bytes are hashed. A map's keys are always hashed as for a fingerprint.
+/// The hash and the fingerprint of `{}`.
+pub const EMPTY_MAP: u64 = Tag::Map.on(0);
+
+/// How strings and bytes are hashed. A string that is a map's key is always hashed as for a fingerprint.
 #[derive(Clone, Copy, PartialEq)]
 enum Hashing {
     /// For what is stored, such as traces and journals. It needs a string's UTF-8.
@@ -72,17 +75,17 @@ pub fn content_hash<V: Value>(value: &V, ignored: &[u64]) -> u64 {
 #[inline(always)]
 pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> Text<'a> {
     #[inline(never)]
-    fn other<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> (u64, &'a [u8]) {
+    fn other<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Excerpt) -> Text<'a> {
         match value.view() {
-            View::Text(Cow::Borrowed(text)) => (hash_utf8(text), text),
-            _ => (walk(value, Hashing::Fast, ignored, Some(excerpt)), excerpt.finish()),
+            View::Text(Cow::Borrowed(text)) => Text::plain(text),
+            View::Text(Cow::Owned(text)) => Text::owned(text),
+            _ => Text::structure(walk(value, Hashing::Fast, ignored, Some(excerpt)), excerpt.finish()),
         }
     }
-    if let Some(points) = value.code_points() {
-        return Text::stored(points);
+    match value.code_points() {
+        Some(points) => Text::stored(points),
+        None => other(value, ignored, excerpt),
     }
-    let (hash, text) = other(value, ignored, excerpt);
-    Text::new(hash, text)
 }
 
 #[inline(never)]
@@ -106,8 +109,7 @@ fn scalar<V: Value>(value: &V, hashing: Hashing, excerpt: Option<&mut Excerpt>) 
 fn unencoded(points: CodePoints<'_>, excerpt: Option<&mut Excerpt>) -> u64 {
     let hash = points.hash();
     if let Some(excerpt) = excerpt {
-        // One more than the excerpt keeps, so that it notices if the middle is missing.
-        excerpt.push_scalar(hash, &points.ends_to_utf8(excerpt::END + 1));
+        excerpt.push_code_points(hash, points);
     }
     hash
 }
@@ -212,7 +214,7 @@ fn opaque(serial: u64, excerpt: Option<&mut Excerpt>) -> u64 {
     Tag::Object.on(serial)
 }
 
-/// The walk for ordinary values, which allocates nothing.
+/// The walk for ordinary values, which allocates only for a map of many entries.
 struct Tree<'a> {
     hashing: Hashing,
     ignored: &'a [u64],

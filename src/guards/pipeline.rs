@@ -139,7 +139,7 @@ impl Plan {
         let ignored = self.ignored(tool);
         let args = match self.peeks_at_text {
             true => digest(args, ignored, excerpt),
-            false => Text::new(content_hash(args, ignored), &[]),
+            false => Text::structure(content_hash(args, ignored), &[]),
         };
         Call::new(tool, args)
     }

@@ -22,10 +22,10 @@ impl<'a> Call<'a> {
         Self { tool, tool_hash, hash: Self::hash_of(tool_hash, args.hash()), args }
     }
 
-    /// The two come from different hash functions, so their sum is as good as mixing them.
+    /// Both are well mixed already. The rotation keeps a tool and its argument from trading places.
     #[inline(always)]
     pub fn hash_of(tool_hash: u64, args_hash: u64) -> u64 {
-        tool_hash.wrapping_add(args_hash)
+        tool_hash.rotate_left(29).wrapping_add(args_hash)
     }
 }
 

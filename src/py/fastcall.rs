@@ -3,7 +3,7 @@
 //! PyO3 compares each keyword as text, which came to a tenth of a step. Python interns the keywords of a call
 //! that is written out, so comparing addresses nearly always finds them.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::exceptions::PyTypeError;
@@ -16,7 +16,8 @@ use super::numbers::wrong_type;
 /// `N` parameters, of which so many may be given by position. The first is the tool's name, and the only one
 /// without a default.
 pub struct Signature<const N: usize, const POSITIONAL: usize> {
-    name: &'static CStr,
+    /// With its class, as in `Run.step`.
+    name: &'static str,
     parameters: [&'static str; N],
     /// The addresses of their interned names, which are never freed.
     interned: [AtomicUsize; N],
@@ -48,7 +49,7 @@ impl<'a, 'py> Argument<'a, 'py> {
 }
 
 impl<const N: usize, const POSITIONAL: usize> Signature<N, POSITIONAL> {
-    pub const fn new(name: &'static CStr, parameters: [&'static str; N]) -> Self {
+    pub const fn new(name: &'static str, parameters: [&'static str; N]) -> Self {
         Self { name, parameters, interned: [const { AtomicUsize::new(0) }; N] }
     }
 
@@ -62,8 +63,9 @@ impl<const N: usize, const POSITIONAL: usize> Signature<N, POSITIONAL> {
         for (address, name) in self.interned.iter().zip(self.parameters) {
             address.store(PyString::intern(py, name).into_ptr().addr(), Relaxed);
         }
+        let name = self.name.rsplit('.').next().unwrap_or_default();
         let definition = Box::leak(Box::new(ffi::PyMethodDef {
-            ml_name: self.name.as_ptr(),
+            ml_name: CString::new(name)?.into_raw(),
             ml_meth: ffi::PyMethodDefPointer { PyCFunctionFastWithKeywords: function },
             ml_flags: ffi::METH_FASTCALL | ffi::METH_KEYWORDS,
             ml_doc: doc.as_ptr(),
@@ -74,7 +76,7 @@ impl<const N: usize, const POSITIONAL: usize> Signature<N, POSITIONAL> {
         let method = unsafe {
             Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))?
         };
-        class.setattr(self.name.to_string_lossy(), method)
+        class.setattr(name, method)
     }
 
     /// Gives each parameter its argument.
@@ -138,7 +140,7 @@ impl<const N: usize, const POSITIONAL: usize> Signature<N, POSITIONAL> {
 
     #[cold]
     fn too_many(&self, given: usize) -> PyErr {
-        let name = self.name.to_string_lossy();
+        let name = self.name;
         PyTypeError::new_err(format!(
             "{name}() takes at most {POSITIONAL} positional arguments, but {given} were given"
         ))
@@ -146,7 +148,7 @@ impl<const N: usize, const POSITIONAL: usize> Signature<N, POSITIONAL> {
 
     #[cold]
     fn error(&self, problem: &str, parameter: &str) -> PyErr {
-        PyTypeError::new_err(format!("{}() {problem} '{parameter}'", self.name.to_string_lossy()))
+        PyTypeError::new_err(format!("{}() {problem} '{parameter}'", self.name))
     }
 }
 

@@ -32,6 +32,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = false)]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("STABLE_ABI", cfg!(Py_LIMITED_API))?;
     // Each guard adds its name as it is registered.
     module.add("GUARD_NAMES", pyo3::types::PyList::empty(module.py()))?;
     module.add_class::<clock::ManualClock>()?;

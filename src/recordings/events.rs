@@ -83,11 +83,13 @@ impl Label {
     }
 }
 
-/// Arguments or a result, digested.
+/// Arguments or a result, digested. Its hash is compared only with those of the same recording, and need not be
+/// the one that a live run would have.
 #[derive(Clone, Debug)]
 pub struct Digested {
     hash: u64,
     bytes: Vec<u8>,
+    is_string: bool,
 }
 
 impl Digested {
@@ -112,19 +114,35 @@ impl Digested {
     }
 
     fn of_text(text: String) -> Self {
-        Self { hash: Text::plain(&text).hash(), bytes: text.into_bytes() }
+        Self { hash: hash::bytes(text.as_bytes()), bytes: text.into_bytes(), is_string: true }
     }
 
     /// `ignored` is as for [`digest`].
     pub(super) fn of(value: Raw<'_>, ignored: &[u64]) -> Self {
-        if let Some(text) = value.as_str() {
-            return Self::of_text(text.into_owned());
+        match value.as_str() {
+            Some(text) => Self::of_text(text.into_owned()),
+            None => Self::of_structure(Json::Value(&value.tree()), ignored),
         }
-        let (tree, mut excerpt) = (value.tree(), Excerpt::default());
-        let node = Json::Value(&tree);
-        let text = digest(&node, ignored, &mut excerpt);
-        let (hash, bytes) = (text.hash(), text.bytes());
-        Self { hash, bytes: bytes.to_vec() }
+    }
+
+    fn of_structure(value: Json<'_>, ignored: &[u64]) -> Self {
+        let mut excerpt = Excerpt::default();
+        let text = digest(&value, ignored, &mut excerpt);
+        Self { hash: text.hash(), bytes: text.bytes().to_vec(), is_string: false }
+    }
+
+    /// As [`Self::of`], and whether the value has this fingerprint.
+    fn checked(value: Raw<'_>, stored: u64, ignored: &[u64]) -> (Self, bool) {
+        if let Some(text) = value.as_str() {
+            let digested = Self::of_text(text.into_owned());
+            let is_whole = digested.hash == stored;
+            return (digested, is_whole);
+        }
+        let tree = value.tree();
+        let digested = Self::of_structure(Json::Value(&tree), ignored);
+        // Another record may show the same value cut, and then only the fingerprint is known.
+        let hash = if ignored.is_empty() { stored } else { digested.hash };
+        (Self { hash, ..digested }, fingerprint(&Json::Value(&tree)) == stored)
     }
 
     /// A value that a trace shows as `shown`, and whose fingerprint was `stored` before it was cut,
@@ -134,18 +152,18 @@ impl Digested {
         static GAP: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\[REDACTED\]|\[cut\]|\[[0-9]+ bytes cut\]").expect("the pattern is valid")
         });
-        let mut digested = Self::of(shown, ignored);
-        let is_whole = |value: &Raw<'_>| fingerprint(&Json::Value(&value.tree())) == stored;
-        if is_whole(&shown) {
+        let (mut digested, is_whole) = Self::checked(shown, stored, ignored);
+        if is_whole {
             return digested;
         }
-        if let Some(unwrapped) = shown.get("value").present().filter(is_whole) {
-            return Self::of(unwrapped, ignored);
+        let unwrapped = shown.get("value").present().map(|value| Self::checked(value, stored, ignored));
+        if let Some((unwrapped, true)) = unwrapped {
+            return unwrapped;
         }
         let filler = placeholder_words(stored);
         digested.bytes = match shown.is_truthy() {
             true => GAP.replace_all(&digested.bytes, NoExpand(&filler)).into_owned(),
-            false if is_whole(&Raw::NULL) => Vec::new(),
+            false if Self::checked(Raw::NULL, stored, ignored).1 => Vec::new(),
             false => filler,
         };
         Self { hash: stored, ..digested }
@@ -153,7 +171,7 @@ impl Digested {
 
     /// A value of which nothing is known, except that `identity` tells it from others.
     pub(super) fn unknown(identity: u64) -> Self {
-        Self { hash: identity, bytes: placeholder_words(identity) }
+        Self { hash: identity, bytes: placeholder_words(identity), is_string: false }
     }
 
     /// The text that guards compare, with a mark in place of the words that fill its gaps.
@@ -163,7 +181,7 @@ impl Digested {
     }
 
     fn text(&self) -> Text<'_> {
-        Text::new(self.hash, &self.bytes)
+        (if self.is_string { Text::string } else { Text::structure })(self.hash, &self.bytes)
     }
 }
 

@@ -14,8 +14,6 @@ use super::{Chain, Host, RequestedCall, Run};
 use crate::base::hash;
 use crate::base::money::Money;
 use crate::base::sync::lock;
-use crate::base::value::Json;
-use crate::digest::Excerpt;
 use crate::ledger::Amount;
 
 /// Calls whose front end never ends them must not pile up.
@@ -369,16 +367,15 @@ impl<H: Host> Run<H> {
     pub fn begin_turn(&self, conversation: u32, requested: Vec<(String, RequestedCall)>) -> u64 {
         let turn = self.with_table(|state| state.table.begin_turn());
         for (id, request) in requested {
-            let (tool, text, mut excerpt) =
-                (request.tool.clone(), request.arguments.clone(), Excerpt::default());
-            let parsed = jiter::JsonValue::parse(text.as_bytes(), true);
-            let args = parsed.as_ref().map_or(Json::Key(&text), Json::Value);
-            let asked = self.guards().plan.call(&tool, &args, &mut excerpt);
             let id = (!id.is_empty()).then(|| hash::bytes(id.as_bytes()));
-            // A stop latches, and the run's next request or tool call raises it.
-            let followed = self.chain(None, |chain| chain.follow_task(&asked, &args, Start::Requested));
-            let delegation = followed.unwrap_or_default();
-            self.with_table(|state| state.table.request(turn, conversation, id, &asked, request, delegation));
+            request.clone().as_call(&self.guards().plan, |asked, args| {
+                // A stop latches, and the run's next request or tool call raises it.
+                let followed = self.chain(None, |chain| chain.follow_task(asked, args, Start::Requested));
+                let delegation = followed.unwrap_or_default();
+                self.with_table(|state| {
+                    state.table.request(turn, conversation, id, asked, request, delegation)
+                });
+            });
         }
         turn
     }

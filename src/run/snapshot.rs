@@ -208,6 +208,7 @@ impl<H: Host> Run<H> {
         self.with_table(|state| {
             state.table = TurnTable::deserialize(&saved.turns)
                 .unwrap_or_else(|_| TurnTable::after(pipeline.steps_taken()));
+            state.table.rehash(&self.guards().plan);
             state.pipeline = pipeline;
             state.pipeline.unheard &= !enforcing;
             state.spent = saved.spent;

@@ -42,18 +42,17 @@ impl LazySketch {
             *self = Self::made(*sketch);
             return;
         }
-        let (whole, is_cut) = (text.bytes(), text.len() > 3 * PART);
-        *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash: text.hash(), is_cut }).into());
+        let (hash, is_cut) = (text.hash(), text.len() > 3 * PART);
+        *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash, is_cut }).into());
         let Stage::Sampled(Sample { bytes, .. }) = self.0.get_mut() else { return };
         let mut push =
             |part: &[u8]| bytes.try_extend_from_slice(part).expect("there is room for three parts");
         if is_cut {
-            let [first, middle, last] = sample_parts::<PART>(whole);
-            push(first);
-            push(middle);
-            push(last);
+            text.read_sample::<PART, _>(|sample, _| {
+                sample_parts::<PART>(sample).into_iter().for_each(|it| push(it))
+            });
         } else {
-            push(whole);
+            push(text.bytes());
         }
     }
 

@@ -92,7 +92,11 @@ const LISTS: [(Sense, &str); 26] = [
     (Sense::Ongoing, "running pending alive busy"),
     (Sense::Id, "id pid pgid process uuid guid trace request req nonce attempt"),
     (Sense::Time, "time timestamp ts elapsed took duration latency uptime"),
-    (Sense::Unit, "s ms us ns sec secs second seconds millis milliseconds"),
+    (
+        Sense::Unit,
+        "s ms us ns sec secs second seconds millis milliseconds \
+         seconde secondes millisecondes sekunden millisekunden segundos milisegundos secondi",
+    ),
 ];
 
 const SLOT_BITS: u32 = 10;

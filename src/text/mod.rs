@@ -27,42 +27,57 @@ pub const SIMILAR_STEPS: f32 = 0.41;
 pub struct Text<'a> {
     /// Zero for long ASCII until somebody asks. By then it has reached the cache, and some guards never ask.
     hash: Cell<u64>,
-    /// Empty if the text is `unencoded`.
+    /// Empty if the `form` has them.
     bytes: &'a [u8],
     length: usize,
-    unencoded: Option<Box<Unencoded<'a>>>,
+    form: Form<'a>,
 }
 
-/// A string that is not ASCII. Most results are new, and then only their hash and their length are needed.
-struct Unencoded<'a> {
-    points: CodePoints<'a>,
-    utf8: OnceCell<Vec<u8>>,
+enum Form<'a> {
+    /// Any value but a string.
+    Structure,
+    String,
+    /// A string that is not ASCII. Most results are new, and then only their hash and their length are needed.
+    Unencoded(CodePoints<'a>, OnceCell<Vec<u8>>),
+    /// A string that had to be copied in order to be read.
+    Owned(Vec<u8>),
 }
 
 impl<'a> Text<'a> {
-    /// A value by its hash, and the text that stands for it.
+    /// Any value but a string, by its hash and the text that stands for it.
     #[inline(always)]
-    pub fn new(hash: u64, bytes: &'a [u8]) -> Self {
-        Self { hash: hash.into(), bytes, length: bytes.len(), unencoded: None }
+    pub fn structure(hash: u64, bytes: &'a [u8]) -> Self {
+        Self { hash: hash.into(), bytes, length: bytes.len(), form: Form::Structure }
+    }
+
+    /// A string in UTF-8 whose hash is known.
+    #[inline(always)]
+    pub fn string(hash: u64, bytes: &'a [u8]) -> Self {
+        Self { hash: hash.into(), bytes, length: bytes.len(), form: Form::String }
     }
 
     /// A string in UTF-8.
     #[inline]
     pub fn plain(text: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self::new(hash_utf8(text.as_ref()), text.as_ref())
+        Self::string(hash_utf8(text.as_ref()), text.as_ref())
+    }
+
+    #[cold]
+    pub fn owned(text: Vec<u8>) -> Self {
+        Self { hash: hash_utf8(&text).into(), bytes: &[], length: text.len(), form: Form::Owned(text) }
     }
 
     /// A string as Python stores it.
     #[inline(always)]
     pub fn stored(points: CodePoints<'a>) -> Self {
         match points {
-            CodePoints::Ascii(bytes) if bytes.len() > fast_hash::SHORT => Self::new(0, bytes),
-            CodePoints::Ascii(bytes) => Self::new(fast_hash::bytes(bytes), bytes),
+            CodePoints::Ascii(bytes) if bytes.len() > fast_hash::SHORT => Self::string(0, bytes),
+            CodePoints::Ascii(bytes) => Self::string(fast_hash::bytes(bytes), bytes),
             _ => Self {
                 hash: points.hash().into(),
                 bytes: &[],
                 length: points.utf8_len(),
-                unencoded: Some(Box::new(Unencoded { points, utf8: OnceCell::new() })),
+                form: Form::Unencoded(points, OnceCell::new()),
             },
         }
     }
@@ -85,13 +100,18 @@ impl<'a> Text<'a> {
     /// Usually UTF-8, but any bytes may occur.
     #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
-        #[inline(never)]
-        fn encoded<'a>(Unencoded { points, utf8 }: &'a Unencoded<'_>, length: usize) -> &'a [u8] {
-            utf8.get_or_init(|| points.to_utf8(length))
+        match &self.form {
+            Form::Structure | Form::String => self.bytes,
+            _ => self.copied_bytes(),
         }
-        match &self.unencoded {
-            None => self.bytes,
-            Some(unencoded) => encoded(unencoded, self.length),
+    }
+
+    #[inline(never)]
+    fn copied_bytes(&self) -> &[u8] {
+        match &self.form {
+            Form::Unencoded(points, utf8) => utf8.get_or_init(|| points.to_utf8(self.length)),
+            Form::Owned(utf8) => utf8,
+            Form::Structure | Form::String => self.bytes,
         }
     }
 
@@ -108,14 +128,14 @@ impl<'a> Text<'a> {
 
     /// Whether the value is a string, as opposed to a structure that the text stands for.
     pub fn is_string(&self) -> bool {
-        self.unencoded.is_some() || self.hash() == hash_utf8(self.bytes)
+        !matches!(self.form, Form::Structure)
     }
 
     /// Shows `read` bytes that have the same sample as the text, and says if they are only those.
     #[inline(always)]
     pub fn read_sample<const LENGTH: usize, T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
-        let sample = match self.unencoded.as_deref() {
-            Some(Unencoded { points, .. }) if self.length > 12 * LENGTH => {
+        let sample = match &self.form {
+            Form::Unencoded(points, utf8) if utf8.get().is_none() && self.length > 12 * LENGTH => {
                 Some(points.utf8_parts(sample_starts::<LENGTH>(self.length), LENGTH))
             }
             _ => None,

@@ -5,7 +5,9 @@ import itertools
 
 import pytest
 
+import stepguard
 from stepguard import LoopDetected, LoopGuard, MaxStepsGuard, Run, StuckGuard
+from stepguard._core import declared_settings
 
 METHODS = {
     "Run.check": lambda: Run().check,
@@ -60,11 +62,11 @@ def test_keywords_reach_their_parameters_in_any_order():
 @pytest.mark.parametrize(
     ("args", "kwargs", "message"),
     [
-        ((), {}, "step() is missing the argument 'tool'"),
+        ((), {}, "Run.step() is missing the argument 'tool'"),
         ((7,), {}, "tool must be a string, not int"),
-        (("a", 1, 2, 3), {}, "step() takes at most 3 positional arguments, but 4 were given"),
-        (("a",), {"tool": "b"}, "step() got multiple values for argument 'tool'"),
-        (("a",), {"cost": 1}, "step() got an unexpected keyword argument 'cost'"),
+        (("a", 1, 2, 3), {}, "Run.step() takes at most 3 positional arguments, but 4 were given"),
+        (("a",), {"tool": "b"}, "Run.step() got multiple values for argument 'tool'"),
+        (("a",), {"cost": 1}, "Run.step() got an unexpected keyword argument 'cost'"),
         (("a",), {"cost_usd": "1"}, "cost_usd must be a number, not str"),
         (("a",), {"progress_score": "1"}, "progress_score must be a number, not str"),
     ],
@@ -81,3 +83,21 @@ def test_a_method_refuses_an_object_of_another_class():
         Run.step(LoopGuard(), "search")
     with pytest.raises(TypeError, match="LoopGuard"):
         LoopGuard.check(StuckGuard(), "search")
+
+
+@pytest.mark.parametrize("name", declared_settings())
+def test_a_check_has_the_same_verdict_with_and_without_a_call_id(name):
+    """Without one, it gathers the arguments' text only for the guards that declare that they read it."""
+    required = {"MaxStepsGuard": [6], "TimeoutGuard": [60]}.get(name, [])
+
+    def first_refusal(**call_id):
+        run = Run([getattr(stepguard, name)(*required)], mode="observe")
+        for number, word in enumerate(["please", "now", "again", "today", "soon", "quickly", "here"]):
+            args = {"query": f"what is the refund policy of this shop {word}"}
+            run.check("search", args, **call_id)
+            if run.would_stop:
+                return number
+            run.step("search", args, "Nothing was found.", error=True, **call_id)
+        return None
+
+    assert first_refusal() == first_refusal(call_id="call_1")

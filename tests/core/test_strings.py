@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepguard import FuzzyLoopGuard, LoopDetected, LoopGuard, Run
-from stepguard._core import value_hash
+from stepguard._core import STABLE_ABI, value_hash
 from tests.core.test_values import same
 
 # One of each width in which Python stores a string, and a lone surrogate.
@@ -68,7 +68,7 @@ def test_replay_stops_a_run_where_it_stopped_live(letter, length, tmp_path, caps
     assert [stop["step"] for stop in json.loads(capsys.readouterr().out)["stops"]] == [run.steps_taken]
 
 
-@pytest.mark.skipif("abi3" in sys.modules["stepguard._core"].__file__, reason="the stable ABI has to encode")
+@pytest.mark.skipif(STABLE_ABI, reason="the stable ABI has to encode")
 @pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
 def test_a_step_leaves_no_encoded_copy_on_its_strings(wrap):
     text = "résultat 語 " * 1000
@@ -77,3 +77,11 @@ def test_a_step_leaves_no_encoded_copy_on_its_strings(wrap):
     run.check("read", wrap(text))
     run.step("read", wrap(text), wrap(text))
     assert sys.getsizeof(text) == size
+
+
+def test_a_long_string_with_a_lone_surrogate_is_read_whole():
+    """Only then is the time in its middle found. The stable ABI has to copy such a string."""
+    run, half = Run(), "\ud800 words " * 400
+    with pytest.raises(LoopDetected):
+        for number in range(10, 25):
+            run.step("read", "page", f"{half} took {number} ms {half}")

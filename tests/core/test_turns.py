@@ -1,5 +1,7 @@
 """Turns, ids, and which reports are of one call, without a model."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,6 +99,18 @@ def test_a_custom_guard_sees_a_call_once_however_often_it_is_checked():
     for args in "abac":
         run.step("search", args)
     assert seen == ["a", "b", "a", "c"]
+
+
+def test_a_requested_call_is_matched_after_a_restore_even_if_the_hash_has_changed():
+    run = Run()
+    open_turn(run, "adapter").replied([["call_1", "web_search", '{"q": "cats"}']])
+    saved = json.loads(run.snapshot())
+    del saved["checksum"]
+    (slot,) = saved["turns"]["slots"]
+    slot["args"] ^= 1
+    with Run.restore(json.dumps(saved).encode()) as restored:
+        restored.step("search_function", {"q": "cats"}, "found")
+    assert [slot["stage"] for slot in json.loads(restored.snapshot())["turns"]["slots"]] == ["recorded"]
 
 
 def test_ids_and_calls_that_are_never_answered_do_not_pile_up():

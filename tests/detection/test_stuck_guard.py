@@ -191,3 +191,27 @@ def test_other_arguments_do_not_hide_that_a_command_only_reads(key, others):
         steps.append(Step("bash", {key: "make test", **others}, "FAILED test_login: expected 200, got 500"))
         steps.append(Step("bash", {key: f"cat part_{number}.py", **others}, f"def part_{number}(): ..."))
     assert play(steps).stop.code == "stuck_repeating"
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "Aucun résultat (0,{} secondes)",
+        "Keine Treffer ({} Millisekunden)",
+        "見つかりません（0.{}秒）",
+        "見つかりません（{}ミリ秒）",
+        "未找到 5时{0}分{0}秒",
+        "Ничего не найдено за {} мс",
+    ],
+)
+def test_a_time_in_another_language_does_not_hide_a_repeat(result):
+    run = Run()
+    with pytest.raises(LoopDetected):
+        for number in range(10, 22):
+            run.step("search", {"id": 7}, result.format(number))
+
+
+@pytest.mark.parametrize("result", ["得点は{}分です", "{}件を処理しました", "Обработано {} секций"])
+def test_another_number_in_those_languages_is_still_content(result):
+    run = Run()
+    assert not any(run.step("search", {"id": 7}, result.format(number)) for number in range(10, 60))

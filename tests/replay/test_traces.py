@@ -26,6 +26,7 @@ from stepguard import (
     TimeoutGuard,
     ToolPolicy,
     Tracer,
+    trace_tool,
 )
 from stepguard._core import start_span
 from stepguard.cli import main
@@ -312,3 +313,17 @@ def test_each_agentguard_cost_counts_once(path, peer):
         pass
     [stop] = replayed(path, MaxStepsGuard(1))["stops"]
     assert (stop["saved_cost_usd"], stop["saved_tokens"]) == (111, 110)
+
+
+@pytest.mark.parametrize("options", [{"max_value_bytes": 256}, {"capture_content": False}])
+def test_a_value_is_the_same_whether_a_record_shows_all_of_it_or_not(path, options):
+    def read(query):
+        return "The same text. " * 100
+
+    sink = JsonlFileSink(path)
+    tracer = Tracer(sink, guards=[])
+    whole, cut = (trace_tool(each)(read) for each in (tracer, Tracer(sink, guards=[], **options)))
+    with tracer.trace("run"):
+        for function in [whole, cut] * 3:
+            function("word " * 100)
+    assert [stop["step"] for stop in replayed(path, LoopGuard(3))["stops"]] == [3]

@@ -41,7 +41,7 @@ def decode_record(line: str, /) -> dict[str, Any]:
     """What `json.loads` makes of a line that a tracer wrote, in less time."""
 
 def value_hash(value: object) -> int:
-    """The fingerprint that guards compare and traces record."""
+    """The fingerprint that traces and journals record."""
 
 def value_text(value: object, /) -> str:
     """What `str` gives for plain data, and the like for any other value, without running its code."""

@@ -129,7 +129,7 @@ impl Comparer {
         let reply = match &step.result {
             Some(result) => result,
             None => {
-                unknown = Text::new(0, &[]);
+                unknown = Text::structure(0, &[]);
                 &unknown
             }
         };

@@ -239,11 +239,23 @@ fn noise(text: &[u8], start: usize, end: usize) -> Option<Mask> {
 #[inline(always)]
 fn is_unit(rest: &[u8], after: &[u8]) -> bool {
     let (unit, dots) = match (rest, after) {
-        ([], [b' ', after @ ..]) => (leading(LOWER, &after[..after.len().min(15)]).0, &[][..]),
+        ([], [b' ', 0x80..=0xff, ..] | [0x80..=0xff, ..]) => {
+            return is_foreign_unit(after.trim_ascii_start());
+        }
+        ([], [b' ', after @ ..]) => (leading(LETTER, &after[..after.len().min(15)]).0, &[][..]),
         ([], _) => return false,
         _ => leading(LOWER, rest),
     };
     sense_of(unit) == Some(Sense::Unit) && dots.iter().all(|byte| *byte == b'.')
+}
+
+/// Whether a text begins with a word for seconds, or for hours or minutes that more digits follow.
+#[inline(never)]
+fn is_foreign_unit(text: &[u8]) -> bool {
+    let after = |word: &str| text.strip_prefix(word.as_bytes());
+    let has_digits = |rest: &[u8]| rest.trim_ascii_start().first().is_some_and(u8::is_ascii_digit);
+    ["秒", "ミリ秒", "毫秒", "초", "сек.", "секунд", "мс"].into_iter().any(|word| after(word).is_some())
+        || ["時", "时", "分", "시", "분"].into_iter().any(|word| after(word).is_some_and(has_digits))
 }
 
 /// The last word, past up to four spaces and punctuation marks.

@@ -1,13 +1,11 @@
 //! Reads a step's request and its result.
 
 use std::cell::OnceCell;
-use std::sync::LazyLock;
 
 use super::features::*;
 use super::history::{Earlier, StepSummary};
 use super::kind::Kind;
-use crate::base::value::Json;
-use crate::digest::content_hash;
+use crate::digest::EMPTY_MAP;
 use crate::text::lexicon::{BRIEF, Tone, tone_of};
 use crate::text::{Novelty, SAMPLE, Sketch, Text};
 
@@ -42,19 +40,13 @@ impl CurrentStep<'_> {
     /// What sort of answer the result is. One that is none of the three is brief, but says something.
     #[inline(always)]
     pub fn answer(&mut self) -> Features {
-        static SILENCE: LazyLock<[u64; 2]> = LazyLock::new(|| {
-            [
-                Text::plain("").hash(),
-                content_hash(&Json::Value(&jiter::JsonValue::Object(Default::default())), &[]),
-            ]
-        });
         let (kind, reply) = (self.seen.kind, self.reply);
         if self.seen.failed || reply.len() > LONGEST_MESSAGE {
             return FAILED.when(self.seen.failed) | CONTENT.when(reply.len() > LONGEST_MESSAGE);
         }
         if reply.is_empty() {
             // An empty list is an answer, unless it is to a write; an empty string or object is just no answer.
-            return RECEIPT.when(kind.writes() || SILENCE.contains(&self.seen.result));
+            return RECEIPT.when(kind.writes() || reply.is_string() || self.seen.result == EMPTY_MAP);
         }
         // What a read returns may well speak of errors without being one.
         if kind.looks() && reply.len() > BRIEF {

@@ -256,6 +256,7 @@ impl Budget {
 
     /// As [`Self::charge`], if the totals are in this process's own memory and have no period. Otherwise false.
     #[inline(always)]
+    #[must_use]
     pub fn charge_locally(&self, amount: Amount) -> bool {
         let mut state = lock(&self.state);
         if state.is_local_only {

@@ -19,7 +19,7 @@ pub fn register(py: Python<'_>) -> PyResult<()> {
     add_method!(
         py,
         PyRun,
-        c"check",
+        "Run.check",
         c"check($self, tool, args=None, *, call_id=None)\n--\n\n\
           Raises if the run may not make this call. Records no step.",
         |run, tool, args; call_id| check(run, tool, args, call_id).map(|()| None::<()>)
@@ -27,7 +27,7 @@ pub fn register(py: Python<'_>) -> PyResult<()> {
     add_method!(
         py,
         PyRun,
-        c"step",
+        "Run.step",
         c"step($self, tool, args=None, result=None, *, error=False, tokens=0, cost_usd=0.0, \
           progress_score=None, call_id=None, turn=None)\n--\n\n\
           Shows a finished call to every guard. Raises if one trips.",

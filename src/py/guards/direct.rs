@@ -60,7 +60,7 @@ impl Direct {
         }
     }
 
-    /// Records a call of which only the fingerprint matters.
+    /// Records a call of which only the hash matters.
     #[inline]
     pub fn record_bare(
         &self,
@@ -69,7 +69,7 @@ impl Direct {
         args_hash: u64,
         error: bool,
     ) -> PyResult<Option<PyNudge>> {
-        let call = Call::new(tool, Text::new(args_hash, &[]));
+        let call = Call::new(tool, Text::structure(args_hash, &[]));
         self.record(py, &Step { call, result: None, error, progress: None })
     }
 
@@ -95,7 +95,7 @@ pub fn add_checks(py: Python<'_>) -> PyResult<()> {
     add_method!(
         py,
         Detector,
-        c"check",
+        "Detector.check",
         c"check($self, tool, args=None, result=None, *, error=False)\n--\n\n\
           Records one step, and raises if the guard trips.",
         |guard, tool, args, result; error| {
@@ -110,7 +110,7 @@ pub fn add_checks(py: Python<'_>) -> PyResult<()> {
     add_method!(
         py,
         LoopGuard,
-        c"check",
+        "LoopGuard.check",
         c"check($self, tool, args=None)\n--\n\nRecords one call, and raises if the guard trips.",
         |guard, tool, args| {
             let py = tool.py();

@@ -45,7 +45,7 @@ fn encode_json<'py>(value: &Bound<'py, PyAny>, max_bytes: usize) -> PyResult<Bou
     PyString::from_bytes(value.py(), &json)
 }
 
-/// The fingerprint that guards compare and traces record.
+/// The fingerprint that traces and journals record.
 #[pyfunction]
 fn value_hash(value: &Bound<'_, PyAny>) -> u64 {
     crate::digest::fingerprint(PyValue::of(value))

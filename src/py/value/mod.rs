@@ -93,7 +93,7 @@ impl Value for PyValue<'_> {
 
     #[inline(always)]
     fn code_points(&self) -> Option<CodePoints<'_>> {
-        if cfg!(feature = "abi3") { None } else { string::code_points(self.0.cast().ok()?) }
+        if cfg!(Py_LIMITED_API) { None } else { string::code_points(self.0.cast().ok()?) }
     }
 
     fn items(&self, mut visit: impl FnMut(Self) -> ControlFlow<()>) -> ControlFlow<()> {

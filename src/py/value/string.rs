@@ -9,14 +9,14 @@ use pyo3::{ffi, intern};
 use crate::base::code_points::CodePoints;
 
 /// A string where Python stores it. The stable ABI does not say where that is.
-#[cfg(feature = "abi3")]
+#[cfg(Py_LIMITED_API)]
 #[inline(always)]
 pub fn code_points<'a>(_text: &'a Bound<'_, PyString>) -> Option<CodePoints<'a>> {
     None
 }
 
 /// A string where Python stores it.
-#[cfg(not(feature = "abi3"))]
+#[cfg(not(Py_LIMITED_API))]
 #[inline(always)]
 pub fn code_points<'a>(text: &'a Bound<'_, PyString>) -> Option<CodePoints<'a>> {
     use pyo3::types::string::PyStringData;
@@ -37,14 +37,14 @@ pub fn code_points<'a>(text: &'a Bound<'_, PyString>) -> Option<CodePoints<'a>> 
     }
 }
 
-#[cfg(feature = "abi3")]
+#[cfg(Py_LIMITED_API)]
 #[inline(always)]
 fn ascii<'a>(_text: &'a Bound<'_, PyString>) -> Option<&'a str> {
     None
 }
 
 /// The text of an ordinary ASCII string. It is the only kind whose text comes right after the shortest header.
-#[cfg(not(feature = "abi3"))]
+#[cfg(not(Py_LIMITED_API))]
 #[inline(always)]
 fn ascii<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
     let header = text.as_ptr().cast::<ffi::PyASCIIObject>();

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::delegation::{CallInProgress, Delegation};
 use crate::base::hash;
+use crate::base::value::Json;
+use crate::digest::Excerpt;
+use crate::guards::pipeline::Plan;
 use crate::guards::step::Call;
 use crate::text::Sketch;
 
@@ -157,6 +160,15 @@ pub struct RequestedCall {
     pub tool: String,
     /// JSON, unless the model got that wrong.
     pub arguments: String,
+}
+
+impl RequestedCall {
+    /// Does `work` on the call as a plan's guards see it, and on its arguments. If they are no JSON, they are text.
+    pub(super) fn as_call<T>(&self, plan: &Plan, work: impl FnOnce(&Call<'_>, &Json<'_>) -> T) -> T {
+        let parsed = jiter::JsonValue::parse(self.arguments.as_bytes(), true);
+        let args = parsed.as_ref().map_or(Json::Key(&self.arguments), Json::Value);
+        work(&plan.call(&self.tool, &args, &mut Excerpt::default()), &args)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -552,6 +564,14 @@ impl TurnTable {
             (slot.stage, slot.reporters) = (Stage::Waiting, 0);
         }
         saved
+    }
+
+    /// Hashes the requested calls of a restored table again, since the guards' hash may differ between releases.
+    pub fn rehash(&mut self, plan: &Plan) {
+        for slot in &mut self.slots {
+            let Some((request, sketch)) = slot.request.as_deref_mut() else { continue };
+            (slot.args, *sketch) = request.as_call(plan, |call, _| (call.args.hash(), call.args.sketch()));
+        }
     }
 
     fn place_of(&self, open: OpenStep) -> Option<usize> {
