@@ -103,8 +103,12 @@ def test_coding_agent(terminal, server):
     assert terminal.statuses[0] == 3
 
 
-def test_tune(terminal):
+def test_tune(terminal, server):
+    server.default = Reply(tool_calls=[("search", {"query": "audit"})])
     check("tune.md", terminal)
+    assert len(server.requests) == 40
+    terminal.write("capped.py", (terminal.folder / "record_real.py").read_text().replace("usd=1)", "usd=0)"))
+    assert "BudgetExceeded" in terminal.enter("python capped.py") and len(server.requests) == 40
 
 
 def test_the_readmes_picture_is_current():

@@ -63,7 +63,7 @@ def test_the_text_says_which_where_why_and_what_it_saves(command):
     assert "runs.jsonl:2 (FALSE STOP: it succeeded)\n  stops at step 3 of 4; saves 1 step\n  Loop:" in first
     [row] = [line.split() for line in out.splitlines() if line.startswith("all")]
     assert row == ["all", "8", "54", "5", "50.00%", "(2/4)", "50.00%", "(1/2)", "45.0%", "50.0%"]
-    for sentence in ("5 of 8 runs stopped", "saving 13 steps", "2 more", "missing for 1 run", "1 damaged"):
+    for sentence in ("5 of 8 runs stopped", "saving 11 steps", "2 more", "missing for 1 run", "1 damaged"):
         assert sentence in out
 
 

@@ -398,3 +398,18 @@ def test_tokens_with_an_unknown_cache_give_only_an_estimate_of_dollars(tmp_path)
     unknown, uncached = total(), total(cache_read_tokens=0)
     assert unknown["cost_usd"] == uncached["estimated_cost_usd"] == 0
     assert 0 < unknown["estimated_cost_usd"] < uncached["cost_usd"] / 2
+
+
+def test_too_few_runs_are_said_first_and_nothing_is_called_tuned(tune):
+    _, out = tune(lengthy_runs(random.Random(1), 40, 20, cost_usd=0.01))
+    assert out.splitlines()[1].startswith("Too few runs") and out.count("Too few runs") == 1
+    assert "tuned" not in out.lower() and "for each" not in out
+
+
+def test_replay_reports_the_savings_that_tune_did(tune, capsys):
+    runs = lengthy_runs(random.Random(1), 200, 60, cost_usd=0.01)
+    fitted = tune(runs, "--max-false-stops", "5%", "--json")["fitted"]
+    assert fitted["false_stops"] and main(["replay", "runs.jsonl", "--config", "stepguard.json"]) == 0
+    assert (
+        f"saving {fitted['saved_steps']:,} steps, ${fitted['saved_cost_usd']:.2f}." in capsys.readouterr().out
+    )

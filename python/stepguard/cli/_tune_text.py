@@ -73,11 +73,19 @@ def _is_above(tally: Result, result: Result) -> bool:
     return bool(tally["false_stops"] > 1.25 * result["max_false_stops"] * tally["solved"] + 1)
 
 
+def _is_untuned(result: Result) -> bool:
+    """Whether there are solved runs, but the rate could not be met on them. The first warning says why."""
+    return bool(result["current"]["solved"] and not result["calibrated"])
+
+
 def text(result: Result) -> Iterator[str]:
-    current = result["current"]
-    yield from _measures(result) if current["solved"] else _spread(result)
+    others = result["warnings"]
+    if _is_untuned(result):
+        reason, *others = others
+        yield f"{reason}\n"
+    yield from _measures(result) if result["current"]["solved"] else _spread(result)
     yield from conclusion(result)
-    for warning in result["warnings"]:
+    for warning in others:
         yield f"\n{warning}"
     if result["written"]:
         yield f"\nWrote {safe(', '.join(result['written']))}."
@@ -97,6 +105,8 @@ def conclusion(result: Result) -> Iterator[str]:
 
 def compared(result: Result) -> dict[str, Any]:
     """The tallies of the current settings and the new ones, by name."""
+    if _is_untuned(result):
+        return {"current settings": result["current"]}
     rows = {
         "current settings": result["current"],
         "tuned, cross-validated": result.get("held_out"),
@@ -111,10 +121,9 @@ def _measures(result: Result) -> Iterator[str]:
         return [share(tally, "false_stops", "solved"), percent(tally["saved_rate"])]
 
     current = result["current"]
-    yield (
-        f"Tuned for at most {_rate(result['max_false_stops'])} false stops on {current['solved']:,} solved "
-        f"and {current['unsolved']:,} unsolved runs.\n"
-    )
+    aim = f"Tuned for at most {_rate(result['max_false_stops'])} false stops"
+    runs = f"{current['solved']:,} solved and {current['unsolved']:,} unsolved runs"
+    yield f"{'Measured' if _is_untuned(result) else aim} on {runs}.\n"
     yield table(
         ["", "false stops", "steps saved", "tokens saved", "dollars saved", "caught"],
         (
@@ -123,7 +132,7 @@ def _measures(result: Result) -> Iterator[str]:
         ),
     )
     yield from estimate_notes(current)
-    if len(result["sources"]) > 1:
+    if len(result["sources"]) > 1 and not _is_untuned(result):
         yield ""
         yield table(
             ["source", "current: false stops", "saved", "cross-validated: false stops", "saved"],
@@ -158,14 +167,19 @@ def _outlook(result: Result) -> Iterator[str]:
         )
     if (usd := result["usd_saved_per_solved_run_lost"]) is not None:
         about = "about " if result["fitted"]["saved_estimated_cost_usd"] else ""
-        yield f"They save {about}{dollars(usd)} for each solved run that they are expected to lose."
         fitted, current = (
             tally["saved_cost_usd"] + tally["saved_estimated_cost_usd"]
             for tally in (result["fitted"], result["current"])
         )
-        if current and not result["kept_current"]:
+        is_compared = current and not result["kept_current"]
+        beside = f", and the current settings save {dollars(current)}" if is_compared else ""
+        yield f"On these runs they save {about}{dollars(fitted)}{beside}."
+        if result["guaranteed"] and usd:
+            solved = result["fitted"]["solved"]
+            lost = result["expected_false_stop_rate"] * solved
             yield (
-                f"Here they save {dollars(fitted)} in all, and the current settings save {dollars(current)}."
+                f"At the guaranteed rate they would lose {lost:.1f} of "
+                f"{count(solved, 'solved run')}, which is {about}{dollars(usd)} saved for each run lost."
             )
     for measure, runs in result["solved_without"].items():
         limit = {"times": "time", "tokens": "token"}.get(measure, measure)

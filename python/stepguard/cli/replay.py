@@ -18,6 +18,7 @@ from stepguard.config import FILE_NAME, Config, read_config
 from stepguard.prices import load_prices
 
 STOPS_SHOWN = 10
+_SAVED = ("steps", "tokens", "cost_usd")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,12 +74,12 @@ def _text(result: Mapping[str, Any], show_all: bool) -> Iterator[str]:
     sources = list(result["sources"].items())
     yield _table([*sources, ("all", total)] if len(sources) > 1 else sources, total)
     yield ""
-    saved = _savings(
-        total["steps_after_stops"],
-        sum(stop["saved_tokens"] for stop in stops),
-        sum(stop["saved_cost_usd"] for stop in stops),
-    )
+    # What a solved run is kept from doing is no saving, here as in `tune`.
+    useful = [stop for stop in stops if not is_false_stop(stop)]
+    saved = _savings(*(sum(stop[f"saved_{name}"] for stop in useful) for name in _SAVED))
     yield f"{total['stopped']:,} of {count(total['runs'], 'run')} stopped before the end, saving {saved}."
+    if len(useful) < len(stops):
+        yield "False stops do not count towards those savings."
     if at_end := len(stops) - total["stopped"]:
         yield f"{at_end:,} more stopped where the recording ends anyway."
     yield from not_judged(result)
