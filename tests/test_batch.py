@@ -19,6 +19,7 @@ from stepguard import (
     StepOutput,
     StoreError,
     Tracer,
+    UnknownModelError,
     current_run,
 )
 from stepguard.batch._job import REFUSALS_IN_A_ROW
@@ -451,3 +452,39 @@ def test_threads_refuse_an_async_agent_before_any_task_is_spent_on_it():
 
     with pytest.raises(TypeError, match="arun_many"):
         GuardedReActAgent(act).run_many([1])
+
+
+def raising(errors):
+    """An agent that raises `errors(task)`, or finishes if that is None."""
+
+    def step(task, state):
+        if error := errors(task):
+            raise error
+        return DONE
+
+    return GuardedReActAgent(step)
+
+
+@pytest.mark.parametrize("kind", [KeyError, UnknownModelError])
+def test_a_batch_whose_first_tasks_all_fail_alike_ends(drain, caplog, kind):
+    batch, outcomes = drain(raising(kind), range(300), concurrency=1)
+    assert (len(outcomes), batch.stopped.code, len(batch.never_ran)) == (10, "tasks_failed", 290)
+    assert isinstance(batch.stopped.__cause__, kind)
+    first, ending = caplog.messages
+    assert first.startswith("Task 0 failed") and f"{kind.__name__}: 0" in first
+    assert f"first 10 tasks all failed with {kind.__name__}" in ending
+
+
+@pytest.mark.parametrize(("other", "logged"), [(None, 1), (OSError(), 2)])
+def test_a_success_or_another_failure_keeps_a_batch_going(drain, caplog, other, logged):
+    batch, outcomes = drain(
+        raising(lambda task: other if task == 5 else KeyError()), range(30), concurrency=1
+    )
+    assert (len(outcomes), batch.stopped, len(caplog.messages)) == (30, None, logged)
+
+
+def test_the_failures_that_a_restart_begins_with_do_not_end_it(drain, tmp_path):
+    options = {"concurrency": 1, "journal": tmp_path / "journal"}
+    drain(raising(lambda task: task < 15 and (KeyError, OSError)[task % 2]()), range(20), **options)
+    batch, outcomes = drain(raising(lambda task: task < 15 and KeyError()), range(30), **options)
+    assert (len(outcomes), batch.stopped) == (30, None)

@@ -1,4 +1,4 @@
-"""Adapts a guard's message for users of the gateway and of the hook, who are not writing Python."""
+"""Adapts a guard's message for users of the command line and the hook, who are not writing Python."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ import re
 from stepguard.errors import GuardError, StoreError, UnknownModelError
 
 
-def without_reply_advice(message: str) -> str:
-    """For a reader who has only the message, and not the error."""
-    return message.replace("; it is in this error's `reply`", "")
-
-
 def without_python_advice(message: str) -> str:
-    return re.sub(r"add ToolPolicy\('(.*?)', (exempt|poll)=True\)", _as_config, without_reply_advice(message))
+    message = message.replace("; it is in this error's `reply`", "")
+    return re.sub(r"add ToolPolicy\('(.*?)', (exempt|poll)=True\)", _as_config, message)
+
+
+def for_command_line(message: str) -> str:
+    """For the summary of `stepguard run`."""
+    message = re.sub(r"with stepguard\.register_price\(.*STEPGUARD_PRICES", "with --prices FILE", message)
+    return without_python_advice(message.partition(" Or make the call inside `with ")[0])
 
 
 def _as_config(advice: re.Match[str]) -> str:

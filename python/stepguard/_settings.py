@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 
+from stepguard._core import BudgetGuard, RateLimitGuard, ToolPolicy, implicit_run
 from stepguard.config import FILE_NAME, PROFILES, assemble, read_config
 from stepguard.prices import load_prices
 
@@ -23,7 +24,8 @@ TOKEN_VARIABLE = "STEPGUARD_GATEWAY_TOKEN"
 def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
     """Returns the settings and their guards, and loads any price file that they name.
 
-    The setting `config` is the path of the configuration file that was read, if any.
+    The setting `config` is the path of the configuration file that was read, if any, and
+    `has_default_guards` says that neither a profile nor a list of guards was given.
     """
     settings = environment() | {name: value for name, value in given.items() if value is not None}
     listed = None
@@ -41,9 +43,30 @@ def resolve(given: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         None if budget_usd is None else _dollars("budget_usd", budget_usd),
         **budget_settings,
     )
+    settings["has_default_guards"] = listed is None and profile is None
+    if listed and profile is None:
+        _warn_of_idle_policy(settings["config"], listed)
     if settings.get("prices") is not None:
         load_prices(settings["prices"])
     return settings, guards
+
+
+def _warn_of_idle_policy(path: str | os.PathLike[str], listed: list[Any]) -> None:
+    """Gives now, and in the file's terms, the warning that the first run would give in Python's."""
+    if not any(isinstance(guard, ToolPolicy) for guard in listed):
+        return
+    import re
+    import warnings
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        implicit_run(guard for guard in listed if not isinstance(guard, BudgetGuard | RateLimitGuard))
+    for warning in caught:
+        problem, is_of_list, _ = str(warning.message).partition("A list replaces")
+        if is_of_list:
+            advice = '"guards" replaces the default guards; to keep them, add "profile": "default".'
+            warnings.warn_explicit(problem + advice, warning.category, os.fspath(path), 0)
+            warnings.filterwarnings("ignore", re.escape(str(warning.message)), warning.category)
 
 
 def environment() -> dict[str, Any]:

@@ -14,7 +14,8 @@ from stepguard._settings import resolve
 from stepguard.guards import BudgetGuard
 from stepguard.sinks.jsonl import JsonlFileSink
 from stepguard.tracing import Tracer
-from stepguard.transports import _gateways
+from stepguard.tracing._outputs import OUTER_SINKS, missing_sinks
+from stepguard.transports import _gateways, _outer
 
 __all__ = ["get_budget_guard", "get_tracer", "init", "shutdown"]
 
@@ -31,6 +32,7 @@ class Setup:
         # Inheriting comes first, so that this process's own prices and patches override its parent's.
         inherit()
         settings, guards = resolve(given)
+        guards = _outer.with_outer_guards(guards, settings.pop("has_default_guards"))
         has_budget = get_budget_guard() or any(isinstance(guard, BudgetGuard) for guard in guards)
         if not has_budget and (warning := check_agentguard_budget()):
             warnings.warn(warning, stacklevel=3)
@@ -58,7 +60,8 @@ class Setup:
         self.for_children = _children.inheritable(settings, guards, sinks) if children else None
 
         self.guards = tuple(guards)
-        self._full_tracer = Tracer([*files, *sinks] or None, settings.get("service") or "app", guards=guards)
+        sinks = [*files, *sinks] or list(OUTER_SINKS)
+        self._full_tracer = Tracer(sinks or None, settings.get("service") or "app", guards=guards)
         _gateways.SETUP_IDS[self._full_tracer] = settings.get("id", "")
         self.tracer = _gateways.for_program(self._full_tracer)
         self._nudge = settings.get("nudge", True)
@@ -147,6 +150,10 @@ def apply_permanently(setup: Setup) -> None:
     with _lock:
         setup.patch()
         _permanent.append(setup)
+        _outer.TRACERS.append(tracer := setup._full_tracer)
+        # A gateway's sinks are left to `_gateways`, which knows what the gateway has told them already.
+        if not _gateways.is_of_gateway(tracer):
+            OUTER_SINKS.extend(missing_sinks(tracer.sinks, OUTER_SINKS))
         _update_children()
 
 

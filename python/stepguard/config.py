@@ -169,6 +169,11 @@ class Config:
         """Builds the listed guards, together with the budget and the profile's guards."""
         return assemble(self.guards(stores=stores), self.profile, self.budget_usd)
 
+    def budget_stores(self) -> set[str]:
+        """The URLs of the stores that its budgets name."""
+        budgets = [entry for entry in self.document.get("guards") or () if entry["type"] == "BudgetGuard"]
+        return {self._store(entry["store"]) for entry in budgets if entry.get("store")}
+
     def moved_to(self, path: str) -> Config:
         """The same settings for a file elsewhere, whose paths still lead to the same places."""
         document = dict(self.document)

@@ -76,7 +76,7 @@ def test_a_thread_that_outlives_the_script_is_guarded_and_a_caught_refusal_is_re
     done = run(source, "--budget", "1", preamble=ASK)
     assert done.stdout.startswith("UnknownModelError"), done.stdout
     assert (done.returncode, dear.requests) == (3, []), done.stderr
-    assert "register_price" in done.stderr
+    assert "Give it one with --prices FILE." in done.stderr and "reserve" not in done.stderr
 
 
 def test_the_other_sdks_are_patched_when_they_are_imported(server):

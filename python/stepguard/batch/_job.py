@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import logging
 import os
+import traceback
 import warnings
 from collections.abc import AsyncIterable, Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
@@ -14,13 +15,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from stepguard._checks import count
-from stepguard._core import CURRENT_RUN, Limits
+from stepguard._core import CURRENT_RUN, Limits, redact
 from stepguard.batch._journal import Journal
 from stepguard.batch._progress import Progress
 from stepguard.batch._records import STOPS, result_of
-from stepguard.errors import BudgetExceeded, GuardError, StoreError
+from stepguard.errors import BudgetExceeded, GuardError, StoreError, UnknownModelError
 from stepguard.guards import BudgetGuard, CostCeilingGuard
 from stepguard.run import Run, lineage
+from stepguard.tracing._outputs import report_untraced_stop
 
 if TYPE_CHECKING:
     from stepguard.agent import AgentResult, GuardedReActAgent
@@ -32,6 +34,10 @@ log = logging.getLogger("stepguard.batch")
 # If a budget refuses this many tasks in a row at their first step, we take it to be shared and spent. The
 # batch cannot see every budget: one may belong to a patch, for example.
 REFUSALS_IN_A_ROW = 10
+# If a batch begins with this many failures of one kind, we take the fault to be the program's.
+FAILURES_AT_START = 10
+_MOST_KINDS_LOGGED = 20
+_MOST_CHARACTERS_LOGGED = 1000
 # The codes of errors that every later task would run into too.
 _ENDS_BATCH = "audit_failed", "budget_stopped"
 _TOTAL_OF = {"max_cost_usd": "cost_used", "max_tokens": "tokens_used", "max_calls": "calls_used"}
@@ -98,9 +104,13 @@ class Job:
         self.waits_on_close = True
         self._never_ran: Iterable[Any] | None = None
         self._refusals = 0
+        self._kinds_of_failure: set[type] = set()
+        self._failures = 0
         # Results from the journal, for tasks that have been taken, by index.
         self.journaled: dict[int, TaskResult[Any]] = {}
         self._journal = None if journal is None else Journal(journal)
+        # A restart begins with the tasks that failed before, which must not keep it from the others.
+        self._is_resumed = self._journal is not None and self._journal.has_more
         if self._journal and isinstance(tasks, Sequence):
             try:
                 self._journal.check_all(tasks)
@@ -204,7 +214,26 @@ class Job:
     def deliver(self, outcome: TaskResult[T]) -> TaskResult[T]:
         self.progress.erase()
         self.progress.counts[outcome.status] += 1
+        # A model without a price is refused by a guard, but it is a mistake in the program all the same.
+        error = outcome.error
+        if isinstance(error, UnknownModelError) or (error is not None and outcome.status == "failed"):
+            self._note_failure(outcome.index, error)
         return outcome
+
+    def _note_failure(self, index: int, error: BaseException) -> None:
+        """Logs the first failure of each class, and ends a batch in which nothing else has happened."""
+        kind, kinds = type(error), self._kinds_of_failure
+        self._failures += 1
+        if kind not in kinds and len(kinds) < _MOST_KINDS_LOGGED:
+            kinds.add(kind)
+            # Unlike `str`, this survives an exception that cannot describe itself.
+            text = redact("".join(traceback.format_exception_only(error)).strip())[:_MOST_CHARACTERS_LOGGED]
+            log.warning("Task %d failed, and later failures of this class are not logged. %s", index, text)
+        is_all_alike = len(kinds) == 1 and self._failures == self.progress.counts.total()
+        if is_all_alike and self._failures == FAILURES_AT_START and not self._is_resumed and not self.stopped:
+            message = f"Its first {FAILURES_AT_START} tasks all failed with {kind.__name__}."
+            self.stopped = GuardError(message, code="tasks_failed")
+            self.stopped.__cause__ = error
 
     def cancel(self) -> None:
         """Stops the tasks under way at their next step, even those that no cancellation reaches."""
@@ -216,6 +245,8 @@ class Job:
     def conclude(self) -> None:
         if self.failure is not None:
             raise self.failure
+        if isinstance(self.stopped, BudgetExceeded | StoreError) and self._has_rest():
+            report_untraced_stop(self.stopped)
         if self.stopped is not None:
             self.progress.erase()
             counts = self.progress.counts
@@ -227,6 +258,9 @@ class Job:
                 self._describe_rest(),
                 self.stopped,
             )
+
+    def _has_rest(self) -> bool:
+        return bool(self.skipped) or not (self.exhausted or self.taken == self._total)
 
     def _describe_rest(self) -> str:
         rest = len(self.skipped)

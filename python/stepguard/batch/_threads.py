@@ -120,8 +120,8 @@ class Batch(Generic[T]):
     def stopped(self) -> GuardError | None:
         """The error that kept further tasks from starting, or None.
 
-        The cause may be a spent budget, a stop of the enclosing run, or a failure of a store, the audit log
-        or the journal.
+        The cause may be a spent budget, a stop of the enclosing run, a failure of a store, the audit log or
+        the journal, or first tasks that all failed alike.
         """
         return self._job.stopped
 

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator
 
 from stepguard import bootstrap
-from stepguard._advice import without_python_advice
 from stepguard._plurals import count
 from stepguard.cli._run_summary import say, summarize
 from stepguard.cli._stop_monitor import STOPPED, StopMonitor
@@ -54,7 +53,7 @@ def run(argv: list[str], setup: bootstrap.Setup, monitor: StopMonitor) -> int:
     setup.close_trace()
     asked, refusals = server.request_log.requests, server.request_log.refusals
     if_idle = f"The gateway got {count(asked, 'request')}, which no model answered" if asked else _IF_IDLE
-    summarize(monitor, setup.guards, if_idle, ending=server.failure, reword=without_python_advice)
+    summarize(monitor, setup.guards, if_idle, ending=server.failure)
     say(*(f"the gateway refused a request ({code}): {message}." for code, message in refusals.items()))
     if monitor.stop:
         return STOPPED

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from stepguard._advice import without_reply_advice
+from stepguard._advice import for_command_line
 from stepguard._money import exact_dollars
 from stepguard._plurals import count
 from stepguard.cli._stop_monitor import StopMonitor
@@ -23,18 +23,17 @@ def summarize(
     if_idle: str,
     ended_calls: int = 0,
     ending: str = "",
-    reword: Callable[[str], str] = without_reply_advice,
 ) -> None:
     """Prints the final summary.
 
     `if_idle` is added if no call was seen. `ended_calls` is the number that were cut off, and `ending` says
-    why. `reword` adapts the message of the stop.
+    why.
     """
     calls = monitor.calls + ended_calls
     idle = "" if calls or monitor.stop else f" {if_idle}."
     say(
-        spending(calls, guards) + idle,
-        monitor.stop and reword(monitor.stop),
+        spending(calls, guards, monitor.nudges) + idle,
+        monitor.stop and for_command_line(monitor.stop),
         ending,
         price_notice(),
     )
@@ -44,14 +43,26 @@ def price_notice() -> str | None:
     return subscriptions.NOTICE if subscriptions.is_subscription_seen() else None
 
 
-def spending(calls: int, guards: Iterable[object]) -> str:
-    spending = count(calls, "model call")
+def spending(calls: int, guards: Iterable[object], nudges: int = 0) -> str:
+    budgets: list[tuple[str, str]] = []
     for budget in guards:
-        if isinstance(budget, BudgetGuard) and budget.max_cost_usd is not None:
+        if isinstance(budget, BudgetGuard):
             # The budget's store may be out of reach, which may be the very stop to report.
             with contextlib.suppress(GuardError):
-                spending += f"; ${budget.state.cost_used:.4f} of {exact_dollars(budget.max_cost_usd)} spent"
-    return f"{spending}."
+                # Reading the state also fetches any limit from `stepguard budget set`.
+                used, limit = budget.state.cost_used, budget._limit("max_cost_usd")
+                if limit is not None:
+                    budgets.append((f"${used:.4f} of {exact_dollars(limit)} spent", _label(budget)))
+    parts = [count(calls, "model call")]
+    parts += [f"{spent} ({label})" if len(budgets) > 1 else spent for spent, label in budgets]
+    if nudges:
+        parts.append(f"{count(nudges, 'nudge')} added to the prompts")
+    return f"{'; '.join(parts)}."
+
+
+def _label(budget: BudgetGuard) -> str:
+    name = "this command" if budget.store is None else f"budget {budget.key!r}"
+    return f"{name}, per {budget.period}" if budget.period else name
 
 
 def say(*lines: str | None) -> None:

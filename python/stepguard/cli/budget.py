@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import time
@@ -12,6 +13,7 @@ from decimal import Decimal, InvalidOperation
 
 from stepguard.cli._budget_text import describe, describe_reached, one_line, reached
 from stepguard.cli._terminal import add_json, print_json, safe
+from stepguard.config import FILE_NAME, read_config
 from stepguard.stores import BudgetStatus, open_ledger, read_budgets
 from stepguard.stores._address import parse
 from stepguard.stores._amounts import MAX_AMOUNT, NANO
@@ -37,7 +39,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, summary in _ACTIONS.items():
         action = actions.add_parser(name, help=summary, description=summary)
         add = action.add_argument
-        add("--store", required=True, metavar="URL", help="The store, as sqlite:///path or redis://host.")
+        add(
+            "--store",
+            metavar="URL",
+            help=f"The store, as sqlite:///path or redis://host. The default is the one in {FILE_NAME}.",
+        )
         add("--key", required=name != "show", metavar="NAME", help="The budget's name in the store.")
         add(
             "--period",
@@ -81,7 +87,20 @@ def _count(text: str) -> int:
     return _limit(text, 1, "a whole number")
 
 
+def _configured_store() -> str:
+    """The store of the budgets in the configuration file that `stepguard run` would read."""
+    path = os.environ.get("STEPGUARD_CONFIG", "").strip() or FILE_NAME
+    if path == FILE_NAME and not os.path.lexists(path):
+        raise ValueError(f"give --store, since there is no {path} to name one")
+    stores = read_config(path).budget_stores()
+    if len(stores) != 1:
+        raise ValueError(f"give --store, since the budgets in {path} name {'several' if stores else 'none'}")
+    return stores.pop()
+
+
 def run(args: argparse.Namespace) -> int:
+    if args.store is None:
+        args.store = _configured_store()
     if args.watch:
         with suppress(KeyboardInterrupt):
             _watch(args)

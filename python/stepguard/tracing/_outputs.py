@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import inspect
 import logging
+import os
 import threading
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from stepguard._core import TraceFile, decode_record, redact
+from stepguard.errors import GuardError
 from stepguard.sinks._losses import Losses
 from stepguard.sinks.base import LineSink, TraceSink
 from stepguard.sinks.jsonl import JsonlFileSink
@@ -17,6 +20,28 @@ _log = logging.getLogger("stepguard")
 
 class Sink(Protocol):
     def emit(self, event: dict[str, Any], /) -> object: ...
+
+
+#: The sinks of `stepguard run` and of parent processes. Whatever a tracer records, they get too.
+OUTER_SINKS: list[Sink] = []
+
+
+def report_untraced_stop(stop: GuardError) -> None:
+    """Tells `stepguard run` of a stop that kept work from starting, and so is in no run's records."""
+    for sink in OUTER_SINKS:
+        if note := getattr(sink, "note", None):
+            note(stop.guard or type(stop).__name__, stop)
+
+
+def missing_sinks(wanted: Iterable[Sink], present: Iterable[Sink]) -> list[Sink]:
+    """One of the wanted sinks for each place that none of the present ones writes to."""
+    sinks = {_place(sink): sink for sink in wanted}
+    served = set(map(_place, present)) if sinks else ()
+    return [sink for place, sink in sinks.items() if place not in served]
+
+
+def _place(sink: Sink) -> object:
+    return os.path.realpath(sink.path) if isinstance(sink, JsonlFileSink) else id(sink)
 
 
 class _Busy(threading.local):

@@ -21,7 +21,7 @@ from stepguard._core import (
 )
 from stepguard.run import entered, lineage
 from stepguard.tracing._implicit import ImplicitRuns
-from stepguard.tracing._outputs import Output, Sink
+from stepguard.tracing._outputs import OUTER_SINKS, Output, Sink, missing_sinks
 
 
 class Tracer:
@@ -61,6 +61,9 @@ class Tracer:
         if not isinstance(sampling_rate, int | float) or not 0 <= sampling_rate <= 1:
             raise ValueError(f"sampling_rate must be a number from 0 to 1, not {sampling_rate!r}")
         self._outputs = [Output(each) for each in _listed(sink)]
+        # A run that has a sink is recorded by no other tracer, so it would be hidden from the outer sinks.
+        outer = missing_sinks(OUTER_SINKS, self.sinks) if self._outputs else []
+        self._all_sinks = [*self.sinks, *outer]
         self._guard_set = GuardSet(() if guards is None else guards)
         self._mode = mode
         self._settings: dict[str, Any] = {
@@ -77,7 +80,7 @@ class Tracer:
             guard for guard in self.guards if not any(guard is each for each in shared.guards)
         ]
         self._recorder = Recorder(
-            [(output.destination, output.target) for output in self._outputs],
+            [(output.destination, output.target) for output in (*self._outputs, *map(Output, outer))],
             mode=mode,
             shared_limits=self._shared_limits,
             implicit_run=ImplicitRuns(self._guard_set, mode),

@@ -176,6 +176,10 @@ def _copy_with(tracer: Tracer, sinks: Iterable[Any], guards: Iterable[object]) -
     return Tracer(sinks, guards=guards, mode=tracer.mode, **tracer._settings)
 
 
+def is_of_gateway(tracer: Tracer) -> bool:
+    return any(gateway.has_setup(tracer) for gateway in PARENT_GATEWAYS)
+
+
 def for_program(tracer: Tracer) -> Tracer:
     """The tracer for the program's own runs and adapters, without the limits and sinks of any gateway.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from stepguard import _threads
 from stepguard._core import BudgetGuard, GuardSet, Meter, ModelCall, Run, implicit_run
-from stepguard.transports import _gateways
+from stepguard.transports import _gateways, _outer
 from stepguard.transports._hooks import CLIENTS, Hooks, is_installed, warn
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ def _meter_by_destination(settings: list[PatchSettings], earlier: Meter | None) 
 
 
 def _meter(settings: list[PatchSettings], earlier: Meter | None) -> Meter:
-    tracer = settings[-1].tracer
+    tracer = _outer.completed([each.tracer for each in settings])
     return Meter(
         tracer._recorder,
         tracer._guard_set,
@@ -201,6 +201,11 @@ def _shared_limits(settings: list[PatchSettings]) -> Run | None:
     for tracer, budget, *_ in enforcing or settings:
         guards += GuardSet([*tracer.guards, *([budget] if budget else [])]).shared().guards
     return implicit_run(guards, mode="enforce" if enforcing else "observe") if guards else None
+
+
+def adds_nudges() -> bool:
+    """Whether the guards' advice is put in requests."""
+    return all(each.nudge for patch in _patches for each in patch.settings)
 
 
 def is_patched(provider: str) -> bool:
