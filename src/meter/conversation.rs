@@ -1,7 +1,8 @@
 //! What one conversation carries from a request to the next: its run, its last reply and its notes.
 
-use super::links::{Keys, Link, Scope};
-use super::notes::Notes;
+use super::links::{Keys, Link, Scope, hash_of};
+use super::notes::{Notes, longest_plain_stretch};
+use super::refusal::Refusal;
 use super::steps::{self, ClaimedStep, LastReply};
 use crate::base::verdict::{Nudge, NudgeKind};
 use crate::run::{Host, Run};
@@ -49,8 +50,9 @@ pub struct Conversation<H: Host> {
     /// Nudges that have been fetched for it, and that no request has carried yet.
     unsent: Vec<String>,
     wrap_ups_sent: u32,
-    /// The hash of a request, and the stop that refused it.
-    refusal: Option<(u64, H::Error)>,
+    refusal: Option<Box<Refusal<H::Error>>>,
+    /// The key that its latest refused request has added.
+    refused_key: Option<u64>,
 }
 
 impl<H: Host> Conversation<H> {
@@ -68,6 +70,7 @@ impl<H: Host> Conversation<H> {
             unsent: Vec::new(),
             wrap_ups_sent: 0,
             refusal: None,
+            refused_key: None,
         }
     }
 
@@ -91,15 +94,28 @@ impl<H: Host> Conversation<H> {
         ConversationPlace { scope: self.scope, number: self.number, has_had_reply: self.replies > 0 }
     }
 
-    /// The error that refused this same request before. The request's results have become steps already, so a
-    /// run that does not latch would let a retry through.
-    pub fn refusal(&self) -> Option<&H::Error> {
-        self.refusal.as_ref().filter(|(refused, _)| *refused == self.pending.hash).map(|(_, stop)| stop)
+    /// The stop that still refuses this request. The results that led to it have become steps already, so the
+    /// guards would let the request through.
+    pub fn refusal(&mut self, history: &History) -> Option<H::Error> {
+        let stop = self.refusal.as_mut()?.judge(history)?.clone();
+        self.follow_refused(history);
+        Some(stop)
     }
 
-    /// An open run latches its stops, and so needs none of this.
-    pub fn refuse(&mut self, stop: H::Error) {
-        self.refusal = self.run.is_some().then_some((self.pending.hash, stop));
+    /// Keeps it stopped. An open run latches its stops, and so needs none of this.
+    pub fn refuse(&mut self, stop: H::Error, message: &str, refused: Option<&History>) {
+        if self.run.is_some() {
+            self.refusal.get_or_insert_default().begin(stop, message, refused);
+            refused.into_iter().for_each(|history| self.follow_refused(history));
+        }
+    }
+
+    /// A program may add the error to the history as if the model had said it, and go on from there.
+    fn follow_refused(&mut self, history: &History) {
+        let key = self.scope.key(Link::Messages, &[hash_of(&history.hashes)]);
+        let former = self.refused_key.replace(key);
+        self.keys.retain(|kept| Some(*kept) != former);
+        self.keys.push(key);
     }
 
     /// Claims the steps whose results are in the request.
@@ -151,6 +167,7 @@ impl<H: Host> Conversation<H> {
         reply: Reply,
     ) {
         self.keys = self.scope.keys_after(history, &reply);
+        self.refused_key = None;
         self.unsent.clear();
         (self.last_request, self.replies) = (self.pending.hash, self.replies.saturating_add(1));
         self.notes = Notes::sent(&history.hashes, notes);
@@ -166,9 +183,7 @@ impl<H: Host> Conversation<H> {
     }
 }
 
-/// Encoders differ in how they escape, so the longest stretch that needs no escape stands for the text.
 fn is_in(body: &[u8], nudge: &Nudge) -> bool {
-    let plain = nudge.text.split(|letter: char| !letter.is_ascii_alphanumeric() && !" ,.:".contains(letter));
-    let longest = plain.max_by_key(|stretch| stretch.len()).unwrap_or_default();
+    let longest = longest_plain_stretch(&nudge.text);
     !longest.is_empty() && memchr::memmem::find(body, longest.as_bytes()).is_some()
 }

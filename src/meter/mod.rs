@@ -9,6 +9,7 @@ mod links;
 mod memory;
 mod notes;
 mod prompts;
+mod refusal;
 mod steps;
 mod table;
 mod trials;

@@ -54,3 +54,9 @@ impl Notes {
         self.0.iter_mut().filter(|note| note.from_end == 0).for_each(|note| note.after = last);
     }
 }
+
+/// Encoders differ in how they escape, so the longest stretch that needs no escape stands for a text.
+pub(super) fn longest_plain_stretch(text: &str) -> &str {
+    let plain = text.split(|letter: char| !letter.is_ascii_alphanumeric() && !" ,.:".contains(letter));
+    plain.max_by_key(|stretch| stretch.len()).unwrap_or_default()
+}

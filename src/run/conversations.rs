@@ -49,6 +49,11 @@ impl<H: Host> Run<H> {
         self.has_open_steps() && lock(&self.state).table.awaits_results()
     }
 
+    /// The latest stop that a run which does not latch has raised since this was last called.
+    pub fn take_raised_stop(&self) -> Option<H::Error> {
+        if self.options.latching { None } else { lock(&self.links).announced.take() }
+    }
+
     /// Claims the call of `turn` that a tool result answers, unless another front end has seen that call.
     pub fn claim_answered(&self, turn: Option<u64>, call_id: &str) -> Option<(OpenStep, RequestedCall)> {
         let origin = Origin::new(Source::History).with_call_id(Some(call_id));

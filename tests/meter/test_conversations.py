@@ -5,6 +5,7 @@ import copy
 import gc
 import json
 import random
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -35,6 +36,10 @@ from tests.support.model_server import Reply
 from tests.support.pace import MANY, STOPPED_AT
 
 every_agent = pytest.mark.parametrize("agent", AGENTS)
+# The others let added messages push the model's last reply out, and so begin a new conversation.
+keeping_the_reply = pytest.mark.parametrize(
+    "agent", [agent for agent in AGENTS if agent.__name__ not in ("Windowed", "LastTurnOnly", "Summarising")]
+)
 
 
 @pytest.fixture(params=[False, True], ids=["outside", "inside"])
@@ -76,6 +81,103 @@ def test_tasks_and_rollouts_are_not_each_others_repeats(server, client, scope, a
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda number: agent(client, task.format(number)).run(), range(MANY)))
     assert len(server.requests) == 4 * MANY
+
+
+def stopped(server, agent):
+    """Runs the agent outside any run until it is stopped, and gives the stop."""
+    patch_http(Tracer(guards=default_guards()))
+    server.default = LOOKUP
+    with pytest.raises(LoopDetected) as caught:
+        agent.run()
+    return caught.value
+
+
+def sent_after(server, agent, stop, react):
+    """How many more requests get through for a program that catches each stop, and calls `react`."""
+    sent = len(server.requests)
+    for attempt in range(20):
+        if stop:
+            react(stop, attempt)
+        try:
+            stop = agent.turn() and None
+        except LoopDetected as again:
+            stop = again
+    return len(server.requests) - sent
+
+
+@keeping_the_reply
+@pytest.mark.parametrize(
+    "describe",
+    [
+        "Error: {}. Try again.".format,
+        repr,
+        lambda stop: json.dumps({"error": str(stop)[:100]}),
+        lambda stop: "".join(traceback.format_exception(stop)),
+    ],
+    ids=["text", "repr", "cut short", "traceback"],
+)
+def test_a_stop_that_is_fed_back_stands(server, client, agent, describe):
+    agent = agent(client)
+    stop = stopped(server, agent)
+    assert (
+        sent_after(server, agent, stop, lambda stop, _: agent.history.append(agent.user(describe(stop)))) == 0
+    )
+
+
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+def test_a_stop_that_is_fed_back_in_another_role_stands(server, client, role):
+    agent = Chat(client)
+    stop = stopped(server, agent)
+
+    def react(stop, _):
+        agent.history.append({"role": role, "content": str(stop)})
+
+    assert sent_after(server, agent, stop, react) == 0
+
+
+@pytest.mark.parametrize("apologises", [False, True])
+def test_a_stock_phrase_gets_past_a_stop_only_once(server, client, apologises):
+    agent = Chat(client)
+    stop = stopped(server, agent)
+
+    def react(_, attempt):
+        agent.history += [{"role": "assistant", "content": "Something went wrong."}] * apologises
+        agent.history.append(agent.user(f"Attempt {attempt} failed. Try again."))
+
+    assert sent_after(server, agent, stop, react) == 1
+
+
+@keeping_the_reply
+@pytest.mark.parametrize("is_fed_back", [False, True])
+def test_a_user_who_says_something_new_goes_on_after_a_stop(server, client, agent, is_fed_back):
+    agent = agent(client)
+    stop = stopped(server, agent)
+    if is_fed_back:
+        agent.history.append(agent.user(f"Error: {stop}"))
+        with pytest.raises(LoopDetected):
+            agent.turn()
+    server.default = Reply("It is in the post.")
+    agent.history.append(agent.user("Never mind. Where is my other parcel?"))
+    assert agent.turn() is False
+
+
+def test_a_loop_that_a_traced_tool_has_found_stops_its_conversation(server, client):
+    tracer = Tracer(guards=default_guards())
+    patch_http(tracer)
+    server.default, lookup = LOOKUP, trace_tool(tracer, "lookup")(lambda order: NOT_FOUND)
+
+    def forgiving(order):
+        try:
+            return lookup(order=order)
+        except GuardError as stop:
+            return f"Error: {stop}"
+
+    agent = Chat(client, tool=forgiving)
+    with pytest.raises(LoopDetected):
+        agent.run()
+    assert len(server.requests) == STOPPED_AT
+    agent.history.append(agent.user("Never mind. Where is my other parcel?"))
+    agent.ask()
 
 
 def test_a_stopped_conversation_leaves_the_others_alone(server, client):

@@ -176,16 +176,25 @@ impl Call {
         conversation: &mut Conversation<Live>,
         body: &[u8],
     ) -> PyResult<()> {
-        let run = self.run.bind(py);
-        if let Some(stop) = conversation.refusal() {
-            return Err(Live::raise_again(stop.clone()).into());
+        let (run, history) = (self.run.bind(py), &self.exchange.request.history);
+        let core = &run.get().core;
+        let is = |stop: &PyErr, name: &str| class(py, name).is_ok_and(|class| stop.is_instance(py, &class));
+        // A traced tool may have raised a stop, which the program has caught. One that is not about a loop may
+        // concern that tool alone.
+        if let Some(stop) = core.take_raised_stop().map(PyErr::from)
+            && ["LoopDetected", "NoProgress", "RetryLimitExceeded"].iter().any(|name| is(&stop, name))
+        {
+            conversation.refuse(stop.clone_ref(py).into(), &stop.value(py).to_string(), None);
         }
-        let steps = conversation.claim_steps(&run.get().core, &self.exchange.request, body);
+        if let Some(stop) = conversation.refusal(history) {
+            return Err(Live::raise_again(stop).into());
+        }
+        let steps = conversation.claim_steps(core, &self.exchange.request, body);
         history_steps::report(run, &self.recorder, steps).inspect_err(|stop| {
-            let is = |name| class(py, name).is_ok_and(|class| stop.is_instance(py, &class));
+            drop(core.take_raised_stop());
             // A budget goes on refusing by itself, for as long as it has reason to.
-            if is("GuardError") && !is("BudgetExceeded") && !is("StoreError") {
-                conversation.refuse(stop.clone_ref(py).into());
+            if is(stop, "GuardError") && !is(stop, "BudgetExceeded") && !is(stop, "StoreError") {
+                conversation.refuse(stop.clone_ref(py).into(), &stop.value(py).to_string(), Some(history));
             }
         })
     }
