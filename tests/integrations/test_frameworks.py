@@ -213,6 +213,68 @@ class TestLangGraph:
             graph.add_edge(START, "fetch").compile().invoke({"count": 0})
         assert len(attempts) == 2
 
+    @staticmethod
+    def polling_graph(guards, plan, *, fails=False, has_tool_node=True):
+        """A graph whose model calls the tools in `plan`, one in each turn, and then answers."""
+        from langchain_core.messages import AIMessage
+        from langchain_core.tools import tool
+        from langgraph.graph import START, MessagesState, StateGraph
+        from langgraph.prebuilt import ToolNode, tools_condition
+
+        from stepguard.integrations.langgraph import guarded_node
+
+        calls = ({"name": name, "args": {"job": "export"}, "id": f"c{n}"} for n, name in enumerate(plan))
+
+        def agent(state):
+            call = next(calls, None)
+            return {"messages": [AIMessage("", tool_calls=[call]) if call else AIMessage("Done.")]}
+
+        def answer(job: str) -> str:
+            """Looks for a job."""
+            if fails:
+                raise ConnectionError("down")
+            return "Nothing yet."
+
+        known = {name: tool(name)(answer) for name in ("job_status", "search")}
+
+        def by_hand(state):
+            return {
+                "messages": [known[call["name"]].invoke(call) for call in state["messages"][-1].tool_calls]
+            }
+
+        guarded = guarded_node(guards=guards)
+        tools = ToolNode(known.values(), handle_tool_errors=True) if has_tool_node else by_hand
+        graph = StateGraph(MessagesState).add_node(guarded(agent)).add_node("tools", guarded(tools))
+        graph.add_edge(START, "agent").add_conditional_edges("agent", tools_condition)
+        return graph.add_edge("tools", "agent").compile().with_config(recursion_limit=300)
+
+    @pytest.mark.parametrize("setting", ["poll", "exempt"])
+    @pytest.mark.parametrize("has_tool_node", [True, False])
+    def test_nodes_that_pass_on_a_poll_are_not_stuck(self, setting, has_tool_node):
+        detectors = [sg.StuckGuard(), sg.LoopGuard(), sg.FuzzyLoopGuard(), sg.LoopDetectionGuard()]
+        guards = [*detectors, sg.ProgressGuard(), sg.ToolPolicy("job_status", **{setting: True})]
+        graph = self.polling_graph(guards, ["job_status"] * 60, has_tool_node=has_tool_node)
+        assert graph.invoke(TASK)["messages"][-1].content == "Done."
+
+    @pytest.mark.parametrize(
+        ("plan", "fails"),
+        [
+            (["search"], False),
+            (["job_status", "search"], False),
+            (["job_status"] * 3 + ["search"], False),
+            (["job_status"], True),
+        ],
+    )
+    def test_a_tool_that_may_poll_hides_no_other_loop(self, plan, fails):
+        guards = [sg.StuckGuard(), sg.ToolPolicy("job_status", poll=True)]
+        with pytest.raises(sg.LoopDetected):
+            self.polling_graph(guards, plan * 30, fails=fails).invoke(TASK)
+
+    def test_a_node_that_passes_on_a_poll_is_still_a_step(self):
+        guards = [sg.StuckGuard(), sg.MaxStepsGuard(10), sg.ToolPolicy("job_status", poll=True)]
+        with pytest.raises(sg.StepLimitExceeded):
+            self.polling_graph(guards, ["job_status"] * 6).invoke(TASK)
+
     def test_a_counting_graph_runs_to_its_end(self):
         from langgraph.graph import END, START, StateGraph
         from pydantic import BaseModel

@@ -139,6 +139,8 @@ class Invocation:
         self.adapters, self.run, self.root = tuple(adapters), run, root
         self.tracer = _tracer_of(adapters)
         self.longest_reply = 0
+        #: For each node of a graph, how many times in a row it has run after a poll.
+        self.polls: dict[str, int] = {}
         self._wrap_up: str | None = None
 
     @classmethod

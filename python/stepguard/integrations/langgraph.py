@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from stepguard._callables import is_async
 from stepguard._deadline import cancelled_at_deadline
 from stepguard._extras import needs_extra
+from stepguard.guards import ToolPolicy
 from stepguard.integrations._base import Invocation, Settings
 from stepguard.tracing import Tracer
 
@@ -22,7 +24,7 @@ with needs_extra("langgraph", "the LangGraph adapter"):
     from pydantic import BaseModel
 
     from stepguard.integrations._langchain.runs import guarded_invocation, guarding, invocation_of_graph
-    from stepguard.integrations._langchain.steps import arun_step, run_step
+    from stepguard.integrations._langchain.steps import Reader, arun_step, run_step
 
 __all__ = ["guard_node", "guarded_node", "take_nudge"]
 
@@ -124,7 +126,8 @@ def _run(settings: Settings, name: str | None, state: object, work: Callable[[],
     if name is None:
         with invocation.current(), guarding(invocation):
             return work()
-    return run_step(invocation, name, _comparable(state), work, _outcome)
+    args, read = _as_step(invocation, name, state)
+    return run_step(invocation, name, args, work, read)
 
 
 async def _arun(
@@ -134,34 +137,77 @@ async def _arun(
     if name is None:
         with invocation.current(), guarding(invocation):
             return await cancelled_at_deadline(invocation.run, work())
-    return await arun_step(invocation, name, _comparable(state), work, _outcome)
+    args, read = _as_step(invocation, name, state)
+    return await arun_step(invocation, name, args, work, read)
 
 
-def _outcome(update: object) -> tuple[object, bool]:
-    return _comparable(update), False
+def _as_step(invocation: Invocation, name: str, state: object) -> tuple[object, Reader]:
+    """A node's arguments as the guards see them, and the reader of its update.
+
+    A node that only passes on the calls of a tool which may repeat is as repetitive as that tool. So it gets
+    an unknown result, and arguments that differ throughout one wait. Limits count such a step, and loop
+    guards find no repeat in it. Each wait has the same series of arguments, or it would pass for progress.
+    """
+    guards = invocation.run.guards
+    policies = {p.tool: p for p in guards if isinstance(p, ToolPolicy) and (p.poll or p.exempt)}
+    turn = _turn_in(state) if policies else []
+    polls = invocation.polls[name] = invocation.polls.get(name, 0) + 1 if _may_repeat(turn, policies) else 0
+
+    def read(update: object) -> tuple[object, bool]:
+        added = _turn_in(update) if policies else []
+        if added and isinstance(added[0], ToolMessage):
+            added = [*turn, *added]
+        return None if _may_repeat(added, policies) else _comparable(update), False
+
+    return hashlib.sha256(b"%d" % polls).hexdigest()[:16] if polls else _comparable(state), read
+
+
+def _may_repeat(turn: list[Any], policies: Mapping[str, ToolPolicy]) -> bool:
+    """Whether a turn has tool calls, and a policy hides each of them from the loop guards."""
+    calls = getattr(turn[0], "tool_calls", ()) if turn else ()
+    failed = {m.tool_call_id for m in turn if isinstance(m, ToolMessage) and m.status == "error"}
+    return bool(calls) and all(
+        (policy := policies.get(call["name"])) is not None and (policy.exempt or call["id"] not in failed)
+        for call in calls
+    )
+
+
+def _turn_in(state: object) -> list[Any]:
+    """The latest turn of the first messages in a state or an update."""
+    state = _fields(state.update if isinstance(state, Command) else state)
+    values = state.values() if isinstance(state, Mapping) else [state]
+    turns = (_latest_turn([value] if isinstance(value, BaseMessage) else value) for value in values)
+    return next(filter(None, turns), [])
 
 
 def _comparable(state: object) -> object:
     """A state or an update as the guards see it. A history always grows, so only its latest turn counts."""
     if isinstance(state, Command):
         return {"goto": state.goto, "update": _comparable(state.update)}
-    if not isinstance(state, BaseMessage) and (
-        isinstance(state, BaseModel) or dataclasses.is_dataclass(state)
-    ):
-        state = getattr(state, "__dict__", state)
+    state = _fields(state)
     if isinstance(state, Mapping):
-        return {key: _latest_turn(value) for key, value in state.items()}
-    return _latest_turn(state)
+        return {key: _content(value) for key, value in state.items()}
+    return _content(state)
 
 
-def _latest_turn(value: object) -> object:
+def _fields(state: object) -> object:
+    is_record = isinstance(state, BaseModel) or dataclasses.is_dataclass(state)
+    return getattr(state, "__dict__", state) if is_record and not isinstance(state, BaseMessage) else state
+
+
+def _content(value: object) -> object:
     if isinstance(value, BaseMessage):
         # Ids and usage differ every time.
         calls = [(call["name"], call["args"]) for call in getattr(value, "tool_calls", ())]
         return (value.content, calls) if calls else value.content
+    return [_content(message) for message in _latest_turn(value)] or value
+
+
+def _latest_turn(value: object) -> list[Any]:
+    """Of a list of messages, the last that is no tool result, with the results after it. Otherwise empty."""
     if not (isinstance(value, list) and value and isinstance(value[-1], BaseMessage)):
-        return value
+        return []
     start = len(value) - 1
     while start and isinstance(value[start], ToolMessage):
         start -= 1
-    return [_latest_turn(message) for message in value[start:]]
+    return value[start:]
