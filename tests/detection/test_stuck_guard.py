@@ -101,12 +101,27 @@ def test_the_nudge_says_what_is_repeated_and_the_stop_how_to_allow_it():
     assert before == [None] * 3 and (nudge.kind, nudge.guard) == ("repeating", "StuckGuard")
     assert "same call to 'probe' and getting the same result (steps 1, 2, 3, 4)" in nudge.text
     assert nudge.evidence == [(1, 1.0), (2, 1.0), (3, 1.0), (4, 1.0)]
-    with pytest.raises(LoopDetected, match=r"8, 9\).*'probe', exempt=True.*sensitivity='medium'") as caught:
+    with pytest.raises(LoopDetected, match=r"8, 9\).*'probe', poll=True.*sensitivity='medium'") as caught:
         repeat(run, 5)
     stop = caught.value
     assert (stop.guard, stop.code, stop.limit) == ("StuckGuard", "stuck_repeating", 1)
     assert stop.observed >= 1 and "secret" not in str(stop) + nudge.text
-    assert not any(repeat(Run([StuckGuard(), ToolPolicy("probe", exempt=True)]), 50))
+    for policy in ToolPolicy("probe", poll=True), ToolPolicy("probe", exempt=True):
+        assert not any(repeat(Run([StuckGuard(), policy]), 50))
+
+
+@pytest.mark.parametrize(("failed", "setting"), [(False, "poll"), (True, "exempt")])
+def test_the_policy_that_a_stop_advises_lets_the_calls_through(failed, setting):
+    def poll(*policies):
+        clock = ManualClock()
+        run = Run([StuckGuard(), *policies], clock=clock)
+        for _ in range(60):
+            clock.advance(5)
+            run.step("render", {"job": 7}, "⏳", error=failed)
+
+    with pytest.raises(LoopDetected, match=f"'render', {setting}=True"):
+        poll()
+    poll(ToolPolicy("render", **{setting: True}))
 
 
 def test_the_stop_of_a_cycle_cites_each_of_its_calls():

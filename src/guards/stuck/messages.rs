@@ -57,7 +57,10 @@ impl Explanation<'_> {
             Reason::Unanswered { .. } => {
                 ("Report each call's result, so that progress can be seen", "exempt")
             }
-            _ => ("See what is in the agent's way, and give it another way forward", "exempt"),
+            _ => (
+                "See what is in the agent's way, and give it another way forward",
+                if self.may_be_polling() { "poll" } else { "exempt" },
+            ),
         };
         let message = format!(
             "Stuck: {tool} {for_user} ({steps}), even after a nudge. {advice}. If this is intended, lower \
@@ -65,6 +68,15 @@ impl Explanation<'_> {
         );
         let (guard, observed) = ("StuckGuard", self.finding.level);
         Box::new(Stop { cause: Cause::Loop, guard, code, limit, observed, message, evidence })
+    }
+
+    /// A poll whose result does not say that it waits looks like any other successful call that repeats.
+    fn may_be_polling(&self) -> bool {
+        self.features.all(REPEAT | SAME_CALL)
+            && !self.features.any(IDLE | DELEGATES_AGAIN)
+            // A policy goes by the error flag, whereas `FAILED` goes by the words too.
+            && self.history.between(1, 1).all(|now| !now.seen.failed)
+            && self.tool != RESPOND
     }
 
     fn wording(&self) -> Wording {
