@@ -94,7 +94,7 @@ def run_without_crewai(name):
 
 
 def unexported_classes():
-    yield from describe("BudgetState", type(stepguard.BudgetGuard(1).state))
+    yield from describe("BudgetState", type(stepguard.BudgetGuard(max_tokens=1).state))
     yield from describe("CostTracker", type(stepguard.Tracer().trace("").cost))
 
 

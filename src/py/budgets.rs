@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyFloat, PyTuple, PyType};
 
 use crate::base::money::Money;
 use crate::guards::settings::at_least;
@@ -12,13 +12,47 @@ use crate::ledger::{
     Amount, Budget, BudgetSettings, Dimension, Kind, Period, Schedule, Totals, shared_memory,
 };
 use crate::py::clock::{ManualClock, given};
-use crate::py::errors::{deliver_warning, native, raised};
+use crate::py::errors::{deliver_warning, native, raised, warn_of_set_up};
 use crate::py::guard_set::GuardSet;
 use crate::py::guards::{BuiltIn, Role, add_guard, require_store, settings};
 use crate::py::numbers::{self, count, dollars, duration_ns, impossible, positive_ns, share};
 use crate::py::provided::provided;
 use crate::py::run::{PyAdmission, PyHold, PyRun, current_iteration, settle_dropped_holds};
 use crate::py::{sharing, stores};
+
+/// For `from_py_with`, so that the error for a value of the wrong type names its argument.
+mod argument {
+    use pyo3::prelude::*;
+
+    use crate::py::numbers::{count, real};
+
+    macro_rules! numbers {
+        ($($name:ident),+; optional $($optional:ident),+) => {
+            $(#[inline]
+            pub fn $name(value: &Bound<'_, PyAny>) -> PyResult<f64> {
+                real(stringify!($name), value)
+            })+
+            $(pub fn $optional(value: &Bound<'_, PyAny>) -> PyResult<Option<f64>> {
+                (!value.is_none()).then(|| real(stringify!($optional), value)).transpose()
+            })+
+        };
+    }
+
+    numbers!(
+        cost_usd, max_wait_seconds, hold_seconds;
+        optional max_cost_usd, warn_at_pct, wrap_up_at_pct, input_cost_per_1k, output_cost_per_1k
+    );
+
+    pub fn max_tokens(value: &Bound<'_, PyAny>) -> PyResult<Option<i64>> {
+        let counted =
+            |_| count("max_tokens", value).map(|tokens| Some(tokens.try_into().unwrap_or(i64::MAX)));
+        value.extract().or_else(counted)
+    }
+}
+
+/// An unnamed limit below these was probably meant as dollars. Larger floats, such as `1e6`, are tokens.
+const FEWEST_LIKELY_TOKENS: f64 = 1_000.0;
+const FEWEST_LIKELY_TOKENS_AS_FLOAT: f64 = 100_000.0;
 
 /// Caps tokens, calls and dollars across all the runs that list it.
 #[pyclass(frozen, extends = BuiltIn, module = "stepguard._core")]
@@ -40,20 +74,29 @@ impl BudgetGuard {
         py: Python<'py>,
         max_tokens: Option<&Bound<'py, PyAny>>,
         max_calls: Option<&Bound<'py, PyAny>>,
-        max_cost_usd: Option<f64>,
-        warn_at_pct: Option<f64>,
+        #[pyo3(from_py_with = argument::max_cost_usd)] max_cost_usd: Option<f64>,
+        #[pyo3(from_py_with = argument::warn_at_pct)] warn_at_pct: Option<f64>,
         on_warning: Option<&Bound<'py, PyAny>>,
-        wrap_up_at_pct: Option<f64>,
-        max_wait_seconds: f64,
+        #[pyo3(from_py_with = argument::wrap_up_at_pct)] wrap_up_at_pct: Option<f64>,
+        #[pyo3(from_py_with = argument::max_wait_seconds)] max_wait_seconds: f64,
         store: Option<&Bound<'py, PyAny>>,
         key: Option<&Bound<'py, PyAny>>,
         period: Option<&Bound<'py, PyAny>>,
         fail_open: bool,
-        hold_seconds: f64,
+        #[pyo3(from_py_with = argument::hold_seconds)] hold_seconds: f64,
         clock: Option<&Bound<'py, ManualClock>>,
     ) -> PyResult<PyClassInitializer<Self>> {
         if max_tokens.is_none() && max_calls.is_none() && max_cost_usd.is_none() {
             return Err(PyValueError::new_err("a BudgetGuard needs max_tokens, max_calls or max_cost_usd"));
+        }
+        if let Some(limit) =
+            max_tokens.and_then(|limit| limit.cast::<PyFloat>().ok()).map(|limit| limit.value())
+            && limit.fract() > 0.0
+        {
+            return Err(PyValueError::new_err(format!(
+                "max_tokens must be a whole number of 0 or more, not {limit}; for dollars, write \
+                 BudgetGuard(max_cost_usd={limit})"
+            )));
         }
         let limits = Amount {
             tokens: max_tokens.map_or(Ok(u64::MAX), |limit| count("max_tokens", limit))?,
@@ -113,13 +156,33 @@ impl BudgetGuard {
         Ok(BuiltIn::start(settings, Role::Budget(budget.clone()), given(clock)).add_subclass(Self(budget)))
     }
 
+    // Only here can a positional argument be told from a named one.
+    #[pyo3(signature = (*args, **_named))]
+    fn __init__(&self, args: &Bound<'_, PyTuple>, _named: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        let [limit] = &args.iter().collect::<Vec<_>>()[..] else { return Ok(()) };
+        let is_float = limit.is_instance_of::<PyFloat>();
+        let fewest = if is_float { FEWEST_LIKELY_TOKENS_AS_FLOAT } else { FEWEST_LIKELY_TOKENS };
+        match limit.extract::<f64>() {
+            Ok(number) if number < fewest && self.0.settings.limits.cost == Money(u64::MAX) => {
+                warn_of_set_up(
+                    args.py(),
+                    &format!(
+                        "BudgetGuard({limit}) limits tokens, not dollars. Write BudgetGuard(max_cost_usd={limit}) \
+                     for dollars, or BudgetGuard(max_tokens={number}) if you mean tokens."
+                    ),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Counts what was spent, and then raises if a total is above its limit.
     #[pyo3(signature = (tokens=0, calls=0, cost_usd=0.0))]
     fn consume(
         this: &Bound<'_, Self>,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
         #[pyo3(from_py_with = numbers::calls)] calls: u64,
-        cost_usd: f64,
+        #[pyo3(from_py_with = argument::cost_usd)] cost_usd: f64,
     ) -> PyResult<()> {
         let budget = &this.get().0;
         let mut amount = Amount { tokens, calls, cost: dollars("cost_usd", cost_usd)? };
@@ -139,7 +202,7 @@ impl BudgetGuard {
         this: &Bound<'py, Self>,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
         #[pyo3(from_py_with = numbers::calls)] calls: u64,
-        cost_usd: f64,
+        #[pyo3(from_py_with = argument::cost_usd)] cost_usd: f64,
     ) -> PyResult<Bound<'py, PyHold>> {
         PyAdmission::wait(&Bound::new(this.py(), Self::admission(this, tokens, calls, cost_usd)?)?)
     }
@@ -150,7 +213,7 @@ impl BudgetGuard {
         this: &Bound<'py, Self>,
         #[pyo3(from_py_with = numbers::tokens)] tokens: u64,
         #[pyo3(from_py_with = numbers::calls)] calls: u64,
-        cost_usd: f64,
+        #[pyo3(from_py_with = argument::cost_usd)] cost_usd: f64,
     ) -> PyResult<Bound<'py, PyAny>> {
         let admission = Self::admission(this, tokens, calls, cost_usd)?;
         provided(this.py(), "admitted_async")?.call1((admission,))
@@ -301,12 +364,12 @@ impl CostCeilingGuard {
     ))]
     fn new(
         py: Python<'_>,
-        max_cost_usd: Option<f64>,
-        input_cost_per_1k: Option<f64>,
-        output_cost_per_1k: Option<f64>,
+        #[pyo3(from_py_with = argument::max_cost_usd)] max_cost_usd: Option<f64>,
+        #[pyo3(from_py_with = argument::input_cost_per_1k)] input_cost_per_1k: Option<f64>,
+        #[pyo3(from_py_with = argument::output_cost_per_1k)] output_cost_per_1k: Option<f64>,
         model: Option<&str>,
-        max_tokens: Option<i64>,
-        wrap_up_at_pct: Option<f64>,
+        #[pyo3(from_py_with = argument::max_tokens)] max_tokens: Option<i64>,
+        #[pyo3(from_py_with = argument::wrap_up_at_pct)] wrap_up_at_pct: Option<f64>,
     ) -> PyResult<PyClassInitializer<Self>> {
         let max_cost_usd = max_cost_usd.or(max_tokens.is_none().then_some(1.0));
         let mut ceiling = Amount::UNLIMITED;

@@ -109,11 +109,26 @@ pub fn deliver_warning(guard: &Bound<'_, PyAny>, text: &str) -> PyResult<()> {
 
 #[cold]
 pub fn warn_unmetered(guard: &Bound<'_, PyAny>) -> PyResult<()> {
+    const UNITS: [(&str, &str, &str); 5] = [
+        ("max_cost_usd", "dollars", "run.step(..., cost_usd=...)"),
+        ("max_tokens", "tokens", "run.step(..., tokens=...)"),
+        ("max_calls", "model calls", "budget.consume(calls=1)"),
+        ("max_tokens_per_minute", "tokens", "run.step(..., tokens=...)"),
+        ("max_calls_per_minute", "model calls", "the guard's check()"),
+    ];
+    let is_set = |setting: &str| guard.getattr(setting).is_ok_and(|limit| !limit.is_none());
+    let (limits, reports): (Vec<_>, Vec<_>) = UNITS
+        .iter()
+        .filter(|(setting, ..)| is_set(setting))
+        .map(|(setting, unit, report)| (format!("{unit} ({setting})"), format!("{unit} with {report}")))
+        .unzip();
     let message = format!(
-        "{} has counted nothing that it limits, so it would never stop this run. Patch the SDK and call it \
-         inside `with run:`, or report each model call with its cost. It counts model calls only. To \
-         limit tool calls, use MaxStepsGuard.",
-        guard.get_type().name()?
+        "{} has counted nothing that it limits, so it would never stop this run. It limits {}. Patch the SDK \
+         and call it inside `with run:`, or report {}. It counts model calls only. To limit tool calls, use \
+         MaxStepsGuard.",
+        guard.get_type().name()?,
+        limits.join(" and "),
+        reports.join(" and ")
     );
     warn_of_set_up(guard.py(), &message)
 }

@@ -27,6 +27,7 @@ from stepguard import (
     TimeoutExceeded,
     TimeoutGuard,
     ToolPolicy,
+    default_guards,
 )
 from stepguard._core import ManualClock
 
@@ -66,6 +67,29 @@ NAN, INF = float("nan"), float("inf")
 def test_impossible_settings_name_themselves(guard, settings, named):
     with pytest.raises(ValueError, match=named):
         guard(**settings)
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: Run([default_guards(), TimeoutGuard(5)]), "[*default_guards(), ...]"),
+        (lambda: Run([default_guards]), "write *default_guards()"),
+        (lambda: Run(BudgetGuard(max_calls=1)), "[*default_guards(), BudgetGuard(...)]"),
+        (lambda: Run("StuckGuard"), "such as default_guards(), not str"),
+        (lambda: ToolPolicy(len, poll=True), "tool must be the tool's name, such as 'len'"),
+        (lambda: ToolPolicy("a", ignore=1), "ignore must be a list of argument names"),
+        (lambda: BudgetGuard(max_cost_usd="5"), "max_cost_usd must be a number, not str"),
+        (lambda: BudgetGuard(max_calls=1, warn_at_pct="80%"), "warn_at_pct must be a number"),
+        (lambda: BudgetGuard(max_calls=1, max_wait_seconds=None), "max_wait_seconds must be a number"),
+        (lambda: BudgetGuard(max_calls=1).consume(cost_usd="1"), "cost_usd must be a number"),
+        (lambda: CostCeilingGuard("5"), "max_cost_usd must be a number"),
+        (lambda: CostCeilingGuard(max_tokens="5"), "max_tokens must be a whole number"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_explained(make, advice):
+    with pytest.raises(TypeError) as caught:
+        make()
+    assert advice in str(caught.value)
 
 
 def test_settings_are_readable_and_fixed():

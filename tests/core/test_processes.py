@@ -87,7 +87,7 @@ def test_joblibs_workers_spend_one_budget():
     pytest.importorskip("joblib")
     source = """
 import joblib
-budget = stepguard.BudgetGuard(100, warn_at_pct=0.9, on_warning=lambda text: None)
+budget = stepguard.BudgetGuard(max_tokens=100, warn_at_pct=0.9, on_warning=lambda text: None)
 joblib.Parallel(2)(joblib.delayed(lambda: budget.consume(3))() for _ in range(20))
 print(budget.state.tokens_used)"""
     assert python(source) == "60"
@@ -117,7 +117,7 @@ def test_a_childs_spending_stops_a_run_that_spends_nothing_itself():
 
 @forks
 def test_a_hold_in_flight_stays_the_parents():
-    budget = BudgetGuard(10, max_wait_seconds=0)
+    budget = BudgetGuard(max_tokens=10, max_wait_seconds=0)
 
     def child():
         with pytest.raises(BudgetExceeded) as refusal:
@@ -135,7 +135,7 @@ def test_a_hold_in_flight_stays_the_parents():
 @forks
 @periods
 def test_a_killed_workers_hold_is_charged_and_keeps_nobody_waiting(period):
-    budget = BudgetGuard(10, period=period, max_wait_seconds=0)
+    budget = BudgetGuard(max_tokens=10, period=period, max_wait_seconds=0)
 
     def child():
         with budget.reserve(tokens=6):
@@ -174,7 +174,7 @@ def test_workers_outlive_a_killed_parent_and_no_file_is_left(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     source = """
 import time
-budget, parent = stepguard.BudgetGuard(100), os.getpid()
+budget, parent = stepguard.BudgetGuard(max_tokens=100), os.getpid()
 hold = budget.reserve(tokens=30)
 if os.fork():
     os.kill(parent, 9)
@@ -193,7 +193,7 @@ for number in os.listdir("/proc/self/fd"):
 
 
 def test_a_pickle_that_stays_at_home_is_the_same_limit_and_counts_once():
-    budget, rate = BudgetGuard(100), RateLimitGuard(1)
+    budget, rate = BudgetGuard(max_tokens=100), RateLimitGuard(1)
     with budget.reserve(tokens=7):
         twin, other_rate = pickle.loads(pickle.dumps((budget, rate)))
         assert twin.state.tokens_held == 7
@@ -207,7 +207,7 @@ def test_a_pickle_that_stays_at_home_is_the_same_limit_and_counts_once():
 
 
 def test_a_pickle_outlives_its_guard():
-    budget = BudgetGuard(100)
+    budget = BudgetGuard(max_tokens=100)
     budget.consume(5)
     pickled = pickle.dumps(budget)
     del budget
@@ -217,7 +217,7 @@ def test_a_pickle_outlives_its_guard():
 
 
 def test_a_pickle_whose_process_has_ended_loads_but_refuses_all_use():
-    source = "print(pickle.dumps((stepguard.BudgetGuard(9), stepguard.RateLimitGuard(9))).hex())"
+    source = "print(pickle.dumps((stepguard.BudgetGuard(max_tokens=9), stepguard.RateLimitGuard(9))).hex())"
     budget, rate = pickle.loads(bytes.fromhex(python(source)))
     again = pickle.loads(pickle.dumps(budget))
     uses = [budget.consume, budget.reserve, budget.reset, lambda: budget.state, rate.check, rate.reset]
@@ -228,13 +228,13 @@ def test_a_pickle_whose_process_has_ended_loads_but_refuses_all_use():
 
 @forks
 def test_a_daemon_that_has_closed_its_descriptors_is_told():
-    budget = BudgetGuard(100)
+    budget = BudgetGuard(max_tokens=100)
 
     def child():
         os.closerange(3, 4096)
         with pytest.raises(StoreError, match=r"closed.*store="):
             budget.consume(1)
-        pickle.loads(pickle.dumps(BudgetGuard(5))).consume(1)
+        pickle.loads(pickle.dumps(BudgetGuard(max_tokens=5))).consume(1)
 
     assert succeeds(fork(child))
 
@@ -243,7 +243,7 @@ def test_a_daemon_that_has_closed_its_descriptors_is_told():
 def test_starting_another_program_shares_nothing():
     source = """
 import subprocess
-budget = stepguard.BudgetGuard(9)
+budget = stepguard.BudgetGuard(max_tokens=9)
 subprocess.run([sys.executable, "-c", ""])
 print("memfd:stepguard" in open("/proc/self/maps").read())"""
     assert python(source) == "False"

@@ -294,7 +294,7 @@ def any_handler(error, *_):
 @posix
 @pytest.mark.parametrize("handler", [deleting_handler, partial(any_handler, TimeoutError("timed out"))])
 def test_a_real_signal_ends_the_wait_for_a_silent_server(server, handler):
-    budget = BudgetGuard(100, store=f"{server.url}?timeout=60", key="k", fail_open=True)
+    budget = BudgetGuard(max_tokens=100, store=f"{server.url}?timeout=60", key="k", fail_open=True)
     budget.consume(tokens=1)
     server.process.send_signal(signal.SIGSTOP)
     before = signal.signal(signal.SIGUSR1, handler)
@@ -317,7 +317,7 @@ from stepguard import BudgetGuard
 def interrupt(*_):
     raise KeyboardInterrupt
 
-budget = BudgetGuard(100, store={shared.url!r}, key="k")
+budget = BudgetGuard(max_tokens=100, store={shared.url!r}, key="k")
 sys.settrace(interrupt)
 budget.consume(tokens=3)
 """

@@ -163,7 +163,9 @@ def test_an_unknown_period_is_refused(new_budget, period):
 
 def test_in_memory_a_periods_first_charge_may_warn():
     warnings = []
-    budget = BudgetGuard(100, warn_at_pct=0.5, on_warning=warnings.append, period="day", clock=ManualClock())
+    budget = BudgetGuard(
+        max_tokens=100, warn_at_pct=0.5, on_warning=warnings.append, period="day", clock=ManualClock()
+    )
     for _ in range(3):
         budget.consume(tokens=60)
         budget.clock.advance(86400)
@@ -173,7 +175,7 @@ def test_in_memory_a_periods_first_charge_may_warn():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_in_memory_a_forked_child_counts_its_parents_hold_once():
-    budget = BudgetGuard(100, period="day", clock=ManualClock())
+    budget = BudgetGuard(max_tokens=100, period="day", clock=ManualClock())
     hold = budget.reserve(tokens=9)
     if (child := os.fork()) == 0:
         status = 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from stepguard._core import Nudge, Run, value_text
+from stepguard._core import Nudge, Run, default_guards, value_text
 from stepguard.errors import GuardError
 
 _log = logging.getLogger("stepguard")
@@ -61,6 +61,8 @@ def starter(guard: Any) -> Callable[[], Adapter]:
     """Validates a custom guard, and returns a function that makes its adapter for each new run."""
     if isinstance(guard, type):
         raise TypeError(f"the guard list holds the class {guard.__name__}; write {guard.__name__}(...)")
+    if guard is default_guards:
+        raise TypeError("the guard list holds the function default_guards; write *default_guards()")
     hooks = {name: hook for name in _PARAMETERS if (hook := _hook(guard, name))}
     if not hooks and not hasattr(guard, "for_run"):
         raise TypeError(

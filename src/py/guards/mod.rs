@@ -91,11 +91,23 @@ impl BuiltIn {
 pub fn listed<'py>(guards: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyTuple>> {
     let Some(items) = guards.try_iter().ok().filter(|_| !guards.is_instance_of::<PyString>()) else {
         let kind = guards.get_type().name()?;
+        let example = match guards.is_instance_of::<BuiltIn>() {
+            true => format!("[{kind}(...)] or [*default_guards(), {kind}(...)]"),
+            false => "default_guards()".into(),
+        };
         return Err(PyTypeError::new_err(format!(
-            "guards must be a list of guards, such as [LoopGuard()], not {kind}"
+            "guards must be a list of guards, such as {example}, not {kind}"
         )));
     };
     let (mut unique, mut seen) = (items.collect::<PyResult<Vec<_>>>()?, HashSet::new());
+    if unique
+        .iter()
+        .any(|item| item.is_exact_instance_of::<PyList>() || item.is_exact_instance_of::<PyTuple>())
+    {
+        return Err(PyTypeError::new_err(
+            "the guard list holds another list; unpack that with a star, as in [*default_guards(), ...]",
+        ));
+    }
     unique.retain(|guard| seen.insert(guard.as_ptr()));
     PyTuple::new(guards.py(), unique)
 }

@@ -5,9 +5,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
 use super::{BuiltIn, Role, listed};
+use crate::base::verdict::quoted;
 use crate::digest::fingerprint;
 use crate::guards::Spec;
 use crate::guards::pipeline::Policy;
+use crate::py::numbers::wrong_type;
 use crate::py::value::PyValue;
 
 /// How the guards treat one tool. It goes in a guard list.
@@ -23,7 +25,7 @@ impl ToolPolicy {
     )]
     fn new<'py>(
         py: Python<'py>,
-        tool: String,
+        #[pyo3(from_py_with = tool_name)] tool: String,
         poll: bool,
         exempt: bool,
         ignore: Option<&Bound<'py, PyAny>>,
@@ -32,7 +34,11 @@ impl ToolPolicy {
         let ignore = match ignore {
             None => PyTuple::empty(py),
             Some(name) if name.is_instance_of::<PyString>() => PyTuple::new(py, [name])?,
-            Some(names) => PyTuple::new(py, names.try_iter()?.collect::<PyResult<Vec<_>>>()?)?,
+            Some(names) => {
+                let each =
+                    names.try_iter().map_err(|_| wrong_type("ignore", "a list of argument names", names))?;
+                PyTuple::new(py, each.collect::<PyResult<Vec<_>>>()?)?
+            }
         };
         let guards = guards.map_or(Ok(PyTuple::empty(py)), listed)?;
         if !poll && !exempt && ignore.is_empty() && guards.is_empty() {
@@ -46,6 +52,17 @@ impl ToolPolicy {
         let policy = Policy { tool, poll, exempt, ignored, specs };
         Ok(BuiltIn::start(settings, Role::Policy(policy), None).add_subclass(Self))
     }
+}
+
+fn tool_name(tool: &Bound<'_, PyAny>) -> PyResult<String> {
+    if tool.is_instance_of::<PyString>() {
+        return tool.extract();
+    }
+    // A function has `__name__`, and a framework's tool has `name`.
+    let name =
+        ["name", "__name__"].iter().find_map(|name| tool.getattr(*name).ok()?.extract::<String>().ok());
+    let example = quoted(name.as_deref().unwrap_or("search"));
+    Err(wrong_type("tool", &format!("the tool's name, such as {example}"), tool))
 }
 
 fn own_guard(guard: &Bound<'_, PyAny>) -> PyResult<Spec> {
