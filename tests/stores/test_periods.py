@@ -17,7 +17,7 @@ def new_budget(store):
     def new(period, max_tokens=100, **options):
         store.renew()
         options = {"clock": ManualClock(), "store": store.url, "key": store.key, **options}
-        return BudgetGuard(max_tokens, period=period, **options)
+        return BudgetGuard(max_tokens=max_tokens, period=period, **options)
 
     return new
 
