@@ -163,11 +163,12 @@ impl<H: Host> Chain<'_, H> {
             }
         }
         self.review_step(steps_taken, &mut findings);
-        if findings.is_empty() {
-            Ok(None)
-        } else {
-            self.resolve(findings).map(|nudge| run.deliver_nudge(nudge))
+        if findings.capacity() == 0 {
+            // There is nothing to free, and a call to find that out takes 25 instructions.
+            std::mem::forget(findings);
+            return Ok(None);
         }
+        self.resolve(findings).map(|nudge| run.deliver_nudge(nudge))
     }
 
     /// Raises if the run may not make this call. It records no step.
