@@ -100,7 +100,7 @@ def test_a_cap_is_held(program, run, server):
     assert done.returncode == 3, done
     assert "stepguard: stopped by BudgetGuard" in done.stderr
     assert cap * Decimal("0.7") <= server.bill <= cap
-    assert f"${server.bill:.4f} of ${cap} spent" in done.stderr
+    assert f"${server.bill:.4f} of ${cap:.2f} spent" in done.stderr
     # One more, for a reply that our cap has cut.
     assert 1 <= len(refusals(run)) <= 2
 
