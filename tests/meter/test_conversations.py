@@ -367,6 +367,7 @@ def test_finished_conversations_do_not_pile_up():
     )
     patch_http(Tracer(guards=[]))
     try:
+        gc.collect()  # Earlier tests leave runs in cycles.
         before = sum(isinstance(it, Run) for it in gc.get_objects())
         for number in range(4_500):
             Chat(client, f"Task {number}").ask()
