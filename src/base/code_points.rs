@@ -6,8 +6,6 @@
 use std::hint::select_unpredictable;
 use std::ops::Add;
 
-use arrayvec::ArrayVec;
-
 use super::cpu::tuned;
 use super::{fast_hash, hash};
 
@@ -141,11 +139,10 @@ fn add_to_hash<U: Unit>(hash: u64, piece: &[U]) -> u64 {
 
 #[inline(never)]
 fn hash_decoded<U: Unit>(mut text: &[u8]) -> u64 {
-    let (mut hash, mut piece) = (size_of::<U>() as u64, ArrayVec::<U, HASHED_PIECE>::new());
+    let (mut hash, mut piece) = (size_of::<U>() as u64, [U::default(); HASHED_PIECE]);
     while !text.is_empty() {
-        piece.clear();
-        text = decode(text, &mut piece);
-        hash = add_to_hash(hash, &piece);
+        let count = decode(&mut text, &mut piece);
+        hash = add_to_hash(hash, &piece[..count]);
     }
     hash
 }
@@ -250,30 +247,29 @@ fn sequence_of<U: Unit>(unit: U) -> u32 {
     select_unpredictable(point < 0x800, short, select_unpredictable(point < 0x1_0000, three, four))
 }
 
-/// Fills `units`, and gives the rest of the text. Bytes that are no UTF-8 give some units too.
+/// Fills `units` from the start of `text`, and gives their number. Bytes that are no UTF-8 give some units too.
 #[inline(always)]
-fn decode<'a, U: Unit>(mut text: &'a [u8], units: &mut ArrayVec<U, HASHED_PIECE>) -> &'a [u8] {
-    while let Some((&first, rest)) = text.split_first().filter(|_| !units.is_full()) {
-        if first.is_ascii() {
-            let block = text.split_first_chunk::<16>().filter(|(block, _)| block.is_ascii());
-            match block.filter(|(block, _)| units.try_extend_from_slice(&block.map(U::from)).is_ok()) {
-                Some((_, rest)) => text = rest,
-                None => {
-                    units.push(first.into());
-                    text = rest;
-                }
-            }
-        } else {
+fn decode<U: Unit>(text: &mut &[u8], units: &mut [U]) -> usize {
+    let mut count = 0;
+    while let (Some(&first), Some(unit)) = (text.first(), units.get_mut(count)) {
+        let (mut read, mut written) = (1, 1);
+        if !first.is_ascii() {
             let length = first.leading_ones().min(4);
-            let more;
-            (more, text) = rest.split_at(rest.len().min(length as usize - 1));
-            let high = u32::from(first & 0x7f >> length);
-            units.push(U::truncated(
-                more.iter().fold(high, |point, byte| point << 6 | u32::from(byte & 0x3f)),
-            ));
+            read = text.len().min(length as usize);
+            let add = |point: u32, byte: &u8| point << 6 | u32::from(byte & 0x3f);
+            *unit = U::truncated(text[1..read].iter().fold(u32::from(first & 0x7f >> length), add));
+        } else if let (Some(bytes), Some(block)) = (text.first_chunk(), units[count..].first_chunk_mut()) {
+            // Sixteen bytes are widened at once, and those up to the first that is not ASCII count.
+            *block = bytes.map(U::from);
+            let high_bits = u128::from_le_bytes(*bytes) & u128::from_le_bytes([0x80; 16]);
+            read = high_bits.trailing_zeros() as usize / 8;
+            written = read;
+        } else {
+            units[count] = first.into();
         }
+        (*text, count) = (&text[read..], count + written);
     }
-    text
+    count
 }
 
 #[cfg(test)]
