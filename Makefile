@@ -34,11 +34,9 @@ test-python: $(CORE) .venv/.dev .venv-crewai/.ready
 	PYTHONPATH=$(CURDIR)/python .venv-crewai/bin/pytest $(PYTEST) --cov-append --cov-report= tests/integrations -m crewai
 	$(BIN)/coverage report --fail-under 90
 
-# The figures that rest on recorded runs need STEPGUARD_CORPUS, a folder of them. WHEEL names a wheel to
-# measure in place of the checkout's build.
+# The figures that rest on recorded runs need STEPGUARD_CORPUS, a folder of them.
 bench: $(CORE) .venv/.dev
-	$(if $(WHEEL),rm -rf target/benched && $(BIN)/python -m zipfile --extract $(WHEEL) target/benched)
-	$(if $(WHEEL),PYTHONPATH=$(CURDIR)/target/benched) $(BIN)/pytest benches --quiet --timeout 1800
+	$(BIN)/pytest benches --quiet --timeout 1800
 	$(if $(STEPGUARD_CORPUS),$(BIN)/python -m benches.detection)
 
 .venv/.tools:

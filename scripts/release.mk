@@ -1,5 +1,5 @@
 # Wheels and installs. The Makefile includes this, and CONTRIBUTING.md describes it.
-.PHONY: wheels profiled-wheel test-installs test-pythons test-emulated test-wine
+.PHONY: wheels test-installs test-pythons test-emulated test-wine
 
 # Oldest, newest and free-threaded. Each is a version or the path of an interpreter, and `abi3:` before it
 # asks for the stable-ABI wheel.
@@ -14,9 +14,6 @@ wheels: .venv/.zig
 	$(WITH_TOOLS) scripts/wheels/build.sh $(TARGETS)
 	$(BIN)/maturin sdist --out dist
 	$(BIN)/python scripts/wheels/check.py dist/*
-
-profiled-wheel: .venv/.tools
-	$(WITH_TOOLS) scripts/wheels/profiled.sh
 
 test-installs: .venv/.tools
 	$(WITH_TOOLS) scripts/wheels/installs.sh

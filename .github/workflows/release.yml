@@ -73,11 +73,9 @@ jobs:
         with:
           target: ${{ matrix.platform.target }}
           manylinux: ${{ matrix.platform.policy }}
-          rustup-components: llvm-tools
-          # On Linux the build runs in a container, which has interpreters of its own. Those for musl
-          # cannot run the wheel, and so cannot profile it.
+          # On Linux the build runs in a container, which has interpreters of its own.
           args: >-
-            --release --locked --out dist ${{ !endsWith(matrix.platform.target, 'musl') && '--pgo' || '' }}
+            --release --locked --out dist
             --interpreter python${{ runner.os == 'Linux' && env.PYTHON_VERSION || '' }}
             --features ${{ matrix.python == 'abi3' && 'abi3' || 'python' }}
       - run: python scripts/wheels/check.py dist/*

@@ -29,13 +29,12 @@ from_apt() {
     "${as_root[@]}" apt-get install -qq --no-install-recommends "$@"
 }
 
-# use_full_rust TARGET...: puts a Rust on PATH that has LLVM's tools, and a library for each target.
+# use_full_rust TARGET...: puts a Rust on PATH that has a standard library for each target.
 use_full_rust() {
     if has micromamba; then
         from_conda rust {rust,rust-src,rust-std-{x86_64,aarch64}-{unknown-linux-gnu,apple-darwin}}=1.94.0
         PATH=$tools/rust/bin:$PATH
     elif has rustup; then
-        rustup component add llvm-tools
         rustup target add "$@"
     fi
 }
