@@ -6,7 +6,7 @@
 use std::hint::select_unpredictable;
 use std::ops::Add;
 
-use super::cpu::tuned;
+use super::cpu::{BLOCK, Cpu, tuned};
 use super::{fast_hash, hash};
 
 /// So many code points are hashed at once, so that UTF-8 can be converted on the stack.
@@ -141,7 +141,10 @@ fn add_to_hash<U: Unit>(hash: u64, piece: &[U]) -> u64 {
 fn hash_decoded<U: Unit>(mut text: &[u8]) -> u64 {
     let (mut hash, mut piece) = (size_of::<U>() as u64, [U::default(); HASHED_PIECE]);
     while !text.is_empty() {
-        let count = decode(&mut text, &mut piece);
+        let count = tuned(
+            #[inline(always)]
+            |cpu| decode(cpu, &mut text, &mut piece),
+        );
         hash = add_to_hash(hash, &piece[..count]);
     }
     hash
@@ -249,7 +252,7 @@ fn sequence_of<U: Unit>(unit: U) -> u32 {
 
 /// Fills `units` from the start of `text`, and gives their number. Bytes that are no UTF-8 give some units too.
 #[inline(always)]
-fn decode<U: Unit>(text: &mut &[u8], units: &mut [U]) -> usize {
+fn decode<U: Unit>(cpu: Cpu, text: &mut &[u8], units: &mut [U]) -> usize {
     let mut count = 0;
     while let (Some(&first), Some(unit)) = (text.first(), units.get_mut(count)) {
         let (mut read, mut written) = (1, 1);
@@ -258,11 +261,12 @@ fn decode<U: Unit>(text: &mut &[u8], units: &mut [U]) -> usize {
             read = text.len().min(length as usize);
             let add = |point: u32, byte: &u8| point << 6 | u32::from(byte & 0x3f);
             *unit = U::truncated(text[1..read].iter().fold(u32::from(first & 0x7f >> length), add));
-        } else if let (Some(bytes), Some(block)) = (text.first_chunk(), units[count..].first_chunk_mut()) {
-            // Sixteen bytes are widened at once, and those up to the first that is not ASCII count.
-            *block = bytes.map(U::from);
-            let high_bits = u128::from_le_bytes(*bytes) & u128::from_le_bytes([0x80; 16]);
-            read = high_bits.trailing_zeros() as usize / 8;
+        } else if let (Some(bytes @ [_, 0..=0x7f, ..]), Some(block)) =
+            (text.first_chunk::<BLOCK>(), units[count..].first_chunk_mut::<BLOCK>())
+        {
+            // A whole block is widened at once, and its bytes count up to the first that is not ASCII.
+            widen(bytes, block);
+            read = cpu.find(bytes, [b"\x80\xff"]).trailing_zeros() as usize;
             written = read;
         } else {
             units[count] = first.into();
@@ -270,6 +274,13 @@ fn decode<U: Unit>(text: &mut &[u8], units: &mut [U]) -> usize {
         (*text, count) = (&text[read..], count + written);
     }
     count
+}
+
+#[inline(always)]
+fn widen<U: Unit>(bytes: &[u8; BLOCK], units: &mut [U; BLOCK]) {
+    for (unit, byte) in units.iter_mut().zip(bytes) {
+        *unit = U::from(*byte);
+    }
 }
 
 #[cfg(test)]
