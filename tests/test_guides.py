@@ -105,7 +105,8 @@ def test_coding_agent(terminal, server):
 
 def test_tune(terminal, server):
     server.default = Reply(tool_calls=[("search", {"query": "audit"})])
-    check("tune.md", terminal)
+    # Runs are dealt into folds by their trace ids, which are random.
+    check("tune.md", terminal, lambda page: re.sub(r"(?m)(?<=cross-validated)  .*", "", page))
     assert len(server.requests) == 40
     terminal.write("capped.py", (terminal.folder / "record_real.py").read_text().replace("usd=1)", "usd=0)"))
     assert "BudgetExceeded" in terminal.enter("python capped.py") and len(server.requests) == 40
