@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipapp
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -143,6 +144,34 @@ def test_the_command_does_not_outlive_sigkill(run):
         process.stdout.readline()
         process.kill()
         assert process.stdout.read() == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the command's state from /proc")
+def test_a_command_that_stops_again_before_we_have_woken_stays_stopped(run):
+    source = """
+import os, signal
+signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+for _ in range(2):
+    print(os.getpid(), flush=True)
+    signal.raise_signal(signal.SIGTSTP)
+"""
+
+    def has_stopped():
+        change = os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return change.si_code == os.CLD_STOPPED
+
+    # In a session of its own, the group would be orphaned, and would ignore SIGTSTP.
+    with run.start("--", *python(source), start_new_session=False, preexec_fn=os.setpgrp) as process:
+        command = int(process.stdout.readline())
+        assert has_stopped()
+        os.kill(command, signal.SIGCONT)
+        process.stdout.readline()
+        while "(stopped)" not in Path(f"/proc/{command}/status").read_text():
+            os.sched_yield()
+        os.kill(process.pid, signal.SIGCONT)
+        assert has_stopped()
+        os.kill(process.pid, signal.SIGCONT)
+        assert process.wait() == 0
 
 
 class Terminal:

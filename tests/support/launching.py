@@ -35,10 +35,9 @@ class Launcher:
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {**pipes, "start_new_session": True, **options}
         command = [*RUN, *map(str, arguments)]
-        return subprocess.Popen(
-            command, env=self.env, cwd=self.folder, text=True, start_new_session=True, **pipes | options
-        )
+        return subprocess.Popen(command, env=self.env, cwd=self.folder, text=True, **options)
 
     def __call__(self, *arguments, **options):
         with self.start(*arguments, **options) as process:

@@ -66,8 +66,16 @@ class Command:
         """The exit status, or the signal that ended it, negated."""
         if sys.platform == "win32":
             return self._process.wait()
-        while os.WIFSTOPPED(status := os.waitpid(self._process.pid, os.WUNTRACED)[1]):
-            self._stop_too(os.WSTOPSIG(status))
+        pid, changes = self._process.pid, os.WUNTRACED | os.WCONTINUED
+        status = os.waitpid(pid, changes)[1]
+        while not (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+            if os.WIFSTOPPED(status) and self._stop_too(os.WSTOPSIG(status)):
+                # A shell continues the whole group, so the command may already have run on and stopped again.
+                has_changed, status = os.waitpid(pid, changes | os.WNOHANG)
+                if has_changed:
+                    continue
+                os.kill(pid, signal.SIGCONT)
+            status = os.waitpid(pid, changes)[1]
         self._is_over = True
         self._probe.close()
         self._process.returncode = os.waitstatus_to_exitcode(status)
@@ -107,13 +115,16 @@ class Command:
                     os.kill(self._process.pid, number)
         self._is_busy = False
 
-    def _stop_too(self, number: int) -> None:
-        """Suspends this process too, since a shell takes the terminal back only when its own child stops."""
+    def _stop_too(self, number: int) -> bool:
+        """Suspends this process too, since a shell takes the terminal back only when its own child stops.
+
+        Returns True once this process has been continued, and False if it had no need to stop.
+        """
         if number == signal.SIGSTOP and not self._was_told_to_stop and not _is_in_foreground():
-            return  # Whoever stopped it will continue it, and not us.
+            return False  # Whoever stopped it will continue it, and not us.
         self._was_told_to_stop = False
         _raise_unhandled(number)
-        os.kill(self._process.pid, signal.SIGCONT)
+        return True
 
 
 def exit_like(status: int) -> int:
