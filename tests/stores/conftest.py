@@ -45,6 +45,13 @@ def server(program, tmp_path):
         _ledger._resending.clear()
 
 
+@pytest.fixture
+def durable_server(program, tmp_path):
+    """Loses nothing when it is killed. By default, a busy disk can delay a write until after the reply."""
+    with RedisServer(program("redis-server"), tmp_path, "--appendfsync", "always") as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def no_backlog_outlives_its_store():
     yield

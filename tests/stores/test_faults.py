@@ -198,12 +198,11 @@ def test_a_server_that_cannot_write_is_an_outage(server, setting):
     assert ledger.totals()[2] == 2
 
 
-def test_a_restart_from_the_append_only_file_goes_unnoticed(server):
-    server.client.config_set("appendfsync", "always")  # Or a busy disk delays the write past the kill.
-    ledger = open_ledger(server.url, key="k")
+def test_a_restart_from_the_append_only_file_goes_unnoticed(durable_server):
+    ledger = open_ledger(durable_server.url, key="k")
     ledger.charge((0, 0, 5))
     hold, _ = ledger.hold((0, 0, 4), NONE)
-    server.restart()
+    durable_server.restart()
     assert ledger.settle(hold, (0, 0, 3)) == ledger.totals() == (0, 0, 8, 0, 0, 0)
 
 

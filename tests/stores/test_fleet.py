@@ -79,9 +79,7 @@ def test_eight_processes_spend_nearly_all_of_a_cap_and_no_more(shared, tmp_path)
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_the_cap_holds_while_workers_are_killed_and_redis_restarts(kind, tmp_path, request):
-    server = request.getfixturevalue("server") if kind == "redis" else None
-    if server:
-        server.client.config_set("appendfsync", "always")
+    server = request.getfixturevalue("durable_server") if kind == "redis" else None
     url = server.url if server else f"sqlite:///{tmp_path / 'b.db'}"
     budget = BudgetGuard(max_cost_usd=20, store=url, key="fleet", hold_seconds=1)
     with Fleet(budget, tmp_path, 0.02) as fleet:
