@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.browser import Browser
+from tests.support.model_server import ModelServer
 
 os.environ.update(
     ANTHROPIC_OPEN_TELEMETRY="false",
@@ -44,6 +45,21 @@ def program():
         return None
 
     return find
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def default_server(monkeypatch):
+    """A model server that the SDKs find through the environment."""
+    with ModelServer() as server:
+        for variable, value in server.env.items():
+            monkeypatch.setenv(variable, value)
+        yield server
 
 
 @pytest.fixture(scope="module")

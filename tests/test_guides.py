@@ -15,7 +15,7 @@ import pytest
 
 from scripts import draw_stopped_run
 from tests.support.guides import Terminal, follow, without_numbers
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Reply
 
 GUIDES = Path(__file__).parents[1] / "docs" / "guides"
 CODEX_OFFLINE = """
@@ -26,12 +26,6 @@ analytics.enabled = false
 feedback.enabled = false
 features = { plugins = false, apps = false, remote_plugin = false, daemon_auto_start = false }
 """
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import pytest
 import stepguard
 from stepguard import prices
 from stepguard._core import forget_prices
-from tests.support.model_server import ModelServer
 
 
 @pytest.fixture(autouse=True)
@@ -20,9 +19,6 @@ def _a_clean_process(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(default_server):
     pytest.importorskip("openai")
-    with ModelServer() as server:
-        for variable, value in server.env.items():
-            monkeypatch.setenv(variable, value)
-        yield server
+    return default_server

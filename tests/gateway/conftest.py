@@ -1,13 +1,6 @@
 import pytest
 
 from tests.support.launching import Launcher
-from tests.support.model_server import ModelServer
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server
 
 
 @pytest.fixture

@@ -1,9 +1,5 @@
 """CrewAI has an environment of its own. Its tests run only under `-m crewai`, and there they never skip."""
 
-import pytest
-
-from tests.support.model_server import ModelServer
-
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "crewai: needs the environment of the crewai dependency group")
@@ -22,9 +18,3 @@ def pytest_collection_modifyitems(config, items):
     if "crewai" not in config.getoption("markexpr"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("crewai")])
         items[:] = [item for item in items if not item.get_closest_marker("crewai")]
-
-
-@pytest.fixture
-def server():
-    with ModelServer() as server:
-        yield server

@@ -18,11 +18,14 @@ def crew(*values):
     return pytest.param(*values, marks=pytest.mark.crewai)
 
 
+@pytest.fixture
+def server(default_server):
+    return default_server
+
+
 @pytest.fixture(autouse=True)
 def _looping_model(server, monkeypatch, tmp_path):
     server.default = Reply(tool_calls=[("search", {"query": "1998 audit"})])
-    for name, value in server.env.items():
-        monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
     yield
     if adapter := sys.modules.get("stepguard.integrations.crewai"):

@@ -13,7 +13,7 @@ import pytest
 
 from stepguard import BudgetExceeded, JsonlFileSink, LoopDetected, Tracer, load_guards, summarize_trace
 from stepguard.stores import read_budgets
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import Reply
 from tests.support.pace import MANY, STOPPED_AT
 from tests.support.traces import stepguard
 
@@ -26,11 +26,8 @@ TALLY = ("Bash", {"command": "echo ran >> tally.txt; echo 'No documents match th
 
 
 @pytest.fixture
-def server(monkeypatch):
-    with ModelServer() as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        yield server
+def server(default_server):
+    return default_server
 
 
 class Claude:
