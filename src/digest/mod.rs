@@ -83,7 +83,8 @@ pub fn digest<'a, V: Value>(value: &'a V, ignored: &[u64], excerpt: &'a mut Exce
         }
     }
     match value.code_points() {
-        Some(points) => Text::stored(points),
+        Some(CodePoints::Ascii(bytes)) => Text::ascii(bytes),
+        Some(points) => Text::unencoded(points),
         None => other(value, ignored, excerpt),
     }
 }

@@ -7,7 +7,6 @@ use arrayvec::ArrayVec;
 
 use super::Text;
 use super::sketch::{PART, Sketch};
-use super::words::sample_parts;
 
 pub struct LazySketch(RefCell<Stage>);
 
@@ -45,15 +44,10 @@ impl LazySketch {
         let (hash, is_cut) = (text.hash(), text.len() > 3 * PART);
         *self = Self(Stage::Sampled(Sample { bytes: ArrayVec::new(), hash, is_cut }).into());
         let Stage::Sampled(Sample { bytes, .. }) = self.0.get_mut() else { return };
-        let mut push =
-            |part: &[u8]| bytes.try_extend_from_slice(part).expect("there is room for three parts");
-        if is_cut {
-            text.read_sample::<PART, _>(|sample, _| {
-                sample_parts::<PART>(sample).into_iter().for_each(|it| push(it))
-            });
-        } else {
-            push(text.bytes());
-        }
+        text.read_joined_sample(
+            #[inline(always)]
+            |sample| bytes.try_extend_from_slice(sample).expect("there is room for three parts"),
+        );
     }
 
     /// The sketch, if it has been made.

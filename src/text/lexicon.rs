@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
 use super::words::{KEEP, SAMPLE, mix, scan};
 use crate::base::cpu::{Cpu, tuned};
 use crate::base::memo::Memo;
@@ -220,15 +219,11 @@ pub enum Tone {
 /// A "no" in a longer text than this is unlikely to be its point.
 pub const BRIEF: usize = 160;
 
-/// Whether a reply reports success or failure. Many tools fail without raising.
-#[inline(never)]
-pub fn tone_of(reply: &Text<'_>) -> Tone {
-    reply.read_sample::<{ SAMPLE / 3 }, _>(|sample, _| {
-        tuned(
-            #[inline(always)]
-            |cpu| tone_with(cpu, sample),
-        )
-    })
+pub(super) fn tone_of(reply: &[u8]) -> Tone {
+    tuned(
+        #[inline(always)]
+        |cpu| tone_with(cpu, reply),
+    )
 }
 
 #[inline(always)]

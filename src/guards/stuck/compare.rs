@@ -66,7 +66,7 @@ impl Comparer {
     /// A write or a sleep that is not judged still explains the repeats of other calls.
     pub fn note_exempt(&mut self, step: &Step<'_>) {
         let (kind, counts) = (Kind::of(&step.call), &mut self.state.counts);
-        counts.sleeps = counts.sleeps.wrapping_add(sleeps(kind, step.call.args.bytes()).into());
+        counts.sleeps = counts.sleeps.wrapping_add(sleeps(kind, &step.call.args).into());
         if !step.error && kind.writes() {
             counts.note_write();
         }
@@ -97,7 +97,7 @@ impl Comparer {
     fn describe_unanswered(&mut self, call: &Call<'_>, took_long: bool) -> Features {
         let (state, kind) = (&mut self.state, Kind::of(call));
         let known = state.unanswered.iter().position(|hash| *hash == call.hash);
-        let slept = took_long && sleeps(kind, call.args.bytes());
+        let slept = took_long && sleeps(kind, &call.args);
         state.unanswered[..=known.unwrap_or(UNANSWERED_KEPT - 1)].rotate_right(1);
         state.unanswered[0] = call.hash;
         state.counts.sleeps = state.counts.sleeps.wrapping_add(slept.into());
@@ -111,7 +111,7 @@ impl Comparer {
 
     #[inline(always)]
     fn describe_answered(&mut self, cpu: Cpu, step: &Step<'_>, at: &Moment, took_long: bool) -> Features {
-        let (call, request) = (&step.call, step.call.args.bytes());
+        let call = &step.call;
         let (same_call, sketch) = (self.history.with(Key::Call, call.hash).next(), OnceCell::new());
         let (kind, shape) = match same_call {
             Some(earlier) => {
@@ -122,7 +122,7 @@ impl Comparer {
             }
             None => (Kind::of(call), Call::hash_of(call.tool_hash, call.args.shape(cpu))),
         };
-        let slept = took_long && sleeps(kind, request);
+        let slept = took_long && sleeps(kind, &call.args);
         self.state.counts.sleeps = self.state.counts.sleeps.wrapping_add(slept.into());
         // Hashed only now, so that the work above hides the wait for it to come from memory.
         let unknown;
@@ -151,8 +151,8 @@ impl Comparer {
             series: Series::default(),
             suspect: false,
         };
-        let mut now = CurrentStep { seen, args: &call.args, request, sketch: &sketch, reply };
-        now.seen.outcome = outcome_of(&self.history, &now.seen, now.request, reply).unwrap_or(result);
+        let mut now = CurrentStep { seen, args: &call.args, sketch: &sketch, reply };
+        now.seen.outcome = outcome_of(&self.history, &now.seen, now.args, reply).unwrap_or(result);
 
         let mut features = match self.answered(now.seen.tool, now.seen.outcome).next() {
             Some(last) => self.known_result(&mut now, last),
@@ -172,7 +172,7 @@ impl Comparer {
             features |= DELEGATES_AGAIN.when(self.delegates_again(&now));
         }
         // A sleep of a new length is neither a repeat nor progress.
-        if slept && same_call.is_none() && now.request.len() <= 2 * LONGEST_NAME && now.answer() == RECEIPT {
+        if slept && same_call.is_none() && now.args.len() <= 2 * LONGEST_NAME && now.answer() == RECEIPT {
             features |= WAITING;
         }
         features |= Self::note_effects(&mut self.state, &self.history, &now, features, call.tool);
@@ -309,7 +309,7 @@ impl Comparer {
                 && other.seen.series.clues.is_some_and(Clues::is_pending)
         };
         let has_pending_sibling = || self.history.between(1, last.age.max(2)).any(is_pending);
-        let read = || Clues::of(last, now.request, now.reply, &self.history, &self.state.handles);
+        let read = || Clues::of(last, now.args, now.reply, &self.history, &self.state.handles);
         REPEAT
             | since
             | OFTEN.when(often)
@@ -318,7 +318,7 @@ impl Comparer {
 
     #[inline(always)]
     fn writes_again(&self, now: &CurrentStep<'_>, last: Earlier<'_>) -> bool {
-        now.request.len() > LONGEST_NAME
+        now.args.len() > LONGEST_NAME
             && last.age > self.state.turn_steps_kept.into()
             && !self.since(last).any(AFTER_WRITE)
     }
@@ -360,7 +360,7 @@ impl Comparer {
             return Features::NONE;
         }
         // Whatever its name, a call that asks little and is told much is a read.
-        let reads = kind == Kind::Other && now.request.len() <= LONGEST_NAME && now.reply.len() > BRIEF;
+        let reads = kind == Kind::Other && now.args.len() <= LONGEST_NAME && now.reply.len() > BRIEF;
         let took_effect =
             features.any(NEW_RESULT | RECEIPT) || (features.any(NEW_ITEM) && !features.any(CONTENT));
         // A reply to another ticket is work, where a thought is not.

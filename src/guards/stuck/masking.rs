@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 
 use crate::base::cpu::{BLOCK, Cpu, tuned};
 use crate::base::{fast_hash, hash};
-use crate::text::SAMPLE;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
+use crate::text::{SAMPLE, Text};
 
 /// In a result with more ids than this, the ids are the content.
 const MOST_IDS: usize = 6;
@@ -27,8 +27,8 @@ pub enum Mask {
 
 /// The hash of `text` without what `mask` covers and without its echo of `request`, if that leaves out
 /// anything.
-pub fn masked_hash(text: &[u8], mask: Mask, request: &[u8]) -> Option<u64> {
-    let rest = without_echo(text, request);
+pub fn masked_hash(text: &[u8], mask: Mask, request: Option<&Text<'_>>) -> Option<u64> {
+    let rest = request.and_then(|request| without_echo(text, request));
     let found = tuned(
         #[inline(always)]
         |cpu| masked(cpu, rest.as_deref().unwrap_or(text), mask),
@@ -36,10 +36,11 @@ pub fn masked_hash(text: &[u8], mask: Mask, request: &[u8]) -> Option<u64> {
     found.or_else(|| rest.as_deref().map(|rest| Parts::default().finish(rest)))
 }
 
-fn without_echo(text: &[u8], request: &[u8]) -> Option<ArrayVec<u8, SAMPLE>> {
+fn without_echo(text: &[u8], request: &Text<'_>) -> Option<ArrayVec<u8, SAMPLE>> {
     if text.len() > SAMPLE || request.len() > SAMPLE {
         return None;
     }
+    let request = request.bytes();
     let (mut echo, mut start) = (&request[..0], 0);
     for end in memchr::memchr2_iter(b'\n', b'"', request).chain([request.len()]) {
         echo = if end - start >= echo.len() { &request[start..end] } else { echo };

@@ -3,7 +3,7 @@
 use super::history::{Earlier, History, Key, RECENT, StepSummary};
 use super::kind::Kind;
 use super::masking::{Mask, masked_hash};
-use crate::text::lexicon::{BRIEF, Tone, tone_of};
+use crate::text::lexicon::{BRIEF, Tone};
 use crate::text::{SAMPLE, Text};
 
 /// A longer result is compared exactly, which bounds the cost of a step.
@@ -12,7 +12,7 @@ const LONGEST_MASKED: usize = 256 * 1024;
 /// The hash of a result without its volatile parts. Masking reads every byte, so it is tried only on a result
 /// that has the size of a recent one.
 #[inline(always)]
-pub fn outcome_of(history: &History, now: &StepSummary, request: &[u8], reply: &Text<'_>) -> Option<u64> {
+pub fn outcome_of(history: &History, now: &StepSummary, request: &Text<'_>, reply: &Text<'_>) -> Option<u64> {
     if let Some(same) = history.with(Key::Result, now.result).next() {
         return Some(same.seen.outcome);
     }
@@ -35,9 +35,9 @@ fn is_alike(now: &StepSummary, tool: u32, size: u32) -> bool {
 fn mask_for<'a>(
     history: &History,
     now: &StepSummary,
-    request: &'a [u8],
+    request: &'a Text<'a>,
     reply: &Text<'_>,
-) -> Option<(Mask, &'a [u8])> {
+) -> Option<(Mask, Option<&'a Text<'a>>)> {
     let near = |Earlier { age, seen, .. }| age <= RECENT && is_alike(now, seen.tool as u32, seen.size);
     let short = reply.len() <= SAMPLE;
     if !short && !history.with(Key::Shape, now.shape).any(near) {
@@ -46,17 +46,19 @@ fn mask_for<'a>(
     if now.called && history.with(Key::Call, now.call).any(near) {
         // The numbers of a traceback are lines and seeds. In an error of one line, they may be a falling count.
         let is_traceback = now.failed && short && reply.bytes().trim_ascii_end().contains(&b'\n');
-        return Some((if is_traceback { Mask::Numbers } else { Mask::Ids }, b""));
+        return Some((if is_traceback { Mask::Numbers } else { Mask::Ids }, None));
     }
     if now.failed {
-        return Some((Mask::Numbers, request));
+        return Some((Mask::Numbers, Some(request)));
     }
     // What a read returns may well speak of errors without being one, and its numbers are content.
-    match if now.kind.looks() && reply.len() > BRIEF { Tone::Plain } else { tone_of(reply) } {
-        Tone::Bad if !now.kind.looks() => Some((Mask::Numbers, request)),
-        Tone::Bad | Tone::Doubtful => Some((Mask::Times, request)),
+    match if now.kind.looks() && reply.len() > BRIEF { Tone::Plain } else { reply.tone() } {
+        Tone::Bad if !now.kind.looks() => Some((Mask::Numbers, Some(request))),
+        Tone::Bad | Tone::Doubtful => Some((Mask::Times, Some(request))),
         // Many searches quote their query. One word alone is more likely a key, and part of the answer.
-        _ if short && now.kind == Kind::Search && request.contains(&b' ') => Some((Mask::Times, request)),
-        _ => short.then_some((if now.kind.looks() { Mask::Times } else { Mask::Ids }, b"")),
+        _ if short && now.kind == Kind::Search && request.bytes().contains(&b' ') => {
+            Some((Mask::Times, Some(request)))
+        }
+        _ => short.then_some((if now.kind.looks() { Mask::Times } else { Mask::Ids }, None)),
     }
 }

@@ -6,7 +6,7 @@ use super::features::*;
 use super::history::{Earlier, StepSummary};
 use super::kind::Kind;
 use crate::digest::EMPTY_MAP;
-use crate::text::lexicon::{BRIEF, Tone, tone_of};
+use crate::text::lexicon::{BRIEF, Tone};
 use crate::text::{Novelty, SAMPLE, Sketch, Text};
 
 /// How many earlier requests a request is compared with.
@@ -25,8 +25,7 @@ fn count_characters(utf8: &[u8]) -> usize {
 pub struct CurrentStep<'a> {
     pub seen: StepSummary,
     pub args: &'a Text<'a>,
-    /// The text of `args`, and its sketch once that has been needed.
-    pub request: &'a [u8],
+    /// The sketch of `args`, once that has been needed.
     pub sketch: &'a OnceCell<Sketch>,
     pub reply: &'a Text<'a>,
 }
@@ -58,7 +57,7 @@ impl CurrentStep<'_> {
             |most: usize| reply.len() <= most || (reply.len() <= 3 * most && characters() <= most);
         let lines = || memchr::memchr_iter(b'\n', reply).count() + 1;
         let longest_receipt = if kind.writes() { 96 } else { 32 };
-        match *self.seen.series.tone.get_or_insert_with(|| tone_of(self.reply)) {
+        match *self.seen.series.tone.get_or_insert_with(|| self.reply.tone()) {
             Tone::Bad => FAILED,
             Tone::Doubtful => FAILED.when(kind.writes()),
             Tone::Good if reply.len() <= SAMPLE && !kind.looks() => RECEIPT,
@@ -78,7 +77,7 @@ impl CurrentStep<'_> {
         let earlier = earlier.map(|step| step.request.sketch());
         let Novelty { new, reused, constant, new_argument, new_literal } =
             sketch.novelty(earlier.inspect(|other| renumbered |= other.template() == sketch.template()));
-        let (known, is_long) = (reused + constant, self.request.len() > LONGEST_QUERY);
+        let (known, is_long) = (reused + constant, self.args.len() > LONGEST_QUERY);
         let is_query = || self.seen.kind == Kind::Search && self.is_prose();
         let is_name =
             (1..=6).contains(&new) && reused == 0 && (constant <= 2 || (constant == 3 && !is_query()));
@@ -94,10 +93,14 @@ impl CurrentStep<'_> {
             | REWORDED.when(new <= reused && known >= 4 && (is_long || !new_literal))
     }
 
+    fn start_of_request(&self) -> &[u8] {
+        &self.args.bytes()[..self.args.len().min(SAMPLE)]
+    }
+
     /// Whether the request is a sentence, and no command or query.
     #[cold]
     pub fn is_prose(&self) -> bool {
-        let start = &self.request[..self.request.len().min(SAMPLE)];
+        let start = self.start_of_request();
         let is_code = |pair: &[u8]| {
             matches!(pair, [b'=' | b'(' | b'*' | b'|' | b'/', _] | [b' ', b'-'] | [b' ', b'0'..=b'9'])
         };
@@ -113,7 +116,7 @@ impl CurrentStep<'_> {
         let is_finding = reply.len() >= if series.tone == Some(Tone::Good) { BRIEF } else { 48 }
             && !kind.writes()
             && (has_lines() || (kind.looks() && series.tone == Some(Tone::Plain)));
-        let words = || self.request[..self.request.len().min(SAMPLE)].split(|byte| b" \n=,:}".contains(byte));
+        let words = || self.start_of_request().split(|byte| b" \n=,:}".contains(byte));
         let is_limit = |word: &[u8]| {
             let digits = word.strip_prefix(b"-").unwrap_or(word);
             digits.iter().all(u8::is_ascii_digit) && matches!(digits, [_] | [_, _] | [_, _, _] | [.., b'0'])

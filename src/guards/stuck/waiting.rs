@@ -68,14 +68,14 @@ fn each_id(text: &[u8], mut each: impl FnMut(u32)) {
 
 /// Whether a call sleeps: by its tool's name, or by a command such as `sleep 30` or `time.sleep(30)`.
 #[inline(always)]
-pub fn sleeps(kind: Kind, request: &[u8]) -> bool {
-    let start = &request[..request.len().min(160)];
+pub fn sleeps(kind: Kind, request: &Text<'_>) -> bool {
+    if kind != Kind::Other {
+        return kind == Kind::Wait;
+    }
+    let start = &request.bytes()[..request.len().min(160)];
     let is_word =
         |at: usize| at.checked_sub(4).is_some_and(|from| start[from..at].eq_ignore_ascii_case(b"slee"));
-    kind == Kind::Wait
-        || (kind == Kind::Other
-            && (matches!(start, [b'w', b'a', b'i', b't', ..])
-                || memchr::memchr_iter(b'p', start).any(is_word)))
+    start.starts_with(b"wait") || memchr::memchr_iter(b'p', start).any(is_word)
 }
 
 /// What is known of a call and its result, whenever the call is made.
@@ -96,7 +96,7 @@ impl Clues {
     #[cold]
     pub fn of(
         last: Earlier<'_>,
-        request: &[u8],
+        request: &Text<'_>,
         reply: &Text<'_>,
         history: &History,
         handles: &Handles,
@@ -106,8 +106,8 @@ impl Clues {
             |word: &[u8]| word == b"tail" || matches!(sense_of(word), Some(Sense::Poll | Sense::Wait));
         let polls = matches!(kind, Kind::Poll | Kind::Wait)
             || (request.len() <= LONGEST_HANDLE_REPLY
-                && (request.split(|byte| b" \n\"".contains(byte)).take(8).any(is_poll_word)
-                    || handles.is_any_in(request)));
+                && (request.bytes().split(|byte| b" \n\"".contains(byte)).take(8).any(is_poll_word)
+                    || handles.is_any_in(request.bytes())));
         Self { status: status_of(reply.bytes()), polls, follows_start: follows_start(last, history) }
     }
 }
