@@ -190,9 +190,7 @@ impl BudgetGuard {
             iteration.note_paid(budget.backing.identity(), amount);
             amount.calls = iteration.direct_calls(budget.backing.identity(), calls);
         }
-        if !budget.charge_locally(amount) {
-            budget.charge(amount).map_err(native)?;
-        }
+        budget.charge(amount).map_err(native)?;
         if budget.is_notable() { Self::review(this) } else { Ok(()) }
     }
 

@@ -184,9 +184,8 @@ impl<'a, H: Host> Chain<'a, H> {
                 if (depth, index) != (0, 0) && self.reaches_earlier(identity, depth, index) {
                     continue;
                 }
-                if !budget.charge_locally(share(identity)) {
-                    let event = self.follow_up(budget, budget.charge(share(identity)));
-                    findings.extend(event.map(|event| Finding { depth, position: *position, event }));
+                if let Some(event) = self.follow_up(budget, budget.charge(share(identity))) {
+                    findings.push(Finding { depth, position: *position, event });
                 }
             }
         }
@@ -202,19 +201,19 @@ impl<'a, H: Host> Chain<'a, H> {
 
     /// Reports a store's failure, or passes its totals on to the other guards with its key.
     #[inline(always)]
-    pub(super) fn follow_up(self, source: &Arc<Budget>, outcome: Result<Totals, HostError>) -> Option<Event> {
+    pub(super) fn follow_up(self, source: &Arc<Budget>, outcome: Result<(), HostError>) -> Option<Event> {
         match outcome {
-            Ok(totals) if source.backing.is_shared() => self.share(source, totals),
-            Ok(_) => {}
+            Ok(()) if source.backing.is_shared() => self.share(source),
+            Ok(()) => {}
             Err(failure) => return Some(Event::StoreFailure(failure)),
         }
         None
     }
 
-    fn share(self, source: &Arc<Budget>, totals: Totals) {
+    fn share(self, source: &Arc<Budget>) {
         for Placed { guard: other, .. } in self.budgets() {
             if other.backing.identity() == source.backing.identity() && !Arc::ptr_eq(other, source) {
-                other.set_totals(totals, source.steering());
+                other.set_totals(source.last_totals(), source.steering());
             }
         }
     }
@@ -223,36 +222,24 @@ impl<'a, H: Host> Chain<'a, H> {
     #[inline(always)]
     pub(super) fn review(self, may_nudge: bool, findings: &mut Findings) {
         for (depth, run) in self.0.iter().enumerate() {
-            for (_, budget) in &run.guards().budgets {
+            for &(position, ref budget) in &run.guards().budgets {
                 if budget.is_notable() {
-                    return self.review_each(may_nudge, findings);
-                }
-            }
-            if depth > 0 && run.is_late() {
-                return self.review_each(may_nudge, findings);
-            }
-        }
-    }
-
-    #[cold]
-    fn review_each(self, may_nudge: bool, findings: &mut Findings) {
-        for (depth, run) in self.0.iter().enumerate() {
-            for (position, budget) in &run.guards().budgets {
-                let mut report = |event| findings.push(Finding { depth, position: *position, event });
-                if budget.is_notable() {
+                    let mut report = |event| findings.push(Finding { depth, position, event });
                     review_budget(budget, may_nudge.then_some(&self.run().asked_to_wrap_up), &mut report);
                 }
             }
             if depth > 0 && run.is_late() {
-                let elapsed_ns = run.elapsed_ns();
-                let late = lock(&run.state).pipeline.peek(None, elapsed_ns);
-                findings.extend(late.map(|(position, stop)| Finding {
-                    depth,
-                    position,
-                    event: Event::Stop(stop),
-                }));
+                findings.extend(self.find_deadline(depth));
             }
         }
+    }
+
+    /// The stop for the deadline that the run at `depth` has passed.
+    #[cold]
+    fn find_deadline(self, depth: usize) -> Option<Finding> {
+        let (run, elapsed_ns) = (self.0[depth], self.0[depth].elapsed_ns());
+        let (position, stop) = lock(&run.state).pipeline.peek(None, elapsed_ns)?;
+        Some(Finding { depth, position, event: Event::Stop(stop) })
     }
 
     /// Reports the caps that have counted nothing.

@@ -131,7 +131,7 @@ impl Budget {
     }
 
     /// Replaces a hold by what was spent, which may be more, and wakes the first call that waits.
-    pub fn settle(&self, ticket: Ticket, actual: Amount) -> Result<Totals, HostError> {
+    pub fn settle(&self, ticket: Ticket, actual: Amount) -> Result<(), HostError> {
         let outcome = self.end_hold(ticket, actual);
         self.backing.queue.note_change();
         outcome
@@ -139,16 +139,16 @@ impl Budget {
 
     /// Undoes a hold that was just made. It wakes no waiter, because two calls that each wait for a different
     /// budget would keep waking each other.
-    pub fn cancel(&self, ticket: Ticket) -> Result<Totals, HostError> {
+    pub fn cancel(&self, ticket: Ticket) -> Result<(), HostError> {
         self.end_hold(ticket, Amount::ZERO)
     }
 
-    fn end_hold(&self, ticket: Ticket, actual: Amount) -> Result<Totals, HostError> {
+    fn end_hold(&self, ticket: Ticket, actual: Amount) -> Result<(), HostError> {
         // A hold inherited through a fork is the parent's to settle.
         if ticket.generation != fork::generation() {
-            return Ok(self.last_totals());
+            return Ok(());
         }
-        let totals = self.update(|state| {
+        self.update(|state| {
             if let Some(held) =
                 state.held_by_thread.remove(&ticket.thread).filter(|held| *held != ticket.amount)
             {
@@ -161,13 +161,12 @@ impl Budget {
                 }
                 _ => state.totals.settle(ticket.amount, actual),
             }
-            state.totals
         });
         match (&self.backing.store, ticket.id) {
-            (Some(store), HoldId::Stored(id)) => {
-                store.settle(&id, actual)?.map_or(Ok(totals), |seen| self.apply_store_totals(&**store, seen))
-            }
-            _ => Ok(totals),
+            (Some(store), HoldId::Stored(id)) => store
+                .settle(&id, actual)?
+                .map_or(Ok(()), |seen| self.apply_store_totals(&**store, seen).map(drop)),
+            _ => Ok(()),
         }
     }
 

@@ -81,8 +81,6 @@ struct State {
     held_by_thread: HashMap<ThreadId, Amount>,
     /// For a budget that has a period and no store.
     schedule: Option<Box<Schedule>>,
-    /// Whether it has no store, period or record, so that one test selects the fast way to charge.
-    is_local_only: bool,
     /// Random, and names this budget in snapshots.
     id: Option<u64>,
     /// Set in a process that cannot reach the totals that other processes have.
@@ -105,10 +103,9 @@ impl State {
     }
 
     #[inline(always)]
-    fn charge(&mut self, amount: Amount) -> Totals {
+    fn charge(&mut self, amount: Amount) {
         self.totals.used = self.totals.used.plus(amount);
         self.largest_charge = self.largest_charge.max(amount.cost);
-        self.totals
     }
 }
 
@@ -134,7 +131,7 @@ impl Budget {
         let own = Thresholds::new(&settings, settings.limits);
         Self {
             settings,
-            state: Mutex::new(State { is_local_only: backing.store.is_none(), ..State::default() }),
+            state: Mutex::default(),
             backing,
             own,
             lowest_threshold: own.room.zip(own.warn, u64::min).zip(own.wrap_up, u64::min),
@@ -196,19 +193,11 @@ impl Budget {
     /// Begins any new period and expires old holds, and then changes the state.
     #[inline(always)]
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = lock(&self.state);
-        let change = |state: &mut State| {
-            state.catch_up();
-            change(state)
-        };
-        match self.record.get() {
-            Some(&record) => self.update_shared(record, &mut state, change),
-            None => self.update_private(&mut state, change),
+        let state = &mut *lock(&self.state);
+        if let Some(&record) = self.record.get() {
+            return self.update_shared(record, state, change);
         }
-    }
-
-    #[inline(always)]
-    fn update_private<T>(&self, state: &mut State, change: impl FnOnce(&mut State) -> T) -> T {
+        state.catch_up();
         let outcome = change(state);
         if self.forecast(state).above(self.lowest_threshold).is_some()
             || self.notable.load(Ordering::Relaxed)
@@ -254,24 +243,14 @@ impl Budget {
         Ok(totals)
     }
 
-    /// As [`Self::charge`], if the totals are in this process's own memory and have no period. Otherwise false.
-    #[inline(always)]
-    #[must_use]
-    pub fn charge_locally(&self, amount: Amount) -> bool {
-        let mut state = lock(&self.state);
-        if state.is_local_only {
-            self.update_private(&mut state, |state| state.charge(amount));
-        }
-        state.is_local_only
-    }
-
     /// Counts spending that had no hold.
-    #[inline(never)]
-    pub fn charge(&self, amount: Amount) -> Result<Totals, HostError> {
+    #[inline(always)]
+    pub fn charge(&self, amount: Amount) -> Result<(), HostError> {
         match &self.backing.store {
-            Some(store) => self.apply_store_totals(&**store, store.charge(amount)?),
-            None => Ok(self.update(|state| state.charge(amount))),
+            Some(store) => drop(self.apply_store_totals(&**store, store.charge(amount)?)?),
+            None => self.update(|state| state.charge(amount)),
         }
+        Ok(())
     }
 
     fn ensure_reachable(&self) -> Result<(), HostError> {
@@ -280,8 +259,7 @@ impl Budget {
 
     /// The totals without asking a store.
     pub fn last_totals(&self) -> Totals {
-        let plain = Some(lock(&self.state)).filter(|state| state.is_local_only).map(|state| state.totals);
-        plain.unwrap_or_else(|| self.update(|state| state.totals))
+        self.update(|state| state.totals)
     }
 
     pub fn totals(&self) -> Result<Totals, HostError> {

@@ -129,7 +129,10 @@ impl Budget {
         state: &mut State,
         change: impl FnOnce(&mut State) -> T,
     ) -> T {
-        self.transact(record, state, |state, _| change(state))
+        self.transact(record, state, |state, _| {
+            state.catch_up();
+            change(state)
+        })
     }
 
     fn transact<T>(
@@ -187,7 +190,7 @@ impl Budget {
 
 impl Shareable for Budget {
     fn share(&self) -> Result<Record, ShareError> {
-        let mut state = lock(&self.state);
+        let state = lock(&self.state);
         if let Some(record) = self.record.get() {
             return Ok(*record);
         }
@@ -195,13 +198,11 @@ impl Shareable for Budget {
         let locked = record.lock()?;
         state.save(&locked, vec![])?;
         locked.set_flag(self.notable.load(Relaxed));
-        state.is_local_only = false;
         Ok(*self.record.get_or_init(|| record))
     }
 
     fn join(&self, record: Result<Record, ShareError>) {
         let mut state = lock(&self.state);
-        state.is_local_only = false;
         match record {
             Ok(record) => drop(self.record.set(record)),
             Err(cause) if self.record.get().is_none() && state.share_error.is_none() => {
