@@ -2,7 +2,7 @@
 
 use super::links::{Keys, Link, Scope, hash_of};
 use super::notes::{Notes, longest_plain_stretch};
-use super::refusal::Refusal;
+use super::refusal::{RaisedStop, Refusal, StopKind};
 use super::steps::{self, ClaimedStep, LastReply};
 use crate::base::verdict::{Nudge, NudgeKind};
 use crate::run::{Host, Run};
@@ -102,10 +102,26 @@ impl<H: Host> Conversation<H> {
         Some(stop)
     }
 
+    /// Takes a stop that a traced tool has raised, and that the program has caught. Unless the agent is stuck,
+    /// it may concern that tool alone.
+    pub fn note_tool_stop(&mut self, stop: RaisedStop<H::Error>) {
+        if stop.kind == StopKind::Stuck {
+            self.refuse(stop, None);
+        }
+    }
+
+    /// Takes the stop that the steps in a request have brought on. A budget goes on refusing by itself, for as
+    /// long as it has reason to.
+    pub fn note_request_stop(&mut self, stop: RaisedStop<H::Error>, refused: &History) {
+        if stop.kind != StopKind::Spending {
+            self.refuse(stop, Some(refused));
+        }
+    }
+
     /// Keeps it stopped. An open run latches its stops, and so needs none of this.
-    pub fn refuse(&mut self, stop: H::Error, message: &str, refused: Option<&History>) {
+    fn refuse(&mut self, stop: RaisedStop<H::Error>, refused: Option<&History>) {
         if self.run.is_some() {
-            self.refusal.get_or_insert_default().begin(stop, message, refused);
+            self.refusal.get_or_insert_default().begin(stop, refused);
             refused.into_iter().for_each(|history| self.follow_refused(history));
         }
     }

@@ -61,13 +61,13 @@ impl<H: Host, Job> Default for MeterState<H, Job> {
 
 impl<H: Host, Job> MeterState<H, Job> {
     /// The tokens that the provider adds to a request. A history never seen may hold all that the run has used.
-    pub fn stored_tokens(&self, request: &Request, tokens_used: u64) -> u64 {
+    pub(super) fn stored_tokens(&self, request: &Request, tokens_used: u64) -> u64 {
         let Some(id) = &request.history.stored_under else { return 0 };
         self.history_sizes.get(key(id)).copied().unwrap_or(tokens_used.max(UNSEEN_HISTORY_TOKENS))
     }
 
     /// The worst case of a batch whose requests are in a file. Nothing is known of one that we did not see.
-    pub fn uploaded(&self, request: &Request) -> Option<WorstCase> {
+    pub(super) fn uploaded(&self, request: &Request) -> Option<WorstCase> {
         let Kind::StartJob { file: Some(file) } = &request.kind else { return None };
         let unseen = || WorstCase { unpriced: Some(UNSEEN_UPLOAD.into()), ..WorstCase::default() };
         Some(self.uploads.get(key(file)).cloned().unwrap_or_else(unseen))
@@ -82,7 +82,7 @@ impl<H: Host, Job> MeterState<H, Job> {
         }
     }
 
-    pub fn rejects_usage_option(&self, server: u64) -> bool {
+    pub(super) fn rejects_usage_option(&self, server: u64) -> bool {
         self.reject_usage_option.get(server).is_some()
     }
 

@@ -18,6 +18,22 @@ const MOST_LINES: usize = 4096;
 /// Stands for a line, in a request that has an image or the like.
 const ATTACHMENT: u64 = 0;
 
+/// A guard's error that has reached the program.
+pub struct RaisedStop<E> {
+    pub error: E,
+    pub message: String,
+    pub kind: StopKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StopKind {
+    /// The agent loops, retries or makes no progress.
+    Stuck,
+    /// It comes from a budget, a rate limit or their store.
+    Spending,
+    Other,
+}
+
 pub(super) struct Refusal<E> {
     /// `None` while the conversation may go on.
     stop: Option<E>,
@@ -37,9 +53,9 @@ impl<E> Default for Refusal<E> {
 
 impl<E> Refusal<E> {
     /// `refused` is the request that brought the stop on, unless a tool raised it.
-    pub fn begin(&mut self, stop: E, message: &str, refused: Option<&History>) {
-        let start: String = message.chars().take(QUOTED_CHARS).collect();
-        (self.stop, self.latest) = (Some(stop), Vec::new());
+    pub fn begin(&mut self, stop: RaisedStop<E>, refused: Option<&History>) {
+        let start: String = stop.message.chars().take(QUOTED_CHARS).collect();
+        (self.stop, self.latest) = (Some(stop.error), Vec::new());
         self.quote = longest_plain_stretch(&start).trim().into();
         if let Some(history) = refused {
             self.hear(history);

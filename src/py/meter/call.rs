@@ -8,11 +8,13 @@ use pyo3::types::PyDict;
 use super::history_steps;
 use crate::base::sync::lock;
 use crate::guards::stream::Channels;
-use crate::meter::{Charge, Conversation, Exchange, JobChange, MeterState, Outcome, requested};
+use crate::meter::{
+    Charge, Conversation, Exchange, JobChange, MeterState, Outcome, RaisedStop, StopKind, requested,
+};
 use crate::py::errors::class;
 use crate::py::numbers::dollars;
 use crate::py::prices::{unpriced_error, warn_unpriced};
-use crate::py::run::{Live, PyAdmission, PyHold, PyRun, Turn};
+use crate::py::run::{Live, Object, PyAdmission, PyHold, PyRun, Turn};
 use crate::py::tracing::{self, Recorder, Role, Span};
 use crate::run::{Chain, Host, ModelCall};
 use crate::trace::record::{self, Spending};
@@ -77,6 +79,18 @@ impl Ending<'_, '_> {
     pub fn new(outcome: Outcome) -> Self {
         Self { outcome, error: None, results: None }
     }
+}
+
+/// `None` for an error that is not a guard's.
+fn raised_stop(py: Python<'_>, error: &PyErr) -> Option<RaisedStop<Object>> {
+    let is = |name: &&str| class(py, name).is_ok_and(|class| error.is_instance(py, &class));
+    let kinds: [(&[&str], _); 3] = [
+        (&["LoopDetected", "NoProgress", "RetryLimitExceeded"], StopKind::Stuck),
+        (&["BudgetExceeded", "StoreError"], StopKind::Spending),
+        (&["GuardError"], StopKind::Other),
+    ];
+    let (_, kind) = kinds.into_iter().find(|(classes, _)| classes.iter().any(is))?;
+    Some(RaisedStop { error: error.clone_ref(py).into(), message: error.value(py).to_string(), kind })
 }
 
 impl Call {
@@ -178,13 +192,8 @@ impl Call {
     ) -> PyResult<()> {
         let (run, history) = (self.run.bind(py), &self.exchange.request.history);
         let core = &run.get().core;
-        let is = |stop: &PyErr, name: &str| class(py, name).is_ok_and(|class| stop.is_instance(py, &class));
-        // A traced tool may have raised a stop, which the program has caught. One that is not about a loop may
-        // concern that tool alone.
-        if let Some(stop) = core.take_raised_stop().map(PyErr::from)
-            && ["LoopDetected", "NoProgress", "RetryLimitExceeded"].iter().any(|name| is(&stop, name))
-        {
-            conversation.refuse(stop.clone_ref(py).into(), &stop.value(py).to_string(), None);
+        if let Some(stop) = core.take_raised_stop().and_then(|stop| raised_stop(py, &stop.into())) {
+            conversation.note_tool_stop(stop);
         }
         if let Some(stop) = conversation.refusal(history) {
             return Err(Live::raise_again(stop).into());
@@ -192,9 +201,8 @@ impl Call {
         let steps = conversation.claim_steps(core, &self.exchange.request, body);
         history_steps::report(run, &self.recorder, steps).inspect_err(|stop| {
             drop(core.take_raised_stop());
-            // A budget goes on refusing by itself, for as long as it has reason to.
-            if is(stop, "GuardError") && !is(stop, "BudgetExceeded") && !is(stop, "StoreError") {
-                conversation.refuse(stop.clone_ref(py).into(), &stop.value(py).to_string(), Some(history));
+            if let Some(stop) = raised_stop(py, stop) {
+                conversation.note_request_stop(stop, history);
             }
         })
     }

@@ -7,7 +7,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use super::call::{Call, Ending, SharedState, Source};
 use crate::base::hash;
 use crate::base::sync::lock;
-use crate::meter::{AllowedEdits, Conversation, Exchange, Outcome, Scope};
+use crate::meter::{Conversation, Exchange, Outcome, Outgoing, Scope};
 use crate::py::guard_set::GuardSet;
 use crate::py::run::{Latest, Live, PyRun, Shared, context, open_turn};
 use crate::py::shutdown::BlockingCall;
@@ -90,25 +90,15 @@ impl Meter {
             _ => (open_run.map_or_else(|| self.new_run(py), Ok)?, None),
         };
         let server = hash::pair(hash::bytes(url.as_bytes()), hash::bytes(request.model.as_bytes()));
-        let tokens_used = run.get().core.spent().tokens;
-        let memory = lock(&self.memory);
-        let (stored_tokens, uploaded) =
-            (memory.stored_tokens(&request, tokens_used), memory.uploaded(&request));
-        let rejects_usage_option = request.lacks_usage_option && memory.rejects_usage_option(server);
-        drop(memory);
-        let worst = uploaded.unwrap_or_else(|| request.worst_case(stored_tokens));
-        let may_cap = may_cap && may_edit && self.lowers_output_cap && request.can_cap;
-        // A server that is given a key for the request would answer the second attempt with the first one's reply.
-        let may_try = may_cap && request.can_be_resent();
-        let trial_cap = may_try.then(|| lock(&self.memory).trials.trial_cap(server, &worst)).flatten();
-        let has_key = || header_reader(header)("idempotency-key").is_some();
-        let allowed = AllowedEdits {
-            trial_cap: trial_cap.filter(|cap| 2 * cap <= worst.output_tokens && !has_key()),
-            least_output_tokens: may_cap.then_some(worst.least_output_tokens),
-            may_cap,
+        let outgoing = Outgoing {
+            request: &request,
+            headers: &header_reader(header),
+            server,
+            tokens_used: run.get().core.spent().tokens,
             may_edit,
-            rejects_usage_option,
+            may_cap: may_cap && self.lowers_output_cap,
         };
+        let (worst, allowed) = outgoing.plan(&self.memory);
         let may_note = may_edit && self.nudges;
         let source = Source::Wire { memory: self.memory.clone(), server, may_note, is_list_price };
         let shared_limits = self.shared_limits.as_ref().map(|limits| limits.bind(py));

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 pub use admission::PyAdmission;
 pub use context::current_iteration;
 pub use hold::{PyHold, settle_dropped_holds};
-pub use host::{AwaitedStep, Core, Live, PyRun, Shared};
+pub use host::{AwaitedStep, Core, Live, Object, PyRun, Shared};
 pub use latest::Latest;
 pub use lifecycle::enforcing;
 pub use saved_errors::save_error;

@@ -93,6 +93,7 @@ impl Value for PyValue<'_> {
 
     #[inline(always)]
     fn code_points(&self) -> Option<CodePoints<'_>> {
+        // Under the stable ABI even the test of the type is a call, and the answer is always `None`.
         if cfg!(Py_LIMITED_API) { None } else { string::code_points(self.0.cast().ok()?) }
     }
 
