@@ -94,6 +94,15 @@ def test_trace_text_stays_text(show):
     assert "1 damaged line" in browser.texts(".notice")[0]
 
 
+def test_a_direction_override_is_escaped_in_tooltips_too(show):
+    browser = show(Recording(1).step("read\u202eelif").end())
+    assert browser.texts("#tools td:first-child") == ["read\\u202eelif"]
+    tooltips = browser.evaluate(
+        "[...document.querySelectorAll('#tools [title], .strip i')].map((e) => e.title)"
+    )
+    assert tooltips == ["read\\u202eelif"] * 2
+
+
 def test_ten_thousand_runs(show):
     lines = "\n".join(map(json.dumps, Recording(1, "task NUMBER").call(cost=0.5).step().end().records))
     browser = show(

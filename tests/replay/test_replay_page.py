@@ -130,6 +130,7 @@ def test_a_long_run_keeps_its_ends_and_the_steps_around_its_stop(show):
     assert [text.split()[0] for text in browser.texts("li.gap")] == ["910", "1,930"]
     rows = browser.texts("li")
     assert "did 1000" in rows[looks(browser).index("stop") - 1] and "did 3000" in rows[-1]
+    assert browser.evaluate("[...document.querySelectorAll('.strip .gap')].map((e) => e.title)") == ["", ""]
 
 
 def test_an_outcome_that_a_trace_gives_after_its_run_counts(show, tmp_path):

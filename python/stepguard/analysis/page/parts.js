@@ -11,7 +11,7 @@ function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (name === "style") Object.assign(node.style, value);
-    else if (value !== null) node.setAttribute(name, value);
+    else if (value !== null && value !== undefined) node.setAttribute(name, visible(String(value)));
   }
   for (const child of children.flat()) {
     if (child) node.append(typeof child === "string" ? visible(child) : child);
