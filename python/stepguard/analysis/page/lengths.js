@@ -1,10 +1,10 @@
 // How long runs last: for each outcome, the share of runs that go beyond each length, on a logarithmic scale.
 
 const GROUPS = { solved: "Solved", unsolved: "Unsolved", unlabelled: "No outcome" };
-// `unit` is the size, in the lengths, of one unit of a limit.
+// Lengths are integers, such as nanoseconds. Dividing one by `unit` gives it in the limit's unit, such as seconds.
 const MEASURES = {
-  steps: { title: "Steps", unit: 1, show: whole },
-  times: { title: "Time", unit: 1e9, show: (seconds) => lasting(seconds * 1e3).replace(".0 ", " "),
+  steps: { title: "Steps", unit: 1, show: integer },
+  times: { title: "Time", unit: 1e9, show: roundDuration,
     ticks: [0.001, 0.01, 0.1, 1, 3, 10, 30, 120, 300, 600, 1800, 7200, 21600, 86400, 864000] },
   cost: { title: "Cost", unit: 1e9, show: dollars },
   tokens: { title: "Tokens", unit: 1, show: compact },
@@ -16,49 +16,49 @@ function seriesOf(counts, unit) {
   return Object.keys(GROUPS).filter((group) => counts[group]).map((group) => {
     const lengths = Object.entries(counts[group]).map(([length, runs]) => [length / unit, runs]).sort(([a], [b]) => a - b);
     const runs = lengths.reduce((sum, [, count]) => sum + count, 0);
-    let left = runs;
-    return { group, runs, points: lengths.map(([length, count]) => [length, (left -= count) / runs]) };
+    let longer = runs;
+    return { group, runs, points: lengths.map(([length, count]) => [length, (longer -= count) / runs]) };
   });
 }
 
-const beyond = ({ points }, length) => points.findLast(([at]) => at <= length)?.[1] ?? 1;
+const shareBeyond = ({ points }, length) => points.findLast(([at]) => at <= length)?.[1] ?? 1;
 
 function lengthChart(width, series, limit, { title, show, unit, ticks = ROUND_NUMBERS }) {
-  const [height, left, right, top, floor] = [196, 38, width - 14, 20, 172];
+  const [height, left, right, top, bottom] = [196, 38, width - 14, 20, 172];
   const lengths = series.flatMap(({ points }) => points.map(([length]) => length)).concat(limit ?? []).filter(Boolean);
   const most = Math.max(...lengths, 1 / unit) * 1.15;
   const least = Math.max(Math.min(...lengths, most) / 1.15, most / 1e6);
   const x = (length) => left + (Math.log(Math.max(length / least, 1)) / Math.log(most / least)) * (right - left);
-  const y = (share) => floor - share * (floor - top);
+  const y = (share) => bottom - share * (bottom - top);
   const parts = [0, 0.25, 0.5, 0.75, 1].flatMap((share) => [
-    shape("line", { x1: left, x2: right, y1: y(share), y2: y(share) }),
-    shape("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share))]);
+    svgEl("line", { x1: left, x2: right, y1: y(share), y2: y(share) }),
+    svgEl("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share))]);
   const within = ticks.filter((tick) => tick >= least && tick <= most && tick * unit >= 1);
   let last = -Infinity;
   for (const tick of within.length ? within : [most / 1.15]) {
     if (x(tick) - last < 46) continue;
     last = x(tick);
-    parts.push(shape("line", { x1: last, x2: last, y1: top, y2: floor + 4 }),
-      shape("text", { x: last, y: floor + 17, "text-anchor": "middle" }, show(tick)));
+    parts.push(svgEl("line", { x1: last, x2: last, y1: top, y2: bottom + 4 }),
+      svgEl("text", { x: last, y: bottom + 17, "text-anchor": "middle" }, show(tick)));
   }
   const columns = 40;
   for (let index = 0; index < columns; index++) {
     const length = Math.floor(unit * least * (most / least) ** ((index + 0.5) / columns)) / unit;
-    const shares = series.map((one) => `\n${GROUPS[one.group]}: ${percent(beyond(one, length))}`).join("");
-    const pitch = (right - left) / columns;
-    parts.push(shape("rect", { class: "column", x: left + index * pitch, y: top, width: pitch, height: floor - top },
-      shape("title", {}, `Beyond ${show(length)}${shares}`)));
+    const shares = series.map((one) => `\n${GROUPS[one.group]}: ${percent(shareBeyond(one, length))}`).join("");
+    const columnWidth = (right - left) / columns;
+    parts.push(svgEl("rect", { class: "column", x: left + index * columnWidth, y: top, width: columnWidth, height: bottom - top },
+      svgEl("title", {}, `Beyond ${show(length)}${shares}`)));
   }
   for (const { group, points } of series) {
     const stairs = points.map(([length, share]) => `H${x(length).toFixed(1)}V${y(share).toFixed(1)}`).join("");
-    parts.push(shape("path", { class: group, d: `M${left} ${top}${stairs}` }));
+    parts.push(svgEl("path", { class: group, d: `M${left} ${top}${stairs}` }));
   }
   if (limit !== null) {
     const at = x(limit);
-    parts.push(shape("line", { class: "limit", x1: at, x2: at, y1: top - 4, y2: floor }),
-      shape("text", { class: "limit", x: at, y: top - 8, "text-anchor": at > width / 2 ? "end" : "start" }, `limit ${show(limit)}`));
+    parts.push(svgEl("line", { class: "limit", x1: at, x2: at, y1: top - 4, y2: bottom }),
+      svgEl("text", { class: "limit", x: at, y: top - 8, "text-anchor": at > width / 2 ? "end" : "start" }, `limit ${show(limit)}`));
   }
-  return shape("svg", { width, height, role: "img", "aria-label": `${title}: the share of runs that go further` }, parts);
+  return svgEl("svg", { width, height, role: "img", "aria-label": `${title}: the share of runs that go further` }, parts);
 }
 
 function showLengths(host, lengths, limits) {
@@ -70,11 +70,11 @@ function showLengths(host, lengths, limits) {
     const limit = limits[name];
     const facts = series.map((one) => {
       const [median] = one.points.find(([, share]) => share <= 0.5);
-      const over = limit === null ? "" : `, ${percent(beyond(one, limit))} over the limit`;
-      return el("p", { class: "soft" }, `${GROUPS[one.group]}: ${plural(one.runs, "run")}, median ${measure.show(median)}${over}`);
+      const over = limit === null ? "" : `, ${percent(shareBeyond(one, limit))} over the limit`;
+      return el("p", { class: "muted" }, `${GROUPS[one.group]}: ${plural(one.runs, "run")}, median ${measure.show(median)}${over}`);
     });
     fill(node, {}, [
-      el("figcaption", {}, el("b", {}, measure.title), limit === null && el("span", { class: "soft" }, " · no limit")),
+      el("figcaption", {}, el("b", {}, measure.title), limit === null && el("span", { class: "muted" }, " · no limit")),
       lengthChart(node.clientWidth, series, limit, measure), facts]);
   }
 }

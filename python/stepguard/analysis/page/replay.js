@@ -4,24 +4,24 @@ const data = JSON.parse(byId("data").textContent);
 const OUTCOMES = { success: "Solved", failure: "Unsolved", exhausted: "Exhausted" };
 data.runs.forEach((run, rank) => {
   run.rank = rank;
-  run.words = [run.task, run.prompt, run.id, run.source, run.guard].join("\n").toLowerCase();
+  run.searchText = [run.task, run.prompt, run.id, run.source, run.guard].join("\n").toLowerCase();
 });
 
-function showFigures() {
+function showSummary() {
   fill(byId("source"), {}, [data.source]);
   fill(byId("notices"), {}, [data.notices.length > 0 && el("p", { class: "notice" }, data.notices.join("\n"))]);
   fill(byId("tiles"), {}, data.tiles.map((figures) => tile(...figures)));
   fill(byId("summary"), {}, data.summary.map((line) => el("p", {}, line)));
   fill(byId("curve"), {}, [data.no_curve && el("p", { class: "empty" }, data.no_curve)]);
-  // The card's own heading takes the place of the picture's.
-  const picture = byId("curve").querySelector("svg")?.viewBox.baseVal;
-  if (picture) Object.assign(picture, { y: 28, height: picture.height - 28 });
+  // Crop the chart's title, since the card has its own heading.
+  const viewBox = byId("curve").querySelector("svg")?.viewBox.baseVal;
+  if (viewBox) Object.assign(viewBox, { y: 28, height: viewBox.height - 28 });
   const cells = (tag, texts) => el("tr", {}, texts.map((text, index) => el(tag, { class: index ? null : "left" }, text)));
   fill(byId("compared"), {}, [el("table", {},
     el("thead", {}, cells("th", [data.compared, "Stopped", "False stops", "Steps saved", "Tokens saved", "Dollars saved"])),
     el("tbody", {}, data.rows.map((row) => cells("td", row))))]);
   const groups = Object.entries(GROUPS).filter(([group]) => data.lengths.steps[group]);
-  fill(byId("lengths-key"), {}, ["Share of runs that go further:", key(...groups, ["limit", "Limit"])]);
+  fill(byId("lengths-legend"), {}, ["Share of runs that go further:", legendItems(...groups, ["limit", "Limit"])]);
 }
 
 const outcome = (run) => (run.is_false ? "False stop" : OUTCOMES[run.outcome] ?? "No outcome");
@@ -41,12 +41,13 @@ function itemsAround(run) {
   const item = (fields) => ({ at_ms: 0, duration_ms: null, ...fields });
   const taken = run.step - run.refused;
   const steps = run.rows.map(([step, same_as, at_ms, name, input, result, failed]) => [step,
-    item({ kind: "step", step, same_as, at_ms, name, input, beyond: step > taken, output: result, error: failed && `Failed: ${result}` })]);
-  const spoken = [[taken, item({ kind: "stop", name: run.guard, output: run.refused ? `It refused a call of ${run.tool}.` : "" })]];
-  if (run.nudged_at) spoken.unshift([run.nudged_at, item({ kind: "nudge", name: "a guard" })]);
+    item({ kind: "step", step, same_as, at_ms, name, input, afterStop: step > taken,
+      output: result, error: failed && `Failed: ${result}` })]);
+  const guardEvents = [[taken, item({ kind: "stop", name: run.guard, output: run.refused ? `It refused a call of ${run.tool}.` : "" })]];
+  if (run.nudged_at) guardEvents.unshift([run.nudged_at, item({ kind: "nudge", name: "a guard" })]);
   const items = [];
   let reached = 0;
-  for (const [step, next] of [...steps, ...spoken, [run.steps, null]].sort(([a], [b]) => a - b)) {
+  for (const [step, next] of [...steps, ...guardEvents, [run.steps, null]].sort(([a], [b]) => a - b)) {
     const missing = step - reached - (next?.kind === "step");
     if (missing > 0) items.push({ kind: "gap", step: missing });
     if (next) items.push(next);
@@ -57,28 +58,31 @@ function itemsAround(run) {
 
 function showRun(host, run) {
   const place = `${run.file}:${run.line}`;
-  const facts = [run.source, run.id !== place && run.id, place, plural(run.steps, "step"), run.duration_ms && lasting(run.duration_ms)];
-  const when = run.refused ? `before step ${whole(run.step)}` : `${run.tool === null ? "after" : "at"} step ${whole(run.step)}`;
+  const facts = [run.source, run.id !== place && run.id, place, plural(run.steps, "step"),
+    run.duration_ms && duration(run.duration_ms)];
+  const when = run.refused ? `before step ${integer(run.step)}` : `${run.tool === null ? "after" : "at"} step ${integer(run.step)}`;
   const about = facts.filter(Boolean).join(" · ");
   host.replaceChildren();
   fill(host, {}, [
-    el("div", { class: "head" }, el("h2", { class: "cut" }, run.task || run.id), outcomePill(run)),
-    el("p", { class: "soft cut", title: about }, about),
+    el("div", { class: "head" }, el("h2", { class: "truncate" }, run.task || run.id), outcomePill(run)),
+    el("p", { class: "muted truncate", title: about }, about),
     run.prompt && el("p", { class: "task" }, run.prompt),
     el("div", { class: "verdict" }, el("b", {}, `Stopped by ${run.guard} ${when}`), run.message),
     el("p", { id: "aftermath" }, aftermath(run)),
   ]);
   if (!run.rows) return fill(host, {}, [el("p", { class: "empty" }, "Its steps are missing, since the input changed while it was read.")]);
-  const legend = [["step", "Step"], ["repeat", "Repeat or evidence"], ["nudge", "First nudge"], ["stop", "Stop"], ["after", "After the stop"]];
+  const legend = [["step", "Step"], ["repeat", "Repeat or evidence"], ["nudge", "First nudge"], ["stop", "Stop"],
+    ["after", "After the stop"]];
   showSteps(host, run, itemsAround(run), run, legend, 3);
 }
 
 const COLUMNS = [
   { title: "Task", value: (run) => run.task || run.id, left: true,
-    show: (task, run) => [task, " ", !run.prompt.startsWith(task.trim().slice(0, 12)) && el("span", { class: "soft" }, run.prompt)] },
+    show: (task, run) => [task, " ", !run.prompt.startsWith(task.trim().slice(0, 12)) && el("span", { class: "muted" }, run.prompt)] },
   { title: "Outcome", value: (run) => run.rank, show: (_, run) => outcomePill(run) },
   { title: "Guard", value: (run) => run.guard, show: String, left: true },
-  { title: "Stop", value: (run) => run.step, show: (step, run) => (run.counts ? `${whole(step)} of ${whole(run.steps)}` : "at its end") },
+  { title: "Stop", value: (run) => run.step,
+    show: (step, run) => (run.counts ? `${integer(step)} of ${integer(run.steps)}` : "at its end") },
   { title: "Steps cut", value: (run) => run.saved_steps },
 ];
 if (data.runs.some((run) => run.saved_cost_usd)) {
@@ -87,8 +91,8 @@ if (data.runs.some((run) => run.saved_cost_usd)) {
 let chosen = data.runs[0];
 
 function listRuns(order) {
-  const words = byId("search").value.trim().toLowerCase();
-  const rows = sorted(data.runs.filter((run) => run.words.includes(words)), COLUMNS, order);
+  const query = byId("search").value.trim().toLowerCase();
+  const rows = sorted(data.runs.filter((run) => run.searchText.includes(query)), COLUMNS, order);
   byId("search").oninput = () => listRuns(order);
   if (!rows.length) return byId("runs").replaceChildren(el("p", { class: "empty" }, chosen ? "No runs match." : "No run is stopped."));
   showTable(byId("runs"), rows, COLUMNS, order, listRuns, (run) => {
@@ -103,7 +107,7 @@ function listRuns(order) {
   });
 }
 
-showFigures();
+showSummary();
 const drawLengths = () => showLengths(byId("lengths"), data.lengths, data.limits);
 drawLengths();
 addEventListener("resize", drawLengths);
