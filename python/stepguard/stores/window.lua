@@ -1,10 +1,13 @@
 -- Changes a rate limit, by the rules of src/ledger/rate. ARGV: the action, the time if it is not the server's,
--- and the action's own arguments. Gives '', or why a call must wait and for how many microseconds.
+-- and the action's own arguments. Returns '', or why a call must wait and for how many microseconds.
 
--- The ids of calls, by the time they stop counting; the same for those with tokens; each one's tokens, with
--- their total and the claim; and each model's pause.
-local CALLS, ENDS, STATE, PAUSES = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+-- CALLS: the ids of calls, sorted by the time they stop counting.
+-- TOKEN_CALLS: the same, for the calls whose tokens count.
+-- STATE: each call's tokens by its id, their 'total', and the 'claim' of the call that has waited longest.
+-- PAUSES: each model's pause, as "until_us next_us pace".
+local CALLS, TOKEN_CALLS, STATE, PAUSES = unpack(KEYS)
 local MINUTE_US, CLAIM_US, KEEP_SECONDS, PAGE = 60e6, 1e6, 300, 200
+-- src/ledger/rate/pause.rs explains these.
 local PACE_US, FIRST_PACE, SLOWEST_PACE = 4e6, 40, 8
 local SLACK_US, RETURN_US, IDLE_US = 2e4, 60e6, 10e6
 
@@ -64,7 +67,7 @@ local function pause(model, end_us)
   write(PAUSES, model, math.max(until_us, end_us), math.max(next_us, end_us), pace)
 end
 
--- The time until at most so many calls count.
+-- The time until no more than `most` calls are in the window.
 local function wait_for_calls(most)
   redis.call('ZREMRANGEBYSCORE', CALLS, '-inf', pack(now_us))
   local last = redis.call('ZCARD', CALLS) - most - 1
@@ -73,15 +76,15 @@ local function wait_for_calls(most)
   return blocking and tonumber(blocking) - now_us or MINUTE_US
 end
 
--- Gives the tokens that still count.
+-- Returns the tokens that are still in the window.
 local function expire_tokens()
   local gone = 0
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', ENDS, '-inf', pack(now_us))) do
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', TOKEN_CALLS, '-inf', pack(now_us))) do
     gone = gone + (read(STATE, id, 1) or 0)
     redis.call('HDEL', STATE, id)
   end
-  redis.call('ZREMRANGEBYSCORE', ENDS, '-inf', pack(now_us))
-  if redis.call('EXISTS', ENDS) == 0 then
+  redis.call('ZREMRANGEBYSCORE', TOKEN_CALLS, '-inf', pack(now_us))
+  if redis.call('EXISTS', TOKEN_CALLS) == 0 then
     -- The server may have evicted this key alone, and the total must not outlive it.
     redis.call('HDEL', STATE, 'total')
   elseif gone > 0 then
@@ -90,10 +93,11 @@ local function expire_tokens()
   return read(STATE, 'total', 1) or 0
 end
 
+-- The time until `excess` tokens have left the window.
 local function wait_for_tokens(excess)
   local first = 0
   while excess > 0 do
-    local page = redis.call('ZRANGE', ENDS, first, first + PAGE - 1, 'WITHSCORES')
+    local page = redis.call('ZRANGE', TOKEN_CALLS, first, first + PAGE - 1, 'WITHSCORES')
     if #page == 0 then return MINUTE_US end
     for at = 1, #page, 2 do
       excess = excess - (read(STATE, page[at], 1) or 0)
@@ -105,9 +109,10 @@ local function wait_for_tokens(excess)
 end
 
 local function take(id, calls, tokens, needed_tokens, max_calls, max_tokens, model, arrived_us)
-  if redis.call('ZSCORE', CALLS, id) or redis.call('ZSCORE', ENDS, id) then return '' end
+  if redis.call('ZSCORE', CALLS, id) or redis.call('ZSCORE', TOKEN_CALLS, id) then return '' end
   local until_us, next_us, pace = find_pause(model)
   if next_us and now_us < next_us then return 'pause ' .. pack(next_us - now_us) end
+  -- A claim names its call by the time that the call began to wait.
   local claimant, claimed_calls, claimed_tokens, claim_end_us = read(STATE, 'claim', 4)
   local is_behind = claimant and now_us < claim_end_us and (arrived_us == 0 or claimant < arrived_us)
   if not is_behind then claimed_calls, claimed_tokens = 0, 0 end
@@ -131,7 +136,7 @@ local function take(id, calls, tokens, needed_tokens, max_calls, max_tokens, mod
   end
   if calls > 0 then count_in(CALLS) end
   if tokens > 0 then
-    count_in(ENDS)
+    count_in(TOKEN_CALLS)
     write(STATE, id, tokens)
     add_to_total(tokens)
   end
@@ -150,11 +155,11 @@ elseif action == 'forget' then
   redis.call('ZREM', CALLS, ARGV[3])
   lower(ARGV[3], 0)
 else
-  -- These fail on a key that holds something else, which DEL would not.
+  -- 'reset'. Read each key first, so that one of another type raises an error and is not deleted.
   redis.call('ZCARD', CALLS)
-  redis.call('ZCARD', ENDS)
+  redis.call('ZCARD', TOKEN_CALLS)
   redis.call('HLEN', STATE)
   redis.call('HLEN', PAUSES)
-  redis.call('DEL', CALLS, ENDS, STATE, PAUSES)
+  redis.call('DEL', CALLS, TOKEN_CALLS, STATE, PAUSES)
 end
 return ''
