@@ -109,7 +109,8 @@ fn messages() -> Turn {
     }
 }
 
-fn unnamed(mut turn: Turn) -> Turn {
+/// Bedrock and Vertex name the model in the URL, not in the body.
+fn with_model_in_url(mut turn: Turn) -> Turn {
     for body in [&mut turn.first, &mut turn.next] {
         body.as_object_mut().unwrap().remove("model");
         body["anthropic_version"] = json!("2023-05-31");
@@ -118,27 +119,26 @@ fn unnamed(mut turn: Turn) -> Turn {
 }
 
 fn claude_on_bedrock() -> Turn {
-    let chunk = |event: &Value| aws_frame("chunk", &json!({"bytes": base64(event.to_string().as_bytes())}));
     Turn {
         url: "https://bedrock-runtime.us-east-1.amazonaws.com/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0/invoke",
         stream_url: Some("http://localhost/model/claude-sonnet-4-5/invoke-with-response-stream"),
-        stream: message_events().iter().flat_map(chunk).collect(),
-        ..unnamed(messages())
+        stream: message_events().iter().flat_map(bedrock_chunk).collect(),
+        ..with_model_in_url(messages())
     }
 }
 
 fn claude_on_vertex() -> Turn {
     let url = "https://aiplatform.googleapis.com/v1/projects/p/locations/global/publishers/anthropic/models/claude-sonnet-4-5@20250929:rawPredict";
-    Turn { url, ..unnamed(messages()) }
+    Turn { url, ..with_model_in_url(messages()) }
 }
 
 fn gemini(as_array: bool) -> Turn {
     let call =
         json!({"functionCall": {"name": "look", "args": {"q": "é", "n": 1}}, "thoughtSignature": "c2ln"});
-    let event = |parts, reason, made| {
+    let event = |parts, reason, output_tokens| {
         json!({
             "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}],
-            "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": made},
+            "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": output_tokens},
         })
     };
     let all =
@@ -231,6 +231,7 @@ fn ollama() -> Turn {
     }
 }
 
+/// In the order of the first entries of `properties::URLS`.
 pub fn turns() -> Vec<Turn> {
     vec![
         chat(),
@@ -247,12 +248,12 @@ pub fn turns() -> Vec<Turn> {
 }
 
 #[test]
-fn a_reply_is_read_and_then_known_in_the_next_request() {
+fn a_reply_is_read_and_then_recognised_in_the_next_request() {
     for turn in turns() {
         let (first, next) = (post(turn.url, &turn.first), post(turn.url, &turn.next).history);
-        let (streamed, passed, prose) =
+        let (streamed, forwarded, prose) =
             read(turn.streamed().reader(200, &no_headers, &Edits::default()), [&*turn.stream]);
-        assert_eq!((passed, prose.concat()), (turn.stream, "Voilà {".into()), "{}", turn.url);
+        assert_eq!((forwarded, prose.concat()), (turn.stream, "Voilà {".into()), "{}", turn.url);
         assert_eq!((&*first.history.text, first.history.last_reply), ("Hi", None));
         assert_eq!(first.history.hashes, next.hashes[..1]);
         for reply in [reply_to(&first, turn.whole.to_string()), streamed] {
@@ -296,8 +297,8 @@ fn the_caller_never_sees_a_usage_event_that_only_we_asked_for() {
     let (turn, edits) = (chat(), Edits { ask_for_usage: true, ..Edits::default() });
     let body = with(&turn.first, json!({"stream": true, "stream_options": null}));
     assert_eq!(edited(CHAT, &body, &edits)["stream_options"], json!({"include_usage": true}));
-    let (reply, passed, _) = read(turn.streamed().reader(200, &no_headers, &edits), [&*turn.stream]);
-    let passed = String::from_utf8(passed).unwrap();
-    assert!(!passed.contains("prompt_tokens") && passed.ends_with("}\n\ndata: [DONE]\n\n"));
+    let (reply, forwarded, _) = read(turn.streamed().reader(200, &no_headers, &edits), [&*turn.stream]);
+    let forwarded = String::from_utf8(forwarded).unwrap();
+    assert!(!forwarded.contains("prompt_tokens") && forwarded.ends_with("}\n\ndata: [DONE]\n\n"));
     assert_eq!(tokens(&reply), (11, 7));
 }

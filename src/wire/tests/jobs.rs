@@ -23,19 +23,19 @@ pub fn finished_batch() -> Value {
         "request_counts": {"completed": 10}, "usage": {"input_tokens": 1_000_000, "output_tokens": 0}})
 }
 
-/// What reading a job costs, if that is the end of it.
+/// The job's cost according to this reply: `None` if the job is not over, `Some(None)` if its cost is unknown.
 fn settled(url: &str, id: &str, body: impl ToString) -> Option<Option<f64>> {
     let request = read_request("GET", url, &no_headers, b"").unwrap();
-    assert_eq!((&request.kind, hold(&request)), (&Kind::ReadJob { id: id.into() }, 0.0));
+    assert_eq!((&request.kind, hold_usd(&request)), (&Kind::ReadJob { id: id.into() }, 0.0));
     let reply = reply_to(&request, body.to_string());
     reply.job_is_over.then(|| request.cost(&reply))
 }
 
 #[test]
-fn anthropics_batch() {
+fn an_anthropic_batch_is_settled_by_its_complete_results() {
     let url = "https://api.anthropic.com/v1/messages/batches";
     let start = post(url, &claude_batch(100));
-    assert_near(hold(&start), 0.5 + start.worst_case(0).fixed_usd);
+    assert_near(hold_usd(&start), 0.5 + start.worst_case(0).fixed_usd);
     let reply = reply_to(&start, r#"{"id": "b", "processing_status": "in_progress"}"#);
     assert_eq!((reply.id.as_deref(), reply.job_is_over, start.can_cap), (Some("b"), false, false));
 
@@ -47,9 +47,9 @@ fn anthropics_batch() {
 }
 
 #[test]
-fn openais_batch() {
+fn an_openai_batch_is_held_at_upload_and_settled_by_its_usage_or_output_file() {
     let file = read_request("POST", "https://api.openai.com/v1/files", &no_headers, &upload()).unwrap();
-    assert_near(hold(&file), 0.1);
+    assert_near(hold_usd(&file), 0.1);
     assert_eq!(
         (&file.kind, reply_to(&file, r#"{"id": "file-1"}"#).id.unwrap()),
         (&Kind::Upload, "file-1".into())
@@ -81,12 +81,12 @@ fn openais_batch() {
 }
 
 #[test]
-fn geminis_batch() {
+fn a_gemini_batch_is_priced_only_if_its_requests_are_inline() {
     let url = GEMINI.replace(":generate", ":batchGenerate");
     let request = json!({"request": {"contents": [], "generationConfig": {"maxOutputTokens": 10_000}}});
     let start =
         post(&url, &json!({"batch": {"inputConfig": {"requests": {"requests": [request, request]}}}}));
-    assert_near(hold(&start), 0.025);
+    assert_near(hold_usd(&start), 0.025);
     assert_eq!(reply_to(&start, r#"{"name": "batches/b"}"#).id.unwrap(), "b");
     assert!(
         post(&url, &json!({"batch": {"inputConfig": {"fileName": "files/f"}}}))
@@ -107,7 +107,7 @@ fn geminis_batch() {
 }
 
 #[test]
-fn a_background_response() {
+fn a_background_response_is_settled_once_it_ends() {
     let start = post(RESPONSES, &json!({"model": "gpt-4o", "input": "Hi", "background": true}));
     let queued = json!({"id": "r", "model": "gpt-4o", "status": "queued", "output": [], "usage": null});
     let reply = reply_to(&start, queued.to_string());

@@ -1,4 +1,4 @@
-//! What each way that a call can end is billed.
+//! How a call is billed, for each way in which it can end.
 
 use super::*;
 
@@ -24,7 +24,7 @@ fn an_error_status_is_free_unless_the_model_may_have_run() {
 
 #[test]
 fn a_rejection_blames_only_an_edit_that_could_have_caused_it() {
-    let capped = Edits { output_cap: Some(19_000), ..Edits::default() };
+    let capped = capped_at(19_000);
     let asked = Edits { ask_for_usage: true, ..Edits::default() };
     let too_long = rejection(400, &capped, "This model's maximum context length is 8192 tokens");
     assert_eq!((too_long.blames_edit, too_long.cap_is_too_large), (true, true));
@@ -39,8 +39,8 @@ fn an_error_inside_a_200_is_free_only_before_any_output() {
     let error = json!({"error": {"message": "Rate limit"}});
     let streamed = chat(json!({"stream": true}));
     assert_eq!(reply_to(&chat(json!({})), error.to_string()).billing, Billing::Nothing);
-    let said = json!({"choices": [{"delta": {"content": "A"}}]});
-    assert_eq!(reply_to(&streamed, events(&[said, error.clone()])).billing, Billing::Unknown);
+    let output = json!({"choices": [{"delta": {"content": "A"}}]});
+    assert_eq!(reply_to(&streamed, events(&[output, error.clone()])).billing, Billing::Unknown);
 
     let responses = post(RESPONSES, &json!({"model": "gpt-5.5", "input": "Hi", "stream": true}));
     let failed =
@@ -114,10 +114,10 @@ fn a_reply_is_priced_by_the_model_tier_and_region_that_served_it() {
 }
 
 #[test]
-fn invoke_model_is_counted_by_bedrock_where_the_maker_does_not_count() {
+fn invoke_model_uses_bedrocks_token_counts_if_the_reply_has_none() {
     let (url, body) =
         ("http://localhost/model/meta.llama3-3-70b-instruct-v1:0/invoke", json!({"prompt": "Hi"}));
-    assert_eq!(edited(url, &body, &Edits { output_cap: Some(300), ..Edits::default() })["max_gen_len"], 300);
+    assert_eq!(edited(url, &body, &capped_at(300))["max_gen_len"], 300);
     let headers = |name: &str| match name {
         "x-amzn-bedrock-input-token-count" => Some("11".into()),
         "x-amzn-bedrock-output-token-count" => Some("7".into()),
@@ -130,7 +130,7 @@ fn invoke_model_is_counted_by_bedrock_where_the_maker_does_not_count() {
         &end,
         json!({"amazon-bedrock-invocationMetrics": {"inputTokenCount": 11, "outputTokenCount": 7}}),
     );
-    let stream = aws_frame("chunk", &json!({"bytes": base64(end.to_string().as_bytes())}));
+    let stream = bedrock_chunk(&end);
     for reply in [whole, reply_to(&post(&format!("{url}-with-response-stream"), &body), stream)] {
         assert!(reply.usage_is_final && reply.cut_short && reply.choices[0].text == "Hello");
         assert_eq!(tokens(&reply), (11, 7));

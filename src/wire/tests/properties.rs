@@ -29,7 +29,7 @@ pub fn no_headers(_: &str) -> Option<String> {
     None
 }
 
-/// The reply, the bytes that are passed on, and the pieces of prose.
+/// Returns the reply, the bytes forwarded to the caller, and the streamed text apart from tool arguments.
 pub fn read<'a>(
     mut reader: Reader,
     chunks: impl IntoIterator<Item = &'a [u8]>,
@@ -76,7 +76,7 @@ pub fn check_chunking(
     }
 }
 
-/// Whether `longer` is `shorter` with bytes put in.
+/// Whether `longer` is `shorter` with bytes inserted.
 fn only_adds(shorter: &[u8], longer: &[u8]) -> bool {
     let mut longer = longer.iter();
     shorter.iter().all(|byte| longer.any(|other| other == byte))

@@ -6,10 +6,11 @@ use super::*;
 use crate::base::hash;
 use crate::json::Outline;
 
-fn numbers(seed: u64) -> impl Iterator<Item = usize> + Clone {
-    (0..).map(move |place| (hash::pair(seed, place) >> 32) as usize)
+fn random_numbers(seed: u64) -> impl Iterator<Item = usize> + Clone {
+    (0..).map(move |index| (hash::pair(seed, index) >> 32) as usize)
 }
 
+/// Valid inputs for `check`. Each `pick` is an index into `properties::URLS`.
 fn inputs() -> Vec<Vec<u8>> {
     let turns = turns().into_iter().enumerate().flat_map(|(pick, turn)| {
         let streamed = with(&turn.next, json!({"stream": true}));
@@ -45,7 +46,7 @@ fn inputs() -> Vec<Vec<u8>> {
 fn mutated(input: &[u8], seed: u64) -> Vec<u8> {
     const VALUES: [&str; 10] =
         ["null", "[]", "{}", "-1", "1e300", "\"\"", "true", "[null]", "\"\\ud800\"", "99999999999"];
-    let (mut input, mut numbers) = (input.to_vec(), numbers(seed));
+    let (mut input, mut numbers) = (input.to_vec(), random_numbers(seed));
     let mut below = |limit: usize| numbers.next().unwrap() % limit;
     for _ in 0..=below(3) {
         let (at, from) = (below(input.len()), below(input.len()));
@@ -70,8 +71,9 @@ fn no_chunking_changes_the_reply_or_the_bytes() {
     for turn in turns() {
         let request = turn.streamed();
         let mut streams = vec![turn.stream.clone(), turn.whole.to_string().into()];
+        // Server-sent events may also have comments, other line endings, and data that spans lines.
         if let Ok(text) = str::from_utf8(&turn.stream).map(|text| format!(": ping\n\n{text}"))
-            && turn.stream[0] == b'd'
+            && turn.stream.starts_with(b"data:")
         {
             let variants = ["\r\n", "\r"]
                 .map(|end| text.replace('\n', end))
@@ -87,7 +89,7 @@ fn no_chunking_changes_the_reply_or_the_bytes() {
                     &request,
                     200,
                     &stream,
-                    numbers(seed).map(move |size| size % (4 << (seed / 2))),
+                    random_numbers(seed).map(move |size| size % (4 << (seed / 2))),
                 );
             }
         }
