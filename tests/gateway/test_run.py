@@ -162,16 +162,19 @@ for _ in range(2):
 
     # In a session of its own, the group would be orphaned, and would ignore SIGTSTP.
     with run.start("--", *python(source), start_new_session=False, preexec_fn=os.setpgrp) as process:
-        command = int(process.stdout.readline())
-        assert has_stopped()
-        os.kill(command, signal.SIGCONT)
-        process.stdout.readline()
-        while "(stopped)" not in Path(f"/proc/{command}/status").read_text():
-            os.sched_yield()
-        os.kill(process.pid, signal.SIGCONT)
-        assert has_stopped()
-        os.kill(process.pid, signal.SIGCONT)
-        assert process.wait() == 0
+        try:
+            command = int(process.stdout.readline())
+            assert has_stopped()
+            os.kill(command, signal.SIGCONT)
+            process.stdout.readline()
+            while "(stopped)" not in Path(f"/proc/{command}/status").read_text():
+                os.sched_yield()
+            os.kill(process.pid, signal.SIGCONT)
+            assert has_stopped()
+            os.kill(process.pid, signal.SIGCONT)
+            assert process.wait() == 0
+        finally:
+            process.kill()
 
 
 class Terminal:

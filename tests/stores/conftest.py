@@ -47,7 +47,7 @@ def server(program, tmp_path):
 
 @pytest.fixture
 def durable_server(program, tmp_path):
-    """Loses nothing when it is killed. By default, a busy disk can delay a write until after the reply."""
+    """Loses nothing when it is killed. Otherwise Redis puts a write off while the disk is busy."""
     with RedisServer(program("redis-server"), tmp_path, "--appendfsync", "always") as server:
         yield server
 

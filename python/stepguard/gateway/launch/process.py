@@ -66,16 +66,10 @@ class Command:
         """The exit status, or the signal that ended it, negated."""
         if sys.platform == "win32":
             return self._process.wait()
-        pid, changes = self._process.pid, os.WUNTRACED | os.WCONTINUED
-        status = os.waitpid(pid, changes)[1]
+        status = os.waitpid(self._process.pid, os.WUNTRACED)[1]
         while not (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
-            if os.WIFSTOPPED(status) and self._stop_too(os.WSTOPSIG(status)):
-                # A shell continues the whole group, so the command may already have run on and stopped again.
-                has_changed, status = os.waitpid(pid, changes | os.WNOHANG)
-                if has_changed:
-                    continue
-                os.kill(pid, signal.SIGCONT)
-            status = os.waitpid(pid, changes)[1]
+            newer = self._stop_too(os.WSTOPSIG(status)) if os.WIFSTOPPED(status) else None
+            status = os.waitpid(self._process.pid, os.WUNTRACED)[1] if newer is None else newer
         self._is_over = True
         self._probe.close()
         self._process.returncode = os.waitstatus_to_exitcode(status)
@@ -115,16 +109,24 @@ class Command:
                     os.kill(self._process.pid, number)
         self._is_busy = False
 
-    def _stop_too(self, number: int) -> bool:
+    def _stop_too(self, number: int) -> int | None:
         """Suspends this process too, since a shell takes the terminal back only when its own child stops.
 
-        Returns True once this process has been continued, and False if it had no need to stop.
+        A shell stops and continues the whole group, so the command may have gone on before we get to act.
+        Then this returns the command's newer status.
         """
-        if number == signal.SIGSTOP and not self._was_told_to_stop and not _is_in_foreground():
-            return False  # Whoever stopped it will continue it, and not us.
-        self._was_told_to_stop = False
-        _raise_unhandled(number)
-        return True
+        was_told, self._was_told_to_stop = self._was_told_to_stop, False
+        if number == signal.SIGSTOP and not was_told and not _is_in_foreground():
+            return None  # Whoever stopped it will continue it, and not us.
+        if (status := self._newer_status()) is None:
+            _raise_unhandled(number)
+            if (status := self._newer_status()) is None:
+                os.kill(self._process.pid, signal.SIGCONT)
+        return status
+
+    def _newer_status(self) -> int | None:
+        has_changed, status = os.waitpid(self._process.pid, os.WUNTRACED | os.WCONTINUED | os.WNOHANG)
+        return status if has_changed else None
 
 
 def exit_like(status: int) -> int:
