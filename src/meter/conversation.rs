@@ -102,16 +102,16 @@ impl<H: Host> Conversation<H> {
         Some(stop)
     }
 
-    /// Takes a stop that a traced tool has raised, and that the program has caught. Unless the agent is stuck,
-    /// it may concern that tool alone.
+    /// Refuses further requests if a traced tool has raised a stop for being stuck, which the program has
+    /// caught. Any other stop may concern that tool alone.
     pub fn note_tool_stop(&mut self, stop: RaisedStop<H::Error>) {
         if stop.kind == StopKind::Stuck {
             self.refuse(stop, None);
         }
     }
 
-    /// Takes the stop that the steps in a request have brought on. A budget goes on refusing by itself, for as
-    /// long as it has reason to.
+    /// Refuses further requests after the steps in one have brought on a stop. A budget's stop is left to the
+    /// budget, which goes on refusing for as long as it has reason to.
     pub fn note_request_stop(&mut self, stop: RaisedStop<H::Error>, refused: &History) {
         if stop.kind != StopKind::Spending {
             self.refuse(stop, Some(refused));

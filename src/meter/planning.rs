@@ -21,8 +21,16 @@ pub struct Outgoing<'a> {
     pub may_cap: bool,
 }
 
+impl AllowedEdits {
+    /// For a call that an adapter has declared. It may let the hold be lowered as far as `least_output_tokens`.
+    pub fn declared(worst: &WorstCase, least_output_tokens: Option<u64>, may_cap: bool) -> Self {
+        let least_output_tokens = least_output_tokens.map(|least| least.max(worst.least_output_tokens));
+        Self { least_output_tokens, may_cap, ..Self::default() }
+    }
+}
+
 impl Outgoing<'_> {
-    /// Reading a header may run the host's code, so `memory` is locked only for each question.
+    /// `memory` is never locked while a header is read, since that may run the host's code.
     pub fn plan<H: Host, Job>(&self, memory: &Mutex<MeterState<H, Job>>) -> (WorstCase, AllowedEdits) {
         let Self { request, headers, server, tokens_used, may_edit, may_cap } = *self;
         let known = lock(memory);

@@ -31,6 +31,7 @@ pub enum StopKind {
     Stuck,
     /// It comes from a budget, a rate limit or their store.
     Spending,
+    /// Such as a deadline, a limit on steps, a denied tool or a custom guard.
     Other,
 }
 

@@ -163,9 +163,9 @@ impl Budget {
             }
         });
         match (&self.backing.store, ticket.id) {
-            (Some(store), HoldId::Stored(id)) => store
-                .settle(&id, actual)?
-                .map_or(Ok(()), |seen| self.apply_store_totals(&**store, seen).map(drop)),
+            (Some(store), HoldId::Stored(id)) => {
+                store.settle(&id, actual)?.map_or(Ok(()), |seen| self.apply_store_totals(&**store, seen))
+            }
             _ => Ok(()),
         }
     }

@@ -238,16 +238,16 @@ impl Budget {
         });
     }
 
-    fn apply_store_totals(&self, store: &dyn LedgerStore, totals: Totals) -> Result<Totals, HostError> {
+    fn apply_store_totals(&self, store: &dyn LedgerStore, totals: Totals) -> Result<(), HostError> {
         self.set_totals(totals, store.steering()?);
-        Ok(totals)
+        Ok(())
     }
 
     /// Counts spending that had no hold.
     #[inline(always)]
     pub fn charge(&self, amount: Amount) -> Result<(), HostError> {
         match &self.backing.store {
-            Some(store) => drop(self.apply_store_totals(&**store, store.charge(amount)?)?),
+            Some(store) => self.apply_store_totals(&**store, store.charge(amount)?)?,
             None => self.update(|state| state.charge(amount)),
         }
         Ok(())
@@ -264,7 +264,10 @@ impl Budget {
 
     pub fn totals(&self) -> Result<Totals, HostError> {
         match &self.backing.store {
-            Some(store) => self.apply_store_totals(&**store, store.totals()?),
+            Some(store) => {
+                let totals = store.totals()?;
+                self.apply_store_totals(&**store, totals).map(|()| totals)
+            }
             None => {
                 self.charge_abandoned_holds();
                 let totals = self.last_totals();

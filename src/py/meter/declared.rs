@@ -53,11 +53,7 @@ pub fn declare_call<'py>(
         Request::declared(&name(model), provider.as_deref(), PyValue::of(prompt), max_output_tokens);
     let request = request.ok_or_else(too_deep)?;
     let worst = request.worst_case(0);
-    let allowed = AllowedEdits {
-        least_output_tokens: least_output_tokens.map(|least| least.max(worst.least_output_tokens)),
-        may_cap: can_cap,
-        ..AllowedEdits::default()
-    };
+    let allowed = AllowedEdits::declared(&worst, least_output_tokens, can_cap);
     let turn = open_turn(run, source, Some(model), call_id, None)?;
     let source = Source::Adapter { turn: turn.clone().unbind(), provider };
     let shared_limits = recorder.get().shared_limits.as_ref().map(|limits| limits.bind(py));
