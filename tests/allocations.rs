@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use stepguard::base::clock::Clock;
+use stepguard::base::code_points::CodePoints;
 use stepguard::base::money::Money;
 use stepguard::base::value::Json;
 use stepguard::digest::{Excerpt, digest};
@@ -15,13 +16,14 @@ use stepguard::guards::near::NearSettings;
 use stepguard::guards::progress::ProgressSettings;
 use stepguard::guards::repeat::RepeatSettings;
 use stepguard::guards::retry::RetrySettings;
-use stepguard::guards::step::Step;
+use stepguard::guards::step::{Call, Step};
 use stepguard::guards::steps::StepCap;
 use stepguard::guards::stuck::Sensitivity;
 use stepguard::guards::timeout::Deadline;
 use stepguard::ledger::{Amount, BudgetSettings};
 use stepguard::replay::Replay;
 use stepguard::run::{Options, Run, RunConfig};
+use stepguard::text::Text;
 
 thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
 
@@ -94,6 +96,25 @@ fn a_passing_step_allocates_nothing() {
             let result = Some(digest(&result, &[], &mut result_text));
             let step = Step { call, result, error: number % 3 == 0, progress: None };
             run.step_plain(&step, None, Amount { tokens: 9, calls: 0, cost: Money(5) })
+        });
+        assert_eq!((number, verdict, allocated), (number, Ok(None), 0));
+    }
+}
+
+#[test]
+fn a_new_result_as_python_stores_it_is_not_encoded() {
+    let run = run_of(&RunConfig { plan: Arc::new([stuck()].into_iter().collect()), ..RunConfig::default() });
+    for number in 1..100 {
+        let path = format!("page{number}.txt");
+        let page: Vec<_> = "結果 ".repeat(number * 100).encode_utf16().collect();
+        let (allocated, verdict) = bytes_allocated_by(|| {
+            let (call, result) =
+                (Call::new("read", Text::plain(&path)), Text::unencoded(CodePoints::Ucs2(&page)));
+            run.step_plain(
+                &Step { call, result: Some(result), error: false, progress: None },
+                None,
+                Amount::ZERO,
+            )
         });
         assert_eq!((number, verdict, allocated), (number, Ok(None), 0));
     }

@@ -55,6 +55,16 @@ impl CodePoints<'_> {
         utf8
     }
 
+    /// The first `length` bytes of the UTF-8.
+    pub fn utf8_start(self, length: usize) -> Vec<u8> {
+        let mut start = Vec::with_capacity(4 * length);
+        with_units!(self, units => {
+            encode(&units[..length.min(units.len())], &mut |piece| start.extend_from_slice(piece))
+        });
+        start.truncate(length);
+        start
+    }
+
     /// So many bytes of the UTF-8 from each of three places, which are its start, any other, and its end.
     pub fn utf8_parts(self, [_, middle, _]: [usize; 3], length: usize) -> Vec<u8> {
         let mut parts = Vec::with_capacity(8 * length);

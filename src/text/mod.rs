@@ -6,6 +6,7 @@ mod sketch;
 pub mod status;
 mod words;
 
+use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
 pub use lazy_sketch::LazySketch;
@@ -28,18 +29,14 @@ pub const SIMILAR_STEPS: f32 = 0.41;
 pub struct Text<'a> {
     /// Zero for long ASCII until somebody asks. By then it has reached the cache, and some guards never ask.
     hash: Cell<u64>,
-    /// Empty if `copy` has them.
+    /// Empty, and so shorter than `length`, for a string that cannot be read in place.
     bytes: &'a [u8],
     length: usize,
     is_string: bool,
     tone: OnceCell<Tone>,
-    copy: Option<Box<Utf8Copy<'a>>>,
-}
-
-/// A string that cannot be read in place.
-struct Utf8Copy<'a> {
-    /// What `utf8` is made from when it is first needed. Most results are new, and then it never is.
+    /// A string that is not ASCII. Most results are new, and then only their hash and their length are needed.
     points: Option<CodePoints<'a>>,
+    /// Those code points once they have been encoded, or a string that had to be copied in order to be read.
     utf8: OnceCell<Vec<u8>>,
 }
 
@@ -53,14 +50,8 @@ impl<'a> Text<'a> {
     /// A string in UTF-8 whose hash is known.
     #[inline(always)]
     pub fn string(hash: u64, bytes: &'a [u8]) -> Self {
-        Self {
-            hash: hash.into(),
-            bytes,
-            length: bytes.len(),
-            is_string: true,
-            tone: OnceCell::new(),
-            copy: None,
-        }
+        let (tone, utf8) = (OnceCell::new(), OnceCell::new());
+        Self { hash: hash.into(), bytes, length: bytes.len(), is_string: true, tone, points: None, utf8 }
     }
 
     /// A string in UTF-8.
@@ -72,7 +63,7 @@ impl<'a> Text<'a> {
     #[cold]
     pub fn owned(text: Vec<u8>) -> Self {
         let (hash, length) = (hash_utf8(&text), text.len());
-        Self::copied(hash, length, Utf8Copy { points: None, utf8: text.into() })
+        Self { length, utf8: text.into(), ..Self::string(hash, &[]) }
     }
 
     /// A string that is all ASCII.
@@ -83,15 +74,7 @@ impl<'a> Text<'a> {
 
     /// Any other string, as Python stores it.
     pub fn unencoded(points: CodePoints<'a>) -> Self {
-        Self::copied(
-            points.hash(),
-            points.utf8_len(),
-            Utf8Copy { points: Some(points), utf8: OnceCell::new() },
-        )
-    }
-
-    fn copied(hash: u64, length: usize, copy: Utf8Copy<'a>) -> Self {
-        Self { length, copy: Some(Box::new(copy)), ..Self::string(hash, &[]) }
+        Self { length: points.utf8_len(), points: Some(points), ..Self::string(points.hash(), &[]) }
     }
 
     /// Starts to fetch a text that will soon be hashed.
@@ -117,8 +100,22 @@ impl<'a> Text<'a> {
 
     #[inline(never)]
     fn copied_bytes(&self) -> &[u8] {
-        let Some(Utf8Copy { points, utf8 }) = self.copy.as_deref() else { return self.bytes };
-        utf8.get_or_init(|| points.map(|points| points.to_utf8(self.length)).unwrap_or_default())
+        self.utf8.get_or_init(|| self.points.map(|points| points.to_utf8(self.length)).unwrap_or_default())
+    }
+
+    /// The code points of a string that has not been encoded, if its UTF-8 would be longer than `length`.
+    #[inline(always)]
+    fn unencoded_past(&self, length: usize) -> Option<&CodePoints<'a>> {
+        self.points.as_ref().filter(|_| self.utf8.get().is_none() && self.length > length)
+    }
+
+    /// The first `length` of [`Self::bytes`], or all if there are fewer. It does not encode all of a long string.
+    #[inline(always)]
+    pub fn start(&self, length: usize) -> Cow<'_, [u8]> {
+        match self.unencoded_past(4 * length) {
+            Some(points) => points.utf8_start(length).into(),
+            None => self.bytes()[..length.min(self.length)].into(),
+        }
     }
 
     /// The length of [`Self::bytes`], which is known without encoding anything.
@@ -140,14 +137,8 @@ impl<'a> Text<'a> {
     /// Shows `read` bytes that have the same sample as the text, and says if they are only those.
     #[inline(always)]
     fn read_sample<const LENGTH: usize, T>(&self, read: impl FnOnce(&[u8], bool) -> T) -> T {
-        let sample = match self.copy.as_deref() {
-            Some(Utf8Copy { points: Some(points), utf8 })
-                if utf8.get().is_none() && self.length > 12 * LENGTH =>
-            {
-                Some(points.utf8_parts(sample_starts::<LENGTH>(self.length), LENGTH))
-            }
-            _ => None,
-        };
+        let unencoded = self.unencoded_past(12 * LENGTH);
+        let sample = unencoded.map(|points| points.utf8_parts(sample_starts::<LENGTH>(self.length), LENGTH));
         read(sample.as_deref().unwrap_or_else(|| self.bytes()), sample.is_some())
     }
 
@@ -206,7 +197,9 @@ mod tests {
         for length in (1..3000).step_by(37) {
             let text: String = "Les résultats: 結果 42. ".chars().cycle().take(length + 20).collect();
             let units: Vec<_> = text.encode_utf16().collect();
-            let read = |text: Text<'_>| (text.sketch(), text.shape(Cpu::Portable), text.tone());
+            let read = |text: Text<'_>| {
+                (text.start(100).to_vec(), text.sketch(), text.shape(Cpu::Portable), text.tone())
+            };
             assert_eq!(read(Text::unencoded(CodePoints::Ucs2(&units))), read(Text::plain(&text)));
         }
     }

@@ -4,7 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::memo::Memo;
 use crate::guards::step::Call;
+use crate::text::Text;
 use crate::text::lexicon::{Sense, sense_of, split_last_word};
+
+/// So many bytes of a command decide its kind.
+const COMMAND_READ: usize = 128;
+/// The most that [`command_in`] takes off the start of a request.
+const LONGEST_WRAPPER: usize = 16;
 
 /// Where a name has several verbs, the last in this order decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -52,7 +58,7 @@ impl Kind {
     #[inline(always)]
     pub fn of(call: &Call<'_>) -> Kind {
         match Kind::of_tool(call) {
-            Kind::Other => Kind::of_command(command_in(call.args.bytes())),
+            Kind::Other => Kind::of_command(&call.args),
             kind => kind,
         }
     }
@@ -83,10 +89,13 @@ impl Kind {
 
     /// `cd src && cat a | head` looks. `cat > a` and `grep -l x * | xargs rm` do not.
     #[inline]
-    fn of_command(command: &[u8]) -> Kind {
-        let start = &command[..command.len().min(128)];
+    fn of_command(args: &Text<'_>) -> Kind {
+        let wrapped = args.start(LONGEST_WRAPPER + COMMAND_READ);
+        let start = command_in(&wrapped);
+        let start = &start[..start.len().min(COMMAND_READ)];
         let first = verb_of(start);
-        if is_idle(first, command) {
+        // The start rules out nearly all commands, whose rest then need not be encoded.
+        if is_idle(first, start) && is_idle(first, command_in(args.bytes())) {
             return Kind::Idle;
         }
         if !matches!(start.get(first.len()), Some(b' ' | b'\n')) {

@@ -56,7 +56,7 @@ fn mask_for<'a>(
         Tone::Bad if !now.kind.looks() => Some((Mask::Numbers, Some(request))),
         Tone::Bad | Tone::Doubtful => Some((Mask::Times, Some(request))),
         // Many searches quote their query. One word alone is more likely a key, and part of the answer.
-        _ if short && now.kind == Kind::Search && request.bytes().contains(&b' ') => {
+        _ if short && now.kind == Kind::Search && request.start(SAMPLE).contains(&b' ') => {
             Some((Mask::Times, Some(request)))
         }
         _ => short.then_some((if now.kind.looks() { Mask::Times } else { Mask::Ids }, None)),

@@ -93,14 +93,10 @@ impl CurrentStep<'_> {
             | REWORDED.when(new <= reused && known >= 4 && (is_long || !new_literal))
     }
 
-    fn start_of_request(&self) -> &[u8] {
-        &self.args.bytes()[..self.args.len().min(SAMPLE)]
-    }
-
     /// Whether the request is a sentence, and no command or query.
     #[cold]
     pub fn is_prose(&self) -> bool {
-        let start = self.start_of_request();
+        let start = &*self.args.start(SAMPLE);
         let is_code = |pair: &[u8]| {
             matches!(pair, [b'=' | b'(' | b'*' | b'|' | b'/', _] | [b' ', b'-'] | [b' ', b'0'..=b'9'])
         };
@@ -116,13 +112,16 @@ impl CurrentStep<'_> {
         let is_finding = reply.len() >= if series.tone == Some(Tone::Good) { BRIEF } else { 48 }
             && !kind.writes()
             && (has_lines() || (kind.looks() && series.tone == Some(Tone::Plain)));
-        let words = || self.start_of_request().split(|byte| b" \n=,:}".contains(byte));
         let is_limit = |word: &[u8]| {
             let digits = word.strip_prefix(b"-").unwrap_or(word);
             digits.iter().all(u8::is_ascii_digit) && matches!(digits, [_] | [_, _] | [_, _, _] | [.., b'0'])
         };
         let is_id =
             |word: &[u8]| word.iter().filter(|byte| byte.is_ascii_digit()).count() >= 3 && !is_limit(word);
-        is_finding && words().any(is_limit) && !words().any(is_id)
+        is_finding && {
+            let start = self.args.start(SAMPLE);
+            let words = || start.split(|byte| b" \n=,:}".contains(byte));
+            words().any(is_limit) && !words().any(is_id)
+        }
     }
 }

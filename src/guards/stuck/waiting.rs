@@ -72,7 +72,7 @@ pub fn sleeps(kind: Kind, request: &Text<'_>) -> bool {
     if kind != Kind::Other {
         return kind == Kind::Wait;
     }
-    let start = &request.bytes()[..request.len().min(160)];
+    let start = &*request.start(160);
     let is_word =
         |at: usize| at.checked_sub(4).is_some_and(|from| start[from..at].eq_ignore_ascii_case(b"slee"));
     start.starts_with(b"wait") || memchr::memchr_iter(b'p', start).any(is_word)
