@@ -234,6 +234,9 @@ class Config:
                 # A store's URL may hold a password.
                 shown = type(value).__name__ if key == "store" else _shown(value)
                 raise self._error(f"{where}.{key}".lstrip("."), f"must be {known[key]}, not {shown}")
+            if key in (*_PATHS, "store") and any(character in value.strip() for character in "\b\f\n\r\t"):
+                problem = "has a control character; in JSON, write a path with / or with each \\ doubled"
+                raise self._error(f"{where}.{key}".lstrip("."), problem)
             if type(value) is int and abs(value) >= 1 << 63:
                 raise self._error(f"{where}.{key}".lstrip("."), f"{_shown(value)} is too large")
             values[key] = value

@@ -118,6 +118,8 @@ def guard(type_, **arguments):
         ({"budget_usd": -1}, "budget_usd: must be a finite amount of 0 or more"),
         ({"profile": "coding"}, 'the nearest is "coding-agent"'),
         ({"version": 2, "new": 1}, "2 is newer than 1; upgrade stepguard"),
+        (rb'{"trace_file": "C:\temp\new.jsonl"}', "trace_file: has a control character"),
+        (guard("BudgetGuard", max_calls=1, store="sqlite:///D:\budget.db"), "store: has a control character"),
         ({"version": 0}, "version: must be 1"),
         ([], "a config is a JSON object"),
         (b"", "it is empty"),
