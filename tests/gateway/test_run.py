@@ -373,6 +373,7 @@ def test_runs_share_a_budget_that_their_options_keep_in_a_store(naming, key, run
     ("options", "says"),
     [
         (["--budget", "1", "--key", "team"], "give --store too"),
+        (["--budget", "1", "--period", "day"], "give --store too"),
         (["--store", "sqlite:///b.db"], "give --budget too"),
         (["--budget", "1", "--store", "sqlite:///notes.txt"], "notes.txt"),
     ],

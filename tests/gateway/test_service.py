@@ -148,6 +148,7 @@ def test_a_token_from_a_variable_or_a_file_and_an_upstream_of_ones_own(server, t
         ("--store sqlite:///b.db", "give --budget too"),
         ("--budget 1 --store sqlite:///.", "sqlite:///"),
         ("--budget 1 --key k", "give --store too"),
+        ("--budget 1 --period day", "give --store too"),
         ("--upstream openai", "NAME=URL"),
         ("--upstream t={url}", "is taken"),
         ("--upstream a=ftp://me:secret@localhost", "must be an http"),

@@ -17,7 +17,7 @@ def add_guard_options(parser: argparse.ArgumentParser, spender: str, default_key
     add(
         "--period",
         choices=("hour", "day", "month"),
-        help="Renew the budget at the start of each period, in UTC.",
+        help="Renew the budget at the start of each period, in UTC. It needs --store.",
     )
     add("--profile", help=f"The set of guards to use: {' or '.join(PROFILES)}.")
     add(
@@ -40,6 +40,11 @@ def guard_settings(args: argparse.Namespace) -> dict[str, Any]:
     named = {name: getattr(args, name) for name in ("profile", "config", "prices", "trace_file", "service")}
     if args.key is not None and args.store is None:
         raise ValueError("--key names a budget in a store; give --store too")
+    if args.period is not None and args.store is None:
+        raise ValueError(
+            f"--period needs a store, or every start would get a whole {args.period}'s budget; "
+            "give --store too, such as sqlite:///budget.db"
+        )
     key = args.default_key if args.key is None and args.store is not None else args.key
     kept = {"store": args.store, "key": key, "period": args.period}
     budget_settings = {name: value for name, value in kept.items() if value is not None}
