@@ -1,5 +1,6 @@
 //! Text as guards see it, and what they read from it: words, a sketch, a tone and a status.
 
+mod escapes;
 mod lazy_sketch;
 pub mod lexicon;
 mod sketch;
@@ -9,6 +10,7 @@ mod words;
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
+pub use escapes::{Escapes, unescaped};
 pub use lazy_sketch::LazySketch;
 pub use sketch::{Novelty, Sketch};
 pub use words::{SAMPLE, scan};
@@ -172,7 +174,9 @@ impl<'a> Text<'a> {
     /// Whether it reports success or failure. Many tools fail without raising.
     #[inline(never)]
     pub fn tone(&self) -> Tone {
-        *self.tone.get_or_init(|| self.read_sample::<{ SAMPLE / 3 }, _>(|sample, _| tone_of(sample)))
+        *self
+            .tone
+            .get_or_init(|| self.read_sample::<{ SAMPLE / 3 }, _>(|sample, _| tone_of(&unescaped(sample))))
     }
 
     #[inline]

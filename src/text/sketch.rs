@@ -40,10 +40,16 @@ pub struct Novelty {
     pub reused: u32,
     /// In all of them.
     pub constant: u32,
+    /// In the one that has the most of them.
+    pub closest: u32,
     /// No earlier text has the same one-word arguments.
     pub new_argument: bool,
     /// None has the same numbers, paths and identifiers.
     pub new_literal: bool,
+    /// One of them differs from it only in words that have a digit.
+    pub is_renumbered: bool,
+    /// It is long, and differs from one of them only between the two ends, where most of a text is not read.
+    pub has_same_ends: bool,
 }
 
 /// The places of the bits that are set in `words`, which are few, and then the hashes.
@@ -108,16 +114,16 @@ impl Sketch {
         Self { words, hash, literals, fields, alone, all, without_digits, ends }
     }
 
+    /// Whether both texts were too long to be read whole, and begin and end alike.
+    #[inline]
+    pub fn has_ends_of(&self, other: &Sketch) -> bool {
+        self.ends != 0 && self.ends == other.ends
+    }
+
     /// Equal for texts that differ only in case, spacing, punctuation or the order of their words.
     #[inline]
     pub fn wording(&self) -> u64 {
         if self.all == 0 || self.ends != 0 { self.hash } else { self.all }
-    }
-
-    /// Equal for texts that differ in that, and in words with a digit in them.
-    #[inline]
-    pub fn template(&self) -> u64 {
-        self.without_digits
     }
 
     /// The share of their words that two texts have in common: from 0 to 1, and 1 for equal values.
@@ -133,7 +139,7 @@ impl Sketch {
         let swapped = |ours: u64, theirs: u64| ours != theirs && ours != 0 && theirs != 0;
         let all = all + OTHER_LITERALS * u32::from(swapped(self.literals, other.literals));
         let share = shared as f32 / all.max(1) as f32;
-        let decisive = swapped(self.fields, other.fields) || (self.ends != 0 && self.ends == other.ends);
+        let decisive = swapped(self.fields, other.fields) || self.has_ends_of(other);
         if decisive { share * DECISIVE } else { share }
     }
 
@@ -149,10 +155,14 @@ impl Sketch {
     pub fn novelty(&self, earlier: impl Iterator<Item = impl Deref<Target = Sketch>>) -> Novelty {
         let (mut in_any, mut in_all) = ([0; 16], [u64::MAX; 16]);
         let (mut new_argument, mut new_literal) = (self.alone != 0, self.literals != 0);
+        let (mut closest, mut is_renumbered, mut has_same_ends) = (0, false, false);
         for other in earlier {
+            closest = closest.max(self.count(&other).0);
             for ((any, all), words) in in_any.iter_mut().zip(&mut in_all).zip(&other.words) {
                 (*any, *all) = (*any | words, *all & words);
             }
+            is_renumbered |= other.without_digits == self.without_digits;
+            has_same_ends |= self.has_ends_of(&other);
             new_argument &= other.alone != self.alone;
             new_literal &= other.literals != self.literals;
         }
@@ -163,7 +173,16 @@ impl Sketch {
             constant += (words & every).count_ones();
         }
         let new = all - known;
-        Novelty { new, reused: known.saturating_sub(constant), constant, new_argument, new_literal }
+        Novelty {
+            new,
+            reused: known.saturating_sub(constant),
+            constant,
+            closest,
+            new_argument,
+            new_literal,
+            is_renumbered,
+            has_same_ends,
+        }
     }
 
     /// How many words are in both, and how many in either.

@@ -9,9 +9,9 @@ use super::SAMPLE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Status {
-    /// Its state is "running", or the like.
+    /// Its state is "running", "not ready yet", "处理中" or the like.
     Pending,
-    /// It has such words in it: "not ready yet", "处理中".
+    /// It has such words somewhere in a longer text.
     Hinted,
     /// "Try again later", which many a plain error says too.
     Later,
@@ -87,8 +87,8 @@ fn term_of(word: &[u8]) -> Term {
 /// in a text decides.
 static STEMS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
     let pending = "[理行载載建待成染练練署传傳码碼队隊备備]中|正在|稍[后後候等]|排[队隊]|等待|尚未|未完[成了]|仍在|お待ち|しばらく|まだ|\
-                   待機|[리행기] ?중|아직|잠시|ыполняется|брабатывается|в процессе|в очереди|жида|ещё|еще не|позже|\
-                   قيد|جار|انتظار|لاحق|läuft|pågår|todavía|işleniyor|sürüyor|bekl|đang|กำลัง|जारी";
+                   待機|[리행기] ?중|아직|잠시|ыполняется|брабатывается|в процессе|обработке|в очереди|жида|ещё|еще не|позже|\
+                   قيد|جار|انتظار|لاحق|läuft|pågår|todavía|işleniyor|sürüyor|bekl|đang|กำลัง|जारी|प्रगति";
     let ended = "已完成|完了しました|失[败敗]|取消|[结結]束|[终終][止了]|완료|실패|취소|аверш|шибк|тмен|فشل|اكتمل|erminé|choué|\
                  annulé|oncluíd|başarısız|tamamlandı";
     [pending, ended].map(|stems| Regex::new(stems).expect("the patterns are valid"))
@@ -101,6 +101,8 @@ enum Said {
     Nothing,
     /// In passing, as in "stopped while running step 2".
     Mentioned,
+    /// In a line or value of a few words, as in "not ready yet".
+    Brief,
     /// As a whole line or value.
     Stated,
     /// As the state itself, as in `"status": "failed"`.
@@ -121,7 +123,8 @@ pub fn status_of(text: &[u8]) -> Status {
         Reading { mistake: true, pending: Said::Nothing, .. } => Status::Mistake,
         Reading { later: true, pending: Said::Nothing, .. } => Status::Later,
         Reading { ended: Said::Stated | Said::Labelled, .. } => Status::Ended,
-        Reading { pending: Said::Mentioned, ended: Said::Mentioned, .. } => Status::Mixed,
+        Reading { pending: Said::Mentioned | Said::Brief, ended: Said::Mentioned, .. } => Status::Mixed,
+        Reading { pending: Said::Brief, .. } => Status::Pending,
         Reading { pending: Said::Mentioned, .. } => Status::Hinted,
         Reading { ended: Said::Mentioned, .. } => Status::Ended,
         _ => Status::Unknown,
@@ -145,7 +148,10 @@ impl Reading {
                 if !matches!(term, Term::Other | Term::Not | Term::Label | Term::Number) {
                     self.note(term, before, [&text[..start], word, &text[start + word.len()..]]);
                 }
-                before = [before[1], term];
+                // Each of a dict's values has a line of its own, and the 0 of `"code": 0` denies nothing.
+                let is_value = matches!(text[..start].last(), None | Some(b'\n'))
+                    && text.get(start + word.len()) == Some(&b'\n');
+                before = [before[1], if is_value && term != Term::Label { Term::Other } else { term }];
             }
             start += word.len() + 1;
         }
@@ -155,7 +161,10 @@ impl Reading {
                 (Some(pending), Some(ended)) if ended.end() <= pending.start() => {
                     raise(&mut self.ended, Said::Stated)
                 }
-                (Some(_), _) => raise(&mut self.pending, Said::Mentioned),
+                (Some(stem), _) => raise(
+                    &mut self.pending,
+                    mention([&text[..stem.start()], stem.as_bytes(), &text[stem.end()..]]),
+                ),
                 (_, Some(_)) => raise(&mut self.ended, Said::Mentioned),
                 _ => {}
             }
@@ -168,6 +177,7 @@ impl Reading {
     /// Notes a term, given the two terms before it, and its word between the text on either side.
     fn note(&mut self, term: Term, before: [Term; 2], [left, word, right]: [&[u8]; 3]) {
         let is_edge = |byte: Option<&u8>| matches!(byte, None | Some(b'\n' | b'"' | b'\'' | b'\t'));
+        let mention = mention([left, word, right]);
         // "Still running" says no less than "running".
         let left = left.strip_suffix(b"still ").or(left.strip_suffix(b"Still ")).unwrap_or(left);
         let said = match before[1] {
@@ -187,13 +197,13 @@ impl Reading {
         };
         match (term, denied) {
             (Term::Pending, false) if right.starts_with(b" tree") || right.starts_with(b" dir") => {}
-            (Term::Pending, false) => raise(&mut self.pending, said),
+            (Term::Pending, false) => raise(&mut self.pending, said.max(mention)),
             (Term::Pending, true) if value_after(right).is_some() => raise(&mut self.ended, said),
             (Term::Progress, false) if before[0] == Term::Label => raise(&mut self.pending, Said::Labelled),
             (Term::Progress, false)
                 if value_after(right).is_some() || matches!(left, [.., b'n' | b'N', _]) =>
             {
-                raise(&mut self.pending, Said::Mentioned)
+                raise(&mut self.pending, mention)
             }
             (Term::Found, true) if before[0] == Term::Command => self.mistake = true,
             // "2 finished" counts parts, and "Command finished" is about the check itself.
@@ -207,10 +217,10 @@ impl Reading {
             {
                 self.ended = self.ended.max(said).max(Said::Stated)
             }
-            (Term::Success | Term::Awaited, true) => raise(&mut self.pending, Said::Mentioned),
+            (Term::Success | Term::Awaited, true) => raise(&mut self.pending, mention),
             // "Not yet finished".
             (Term::Success, false) if before == [Term::Not, Term::Pending] => {
-                raise(&mut self.pending, Said::Mentioned)
+                raise(&mut self.pending, mention)
             }
             (Term::Success | Term::Failure, false) => raise(&mut self.ended, said),
             (Term::Wait, false) if left.trim_ascii_end().ends_with(b"lease") => self.later = true,
@@ -219,6 +229,16 @@ impl Reading {
             _ => {}
         }
     }
+}
+
+/// How prominent a word of waiting is, given the text on either side of it.
+fn mention([left, word, right]: [&[u8]; 3]) -> Said {
+    const LONGEST_BRIEF: usize = 20;
+    let in_value = |byte: &&u8| !b"\n\"".contains(byte);
+    let value =
+        word.iter().chain(left.iter().rev().take_while(in_value)).chain(right.iter().take_while(in_value));
+    let mut characters = value.filter(|byte| !matches!(byte, 0x80..0xc0));
+    if characters.nth(LONGEST_BRIEF).is_none() { Said::Brief } else { Said::Mentioned }
 }
 
 fn raise(said: &mut Said, to: Said) {
@@ -247,14 +267,19 @@ mod tests {
     #[test]
     fn the_state_outranks_words_in_passing() {
         for (text, expected) in [
-            ("build-7  RUNNING", Hinted),
+            ("build-7  RUNNING", Pending),
+            ("build-7  RUNNING  since 14:02", Hinted),
+            ("0\nrunning", Pending),
+            ("0 running", Unknown),
+            ("17\nfinished", Ended),
             (r#"{"state": "IN_PROGRESS", "error": null, "completed": 3, "done": false}"#, Pending),
             ("The export isn't ready.", Hinted),
-            ("Not yet finished", Hinted),
+            ("Not yet finished", Pending),
             ("still running", Pending),
             ("vet\tcompleted\nunit\tpending", Pending),
-            ("任务尚未完成", Hinted),
-            ("Задача выполняется", Hinted),
+            ("任务尚未完成", Pending),
+            ("Задача выполняется", Pending),
+            ("Задача выполняется на сервере", Hinted),
             (r#"{"status": "failed", "pending": 0, "why": "died while running step 2"}"#, Ended),
             ("The server is not running: it crashed.", Ended),
             ("导出失败", Ended),

@@ -42,7 +42,7 @@ pub fn sample_parts<const PART: usize>(text: &[u8]) -> [&[u8; PART]; 3] {
     [part(first), part(middle), part(last)]
 }
 
-/// Gives every word of the sample, and then every pair of neighbouring wide characters, which stand in
+/// Gives every word of the sample, and then every short run of neighbouring wide characters. Those stand in
 /// for words in scripts without spaces.
 #[inline(always)]
 pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<'_>)) {
@@ -67,7 +67,7 @@ pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<
         any_wide |= wide[index];
     }
     if any_wide != 0 {
-        drop_wide(&mut letters, &wide, buffer);
+        sort_wide(&mut letters, &mut wide, buffer);
     }
 
     let [mut marks, mut digits, mut openings, mut quotings] = [Flagged(false); 4];
@@ -102,8 +102,9 @@ pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<
     }
 
     if any_wide != 0 {
-        for (start, end) in wide_characters(&wide, buffer) {
-            let end = if buffer[end] >= 0xe0 { end + width(buffer[end]) } else { end };
+        for (start, end) in wide_characters(wide, buffer) {
+            let next = |end: usize| if is_set(&wide, end) { end + width(buffer[end]) } else { end };
+            let end = (1..run_length(&buffer[start..])).fold(end, |end, _| next(end));
             let (text, hash) = (&buffer[start..end], hash(buffer, start, end));
             each(Word { text, hash, literal: false, field: false, alone: false, has_digit: false });
         }
@@ -128,8 +129,32 @@ fn width(first_byte: u8) -> usize {
     if first_byte >= 0xf0 { 4 } else { 3 }
 }
 
-fn wide_characters(wide: &[u64; BLOCKS], buffer: &[u8]) -> impl Iterator<Item = (usize, usize)> {
-    wide.iter().enumerate().flat_map(move |(block, &(mut wide))| {
+fn is_set(bits: &[u64; BLOCKS], at: usize) -> bool {
+    bits[at / BLOCK] >> (at % BLOCK) & 1 != 0
+}
+
+/// How many characters make about a word, in the script of the wide character that `text` begins with. It is
+/// zero for an alphabet that puts spaces between its words.
+fn run_length(text: &[u8]) -> usize {
+    let point = match *text {
+        [first @ ..0xf0, second, third, ..] => {
+            u32::from(first & 0xf) << 12 | u32::from(second & 0x3f) << 6 | u32::from(third & 0x3f)
+        }
+        _ => return 2,
+    };
+    match point {
+        // India's full stops, and Ethiopia's punctuation.
+        0x0964..=0x0965 | 0x1360..=0x1368 => 2,
+        // Thai, Lao, Tibetan, Burmese and Khmer.
+        0x0e00..=0x109f | 0x1780..=0x17ff => 5,
+        // The scripts of South Asia, Georgia and Ethiopia, and the accented letters of Vietnamese and Greek.
+        0x0800..=0x1fff => 0,
+        _ => 2,
+    }
+}
+
+fn wide_characters(wide: [u64; BLOCKS], buffer: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+    wide.into_iter().enumerate().flat_map(move |(block, mut wide)| {
         std::iter::from_fn(move || {
             let start = (wide != 0).then(|| block * BLOCK + wide.trailing_zeros() as usize)?;
             wide &= wide - 1;
@@ -138,10 +163,15 @@ fn wide_characters(wide: &[u64; BLOCKS], buffer: &[u8]) -> impl Iterator<Item = 
     })
 }
 
+/// Leaves each wide character either among the letters, or in `wide`.
 #[cold]
-fn drop_wide(letters: &mut [u64; BLOCKS], wide: &[u64; BLOCKS], buffer: &[u8]) {
-    for at in wide_characters(wide, buffer).flat_map(|(start, end)| start..end) {
-        letters[at / BLOCK] &= !(1 << (at % BLOCK));
+fn sort_wide(letters: &mut [u64; BLOCKS], wide: &mut [u64; BLOCKS], buffer: &[u8]) {
+    let clear = |bits: &mut [u64; BLOCKS], at: usize| bits[at / BLOCK] &= !(1 << (at % BLOCK));
+    for (start, end) in wide_characters(*wide, buffer) {
+        match run_length(&buffer[start..]) {
+            0 => clear(wide, start),
+            _ => (start..end).for_each(|at| clear(letters, at)),
+        }
     }
 }
 

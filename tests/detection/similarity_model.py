@@ -34,15 +34,28 @@ def bit_of(word):
     return state * 0x9E3779B97F4A7C15 % BITS >> 54
 
 
+def run_length(character):
+    """How many characters of its script stand in for a word, or zero if it has spaces."""
+    # A sample may have cut the character, so it is not decoded strictly.
+    point = (character[0] & 0xF) << 12 | (character[1] & 0x3F) << 6 | character[2] & 0x3F
+    if len(character) == 4 or not 0x800 <= point < 0x2000 or chr(point) in "।॥፠፡።፣፤፥፦፧፨":
+        return 2
+    return 5 if 0xE00 <= point <= 0x109F or 0x1780 <= point <= 0x17FF else 0
+
+
 @lru_cache(maxsize=4096)
 def split(text, part=PART):
     """The sample's words in order, those of them that are literals, and those that are fields."""
     data = b"\n" + sample(encoded(text), part).lower() + b"\n" * 8
     narrow = bytearray(data)
-    words, pairs, literals, fields = [], [], [], []
+    words, runs, literals, fields = [], [], [], []
     ends = {at: at + (4 if byte >= 0xF0 else 3) for at, byte in enumerate(data) if byte >= 0xE0}
+    ends = {start: end for start, end in ends.items() if run_length(data[start:end])}
     for start, end in ends.items():
-        pairs.append(data[start : ends.get(end, end)])
+        last = end
+        for _ in range(run_length(data[start:end]) - 1):
+            last = ends.get(last, last)
+        runs.append(data[start:last])
         narrow[start:end] = bytes(byte if byte in b"-./\\" else 0 for byte in data[start:end])
     for match in WORD.finditer(bytes(narrow)):
         words.append(match[0])
@@ -50,7 +63,7 @@ def split(text, part=PART):
             literals.append(match[0])
             if data[match.start() - 1] in b"\n=/" and data[match.end()] in b"\n&":
                 fields.append(match[0])
-    return words + pairs, literals, fields
+    return words + runs, literals, fields
 
 
 @lru_cache(maxsize=4096)

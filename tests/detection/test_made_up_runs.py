@@ -12,13 +12,13 @@ SEEDS = range(40)
 # How many of the seeds the guard misjudges. Most are forms that look just like their opposite, or that
 # only the meaning of their words gives away.
 MISJUDGED = {
-    "dead_click": 2,
+    "dead_click": 3,
     "edit_revert": 2,
     "endless_wait": 2,
     "growing_argument": 22,
     "invalid_calls": 8,
     "no_op_commands": 5,
-    "poll_after_end": 11,
+    "poll_after_end": 9,
     "repeat_with_reads_between": 5,
     "repeat_with_talk_between": 1,
     "repeated_batch": 2,

@@ -17,7 +17,7 @@ def reaches(a, b, threshold):
 
 
 pieces = st.sampled_from(
-    [*"  \n=/&.-\\_aB7é北京😀\ud800", "word", "a/long/path/to/some/file.py", " pad" * 40]
+    [*"  \n=/&.-\\_aB7é北京กาक।ệ😀\ud800", "word", "a/long/path/to/some/file.py", " pad" * 40]
 )
 texts = st.lists(pieces, max_size=30).map("".join) | st.text(max_size=200)
 

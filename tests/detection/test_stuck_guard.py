@@ -217,6 +217,8 @@ def test_other_arguments_do_not_hide_that_a_command_only_reads(key, others):
         "見つかりません（{}ミリ秒）",
         "未找到 5时{0}分{0}秒",
         "Ничего не найдено за {} мс",
+        "Ничего не найдено за 0.{} с",
+        "Ничего не найдено ({} сек)",
     ],
 )
 def test_a_time_in_another_language_does_not_hide_a_repeat(result):
@@ -226,7 +228,9 @@ def test_a_time_in_another_language_does_not_hide_a_repeat(result):
             run.step("search", {"id": 7}, result.format(number))
 
 
-@pytest.mark.parametrize("result", ["得点は{}分です", "{}件を処理しました", "Обработано {} секций"])
+@pytest.mark.parametrize(
+    "result", ["得点は{}分です", "{}件を処理しました", "Обработано {} секций", "Из них {} с ошибками"]
+)
 def test_another_number_in_those_languages_is_still_content(result):
     run = Run()
     assert not any(run.step("search", {"id": 7}, result.format(number)) for number in range(10, 60))

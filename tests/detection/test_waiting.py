@@ -64,6 +64,25 @@ def test_the_answer_alone_can_show_a_wait(answer):
     assert play(polls(5, 29, answer, "ask")) == ({}, None, None)
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"status": "in_progress"},
+        {"status": "not ready"},
+        {"done": False},
+        '{"id": "export-2031-q3", "done": false}',
+        {"code": 0, "status": "running"},
+        {"errcode": 0, "data": {"status": "处理中"}},
+    ],
+)
+def test_a_value_that_says_little_else_is_a_clear_sign(answer):
+    assert play(polls(2, 400, answer, "ask")).stopped_at == 301
+
+
+def test_a_word_in_passing_is_a_weak_sign():
+    assert play(polls(2, 400, "Ask the team working from the new office", "ask")).stopped_at == 46
+
+
 def test_an_id_from_an_earlier_action_shows_a_wait_in_any_language():
     start = Step("anza", {"kazi": "ripoti"}, "Kazi K4821 imepokelewa.")
     check = Step("uliza", {"kazi": "K4821"}, "Inaendelea.", seconds=5)
@@ -78,7 +97,14 @@ def test_asking_after_starting_something_is_presumed_to_be_a_shorter_wait():
 
 
 @pytest.mark.parametrize(
-    "answer", ['{"status": "failed", "pending": 0}', "Cancelled while running step 2", "任务已取消", "done"]
+    "answer",
+    [
+        '{"status": "failed", "pending": 0}',
+        "Cancelled while running step 2",
+        "任务已取消",
+        "done",
+        {"id": 7, "state": "finished"},
+    ],
 )
 def test_polling_a_job_that_has_ended_is_a_loop(answer):
     assert play([Step("submit", "report", "Accepted as J4821"), *polls(5, 50, answer)]).stopped_at <= 11

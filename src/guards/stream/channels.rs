@@ -1,8 +1,8 @@
 //! The texts of one reply, such as each choice's reasoning and each call's arguments, which are judged apart.
 
-use super::escapes::Escapes;
 use super::{Stream, StreamSettings};
 use crate::base::verdict::Stop;
+use crate::text::Escapes;
 
 /// This bounds the memory. A further text waits until one of these has fallen silent.
 const MOST_CHANNELS: usize = 32;

@@ -4,7 +4,6 @@
 //! in order, `sentences` finds it in any order, and `kind` says how long such text may go on.
 
 mod channels;
-mod escapes;
 mod kind;
 mod passage;
 mod sentences;

@@ -172,7 +172,7 @@ fn command_in(request: &[u8]) -> &[u8] {
 }
 
 /// Whether a command does nothing, or prints a text with nothing to expand, redirect or run in it.
-#[inline]
+#[inline(always)]
 fn is_idle(verb: &[u8], command: &[u8]) -> bool {
     let rest = &command[verb.len()..];
     let line = || rest.split(|byte| *byte == b'\n').next().unwrap_or_default();

@@ -255,7 +255,10 @@ fn is_unit(rest: &[u8], after: &[u8]) -> bool {
 fn is_foreign_unit(text: &[u8]) -> bool {
     let after = |word: &str| text.strip_prefix(word.as_bytes());
     let has_digits = |rest: &[u8]| rest.trim_ascii_start().first().is_some_and(u8::is_ascii_digit);
-    ["秒", "ミリ秒", "毫秒", "초", "сек.", "секунд", "мс"].into_iter().any(|word| after(word).is_some())
+    // With more words after it, the Russian "с" is a preposition.
+    let ends = |rest: &[u8]| rest.first().is_none_or(|next| b".,;)\"\n".contains(next));
+    ["秒", "ミリ秒", "毫秒", "초", "сек ", "секунд", "мс"].into_iter().any(|word| after(word).is_some())
+        || ["с", "сек"].into_iter().any(|word| after(word).is_some_and(ends))
         || ["時", "时", "分", "시", "분"].into_iter().any(|word| after(word).is_some_and(has_digits))
 }
 

@@ -4,7 +4,7 @@ use super::history::{Earlier, History, Key, RECENT, StepSummary};
 use super::kind::Kind;
 use super::masking::{Mask, masked_hash};
 use crate::text::lexicon::{BRIEF, Tone};
-use crate::text::{SAMPLE, Text};
+use crate::text::{SAMPLE, Text, unescaped};
 
 /// A longer result is compared exactly, which bounds the cost of a step.
 const LONGEST_MASKED: usize = 256 * 1024;
@@ -21,7 +21,7 @@ pub fn outcome_of(history: &History, now: &StepSummary, request: &Text<'_>, repl
         return None;
     }
     let (mask, echo) = mask_for(history, now, request, reply)?;
-    masked_hash(reply.bytes(), mask, echo)
+    masked_hash(&unescaped(reply.bytes()), mask, echo)
 }
 
 /// Whether a step has a result of about this one's size, from the same tool.

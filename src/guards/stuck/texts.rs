@@ -7,7 +7,7 @@ use super::history::{Earlier, StepSummary};
 use super::kind::Kind;
 use crate::digest::EMPTY_MAP;
 use crate::text::lexicon::{BRIEF, Tone};
-use crate::text::{Novelty, SAMPLE, Sketch, Text};
+use crate::text::{Novelty, SAMPLE, Sketch, Text, unescaped};
 
 /// How many earlier requests a request is compared with.
 const COMPARED: usize = 6;
@@ -51,7 +51,7 @@ impl CurrentStep<'_> {
         if kind.looks() && reply.len() > BRIEF {
             return CONTENT;
         }
-        let reply = reply.bytes();
+        let reply = &*unescaped(reply.bytes());
         let characters = || if reply.is_ascii() { reply.len() } else { count_characters(reply) };
         let is_within =
             |most: usize| reply.len() <= most || (reply.len() <= 3 * most && characters() <= most);
@@ -69,14 +69,20 @@ impl CurrentStep<'_> {
     /// How the request differs from some earlier ones.
     #[inline(always)]
     pub fn variation<'a>(&self, earlier: impl Iterator<Item = Earlier<'a>>) -> Features {
-        let (sketch, mut renumbered) = (self.sketch(), false);
         // The same call twice in a row adds nothing, and is not worth a sketch.
         let mut last_call = None;
         let earlier =
             earlier.take(COMPARED).filter(|step| last_call.replace(step.seen.call) != Some(step.seen.call));
-        let earlier = earlier.map(|step| step.request.sketch());
-        let Novelty { new, reused, constant, new_argument, new_literal } =
-            sketch.novelty(earlier.inspect(|other| renumbered |= other.template() == sketch.template()));
+        let Novelty {
+            new,
+            reused,
+            constant,
+            closest,
+            new_argument,
+            new_literal,
+            is_renumbered,
+            has_same_ends,
+        } = self.sketch().novelty(earlier.map(|step| step.request.sketch()));
         let (known, is_long) = (reused + constant, self.args.len() > LONGEST_QUERY);
         let is_query = || self.seen.kind == Kind::Search && self.is_prose();
         let is_name =
@@ -87,10 +93,15 @@ impl CurrentStep<'_> {
         // Only the ends and the middle of a long request are read, and words that are cut there look new.
         let is_cut =
             is_long && (self.seen.kind == Kind::Talk || (self.seen.kind.writes() && self.seen.failed));
+        // Texts on one subject share many words with several others taken together, but few with any one.
+        let has_source = 2 * closest >= new + known;
+        // Texts from one template differ in a passage that may not have been read.
+        let is_unseen = has_same_ends && self.seen.kind != Kind::Talk;
         NEW_ITEM.when(is_item && !is_cut)
-            | RENUMBERED.when(renumbered)
+            | RENUMBERED.when(is_renumbered)
             | ALIKE.when(2 * new <= known)
-            | REWORDED.when(new <= reused && known >= 4 && (is_long || !new_literal))
+            | REWORDED
+                .when(new <= reused && known >= 4 && (is_long || !new_literal) && has_source && !is_unseen)
     }
 
     /// Whether the request is a sentence, and no command or query.

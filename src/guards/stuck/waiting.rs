@@ -9,7 +9,7 @@ use crate::base::clock::SECOND_NS;
 use crate::base::cpu::tuned;
 use crate::text::lexicon::{Sense, sense_of};
 use crate::text::status::{Status, status_of};
-use crate::text::{SAMPLE, Text, scan};
+use crate::text::{SAMPLE, Text, scan, unescaped};
 
 /// An agent that asks again sooner than this has not waited, or its steps were recorded without times.
 pub const SHORTEST_WAIT_NS: u64 = SECOND_NS / 2;
@@ -108,7 +108,11 @@ impl Clues {
             || (request.len() <= LONGEST_HANDLE_REPLY
                 && (request.bytes().split(|byte| b" \n\"".contains(byte)).take(8).any(is_poll_word)
                     || handles.is_any_in(request.bytes())));
-        Self { status: status_of(reply.bytes()), polls, follows_start: follows_start(last, history) }
+        Self {
+            status: status_of(&unescaped(reply.bytes())),
+            polls,
+            follows_start: follows_start(last, history),
+        }
     }
 }
 

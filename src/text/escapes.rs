@@ -1,4 +1,27 @@
-//! Undoes JSON's escapes in text that comes in pieces, so that a tool's arguments are judged as what they say.
+//! Undoes JSON's escapes, so that a tool's arguments and results are judged as what they say.
+
+use std::borrow::Cow;
+
+/// `text` without its escapes, if it spells any character as `\uXXXX`, as Python's `json.dumps` does by default.
+#[inline]
+pub fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
+    #[cold]
+    fn undo(text: &[u8]) -> Vec<u8> {
+        Escapes::default().undo(&String::from_utf8_lossy(text)).into_bytes()
+    }
+    let is_code = |bytes: &[u8]| bytes.starts_with(br"\u") && bytes[2..].iter().all(u8::is_ascii_hexdigit);
+    let has_code = |text: &[u8]| {
+        // Other escapes are common, and a search that does not stop at each of them is done in vectors.
+        let pairs = text.iter().zip(&text[1..]);
+        pairs.fold(false, |any, (first, second)| any | ((*first == b'\\') & (*second == b'u')))
+            && text.windows(6).any(is_code)
+    };
+    if memchr::memchr(b'\\', text).is_some_and(|at| has_code(&text[at..])) {
+        undo(text).into()
+    } else {
+        text.into()
+    }
+}
 
 /// How far an escape has been read.
 #[derive(Clone, Copy, Default)]
@@ -10,6 +33,7 @@ enum State {
     Code(u32, u8),
 }
 
+/// Reads text that comes in pieces.
 #[derive(Default)]
 pub struct Escapes {
     state: State,
