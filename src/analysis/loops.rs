@@ -17,6 +17,7 @@ pub struct Loops {
     /// Runs that were replayed in pieces, because too many were open at once.
     cut_short: u64,
     steps_without_result: u64,
+    steps_without_text: u64,
     /// Empty unless they were asked for.
     stops: Vec<ReplayedStop>,
 }
@@ -31,6 +32,7 @@ pub fn find_loops(
     let mut loops = Loops::default();
     let mut splitter = RunSplitter::new(Player::new(config, |replayed: Replayed| {
         loops.steps_without_result += replayed.steps_without_result;
+        loops.steps_without_text += replayed.steps_without_text;
         if with_stops {
             loops.stops.extend(ReplayedStop::of(&replayed));
         }

@@ -180,15 +180,22 @@ impl Digested {
             .replace(&*String::from_utf8_lossy(&placeholder_words(self.hash)), "[left out]")
     }
 
+    /// Whether none of the value's text is known.
+    pub fn is_left_out(&self) -> bool {
+        self.bytes.len() == PLACEHOLDER_LENGTH && self.bytes == placeholder_words(self.hash)
+    }
+
     fn text(&self) -> Text<'_> {
         (if self.is_string { Text::string } else { Text::structure })(self.hash, &self.bytes)
     }
 }
 
+const PLACEHOLDER_LENGTH: usize = 19;
+
 /// Spells a hash as four words of letters past `f`, since guards ignore numbers and hexadecimal ids.
 pub(super) fn placeholder_words(hash: u64) -> Vec<u8> {
     let letter = |place: u64| b'g' + (hash >> (4 * (place - place / 5)) & 15) as u8;
-    (0..19).map(|place| if place % 5 == 4 { b' ' } else { letter(place) }).collect()
+    (0..PLACEHOLDER_LENGTH as u64).map(|place| if place % 5 == 4 { b' ' } else { letter(place) }).collect()
 }
 
 /// A tool call.

@@ -86,6 +86,8 @@ pub struct Replayed {
     pub extent: RunTotals,
     /// Those whose result was not recorded, and in which most detectors can see no repeat.
     pub steps_without_result: u64,
+    /// Those whose result is known only by its hash, so that it cannot show a wait or a receipt.
+    pub steps_without_text: u64,
     pub halt: Option<StopPoint>,
     /// The step of the first nudge.
     pub nudged_at: Option<u64>,
@@ -171,6 +173,8 @@ impl<F: FnMut(Replayed)> RunVisitor for Player<F> {
         if let Some(step) = step {
             open_run.so_far.steps_without_result +=
                 u64::from(!refused && !step.error && step.result.is_none() && step.tool != RESPOND);
+            open_run.so_far.steps_without_text +=
+                u64::from(step.result.as_ref().is_some_and(|it| it.is_left_out()));
             if let Some(tools) = &mut self.tools {
                 match tools.get_mut(&step.tool) {
                     Some(steps) => *steps += work.steps,

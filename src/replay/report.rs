@@ -87,6 +87,7 @@ pub struct Report {
     sources: BTreeMap<String, Tally>,
     pub(super) stops: Vec<Stopped>,
     steps_without_result: u64,
+    steps_without_text: u64,
     idle_policies: Vec<String>,
     #[serde(flatten)]
     pub(super) reading: ReadSummary,
@@ -112,6 +113,7 @@ pub fn replay(
     let (mut report, mut unmarked) = (Report::default(), Vec::new());
     let mut player = Player::new(guards, |run: Replayed| {
         report.steps_without_result += run.steps_without_result;
+        report.steps_without_text += run.steps_without_text;
         let score = Score { outcome: run.label.outcome, extent: run.extent, cut: run.cut() };
         // A trace may give an outcome after its run, which cannot be counted until everything has been read.
         match run.label.is_traced() && score.outcome.is_none() {

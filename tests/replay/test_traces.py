@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from stepguard import (
     BudgetGuard,
     CostCeilingGuard,
+    EvalSuite,
     FuzzyLoopGuard,
     GuardedReActAgent,
     GuardError,
@@ -45,10 +46,10 @@ def call(span, tool, args, result, error=False):
             raise OSError("failed")
 
 
-def record(path, pairs, **options):
+def record(path, pairs, tool="get", **options):
     with Tracer(JsonlFileSink(path), **options).trace("run") as span:
         for args, result in pairs:
-            call(span, "get", args, result)
+            call(span, tool, args, result)
     return span
 
 
@@ -140,6 +141,22 @@ def test_hidden_values_are_equal_only_if_they_were(path, value, options, guard):
     assert len({json.dumps([each["data"], each.get("result")]) for each in shown if "step" in each}) == 1
     same = record(path, [(value(0), value(0))] * 4, **options)
     assert [(stop["id"], stop["step"]) for stop in replayed(path, guard)["stops"]] == [(same.run_id, 3)]
+
+
+@pytest.mark.parametrize("captures", [True, False])
+def test_it_says_that_a_wait_cannot_be_seen_without_its_text(path, captures, capsys):
+    record(path, [({"job": 7}, "running")] * 40, capture_content=captures)
+    assert replayed(path, StuckGuard())["steps_without_text"] == (0 if captures else 40)
+    main(["replay", str(path)])
+    assert ("may take a wait for a loop" in capsys.readouterr().out) != captures
+    assert ("may be a wait" in EvalSuite(path).assert_no_loops().run().summary) != captures
+
+
+@pytest.mark.parametrize("filler", ["Terms of delivery. ", "客户询问退款政策，请查找相关条款。"])
+def test_long_writes_that_differ_only_where_the_trace_cut_them_are_not_taken_for_stuck(path, filler):
+    texts = [filler * 900 + chr(0x4E00 + number) + filler * 900 for number in range(30)]
+    record(path, [({"path": "a.txt", "text": text}, "ok") for text in texts], "write_file")
+    assert replayed(path, StuckGuard())["stops"] == []
 
 
 def test_work_without_content_is_not_taken_for_stuck(path):

@@ -120,10 +120,10 @@ class EvalSuite:
             found = self._traces.loops(replaying)
             if found["runs"]:
                 first = f"run {found['run']} at {found['place']}: {found['message']}"
-                return (
-                    False,
-                    f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}",
-                )
+                message = f"runs in which replay finds a loop: {found['runs']:,}, such as {printable(first)}"
+                if hidden := found["steps_without_text"]:
+                    message += f" The result's text is missing in {hidden:,} step(s), so it may be a wait."
+                return False, message
             message = f"none in {summary['runs']:,} run(s)"
             if pieces := found["cut_short"]:
                 message += f" ({pieces:,} were replayed in pieces: too many were open at once)"

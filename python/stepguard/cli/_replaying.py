@@ -59,6 +59,11 @@ def gaps(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"False stops and savings need an outcome, which is missing for {count(unmarked, 'run')}."
     if unknown := result["steps_without_result"]:
         yield f"No result was recorded for {count(unknown, 'step')}, so StuckGuard may miss a loop."
+    if hidden := result["steps_without_text"]:
+        yield (
+            f"The result's text was not recorded for {count(hidden, 'step')}, "
+            "so StuckGuard may take a wait for a loop."
+        )
     for tool in result["idle_policies"]:
         yield f"The policy for {safe(repr(tool), 100)} did nothing: no step has that tool."
     if result["damaged"]["count"]:
