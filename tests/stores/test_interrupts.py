@@ -128,7 +128,7 @@ def assert_nothing_is_held(shared):
 
 def new_budget(shared, max_tokens=10**9, **options):
     return BudgetGuard(
-        max_tokens, store=shared.url, key=shared.key, period="day", clock=ManualClock(), **options
+        max_tokens=max_tokens, store=shared.url, key=shared.key, period="day", clock=ManualClock(), **options
     )
 
 

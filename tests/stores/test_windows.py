@@ -205,3 +205,15 @@ def test_a_config_file_sets_a_token_limit(tmp_path):
     path.write_text('{"version": 1, "guards": [{"type": "RateLimitGuard"}]}')
     with pytest.raises(ValueError, match="max_tokens_per_minute"):
         load_guards(path)
+
+
+def test_a_first_delay_of_zero_sets_the_pace_that_any_first_delay_does(shared):
+    def gap_after(seconds):
+        shared.renew()
+        window = shared.window()
+        window.pause("model", seconds * 10**6)
+        shared.clock.seconds += seconds
+        answers = (window.take(1, 0, 0, (1000, 0), "model", 0) for _ in range(1000))
+        return next(answer for answer in answers if not isinstance(answer, str))
+
+    assert gap_after(0) == gap_after(1)

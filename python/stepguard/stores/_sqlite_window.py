@@ -78,8 +78,9 @@ def pause(db: Connection, key: str, model: str, delay_us: int, now_us: int | Non
     _add_tables(db)
     now_us = or_now(now_us)
     end_us = now_us + delay_us
-    until_us, next_us, pace = _find_pause(db, key, model, now_us) or (end_us, end_us, FIRST_PACE)
-    if now_us >= until_us:
+    earlier = _find_pause(db, key, model, now_us)
+    until_us, next_us, pace = earlier or (end_us, end_us, FIRST_PACE)
+    if earlier and now_us >= until_us:
         pace = max(pace // 2, SLOWEST_PACE)
     _save_pause(db, key, model, max(until_us, end_us), max(next_us, end_us), pace)
 
