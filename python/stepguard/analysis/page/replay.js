@@ -83,10 +83,10 @@ const COLUMNS = [
   { title: "Guard", value: (run) => run.guard, show: String, left: true },
   { title: "Stop", value: (run) => run.step,
     show: (step, run) => (run.counts ? `${integer(step)} of ${integer(run.steps)}` : "at its end") },
-  { title: "Steps cut", value: (run) => run.saved_steps },
+  { title: "Steps saved", value: (run) => run.saved_steps },
 ];
 if (data.runs.some((run) => run.saved_cost_usd)) {
-  COLUMNS.push({ title: "Cost cut", value: (run) => run.saved_cost_usd, show: (usd) => (usd ? dollars(usd) : "–") });
+  COLUMNS.push({ title: "Cost saved", value: (run) => run.saved_cost_usd, show: (usd) => (usd ? dollars(usd) : "–") });
 }
 let chosen = data.runs[0];
 
