@@ -5,10 +5,6 @@ use std::borrow::Cow;
 /// `text` without its escapes, if it spells any character as `\uXXXX`, as Python's `json.dumps` does by default.
 #[inline]
 pub fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
-    #[cold]
-    fn undo(text: &[u8]) -> Vec<u8> {
-        Escapes::default().undo(&String::from_utf8_lossy(text)).into_bytes()
-    }
     let is_code = |bytes: &[u8]| bytes.starts_with(br"\u") && bytes[2..].iter().all(u8::is_ascii_hexdigit);
     let has_code = |text: &[u8]| {
         // Other escapes are common, and a search that does not stop at each of them is done in vectors.
@@ -17,7 +13,7 @@ pub fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
             && text.windows(6).any(is_code)
     };
     if memchr::memchr(b'\\', text).is_some_and(|at| has_code(&text[at..])) {
-        undo(text).into()
+        Escapes::default().undo(text).into()
     } else {
         text.into()
     }
@@ -43,9 +39,20 @@ pub struct Escapes {
 
 impl Escapes {
     /// Gives the next piece without its escapes. Of an escape that JSON does not have, only the end is kept.
-    pub fn undo(&mut self, piece: &str) -> String {
-        let mut plain = String::with_capacity(piece.len());
-        plain.extend(piece.chars().filter_map(|character| self.take(character)));
+    pub fn undo(&mut self, mut piece: &[u8]) -> Vec<u8> {
+        let mut plain = Vec::with_capacity(piece.len());
+        while let Some((&byte, rest)) = piece.split_first() {
+            if byte.is_ascii() && (byte == b'\\' || !matches!(self.state, State::Outside)) {
+                if let Some(character) = self.take(byte.into()) {
+                    plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+                }
+                piece = rest;
+            } else {
+                let (stretch, rest) = piece.split_at(memchr::memchr(b'\\', piece).unwrap_or(piece.len()));
+                plain.extend_from_slice(stretch);
+                (self.state, piece) = (State::Outside, rest);
+            }
+        }
         plain
     }
 

@@ -104,7 +104,7 @@ pub fn scan<const PART: usize>(cpu: Cpu, text: &[u8], mut each: impl FnMut(Word<
     if any_wide != 0 {
         for (start, end) in wide_characters(wide, buffer) {
             let next = |end: usize| if is_set(&wide, end) { end + width(buffer[end]) } else { end };
-            let end = (1..run_length(&buffer[start..])).fold(end, |end, _| next(end));
+            let end = (2..run_length(&buffer[start..])).fold(next(end), |end, _| next(end));
             let (text, hash) = (&buffer[start..end], hash(buffer, start, end));
             each(Word { text, hash, literal: false, field: false, alone: false, has_digit: false });
         }
@@ -135,9 +135,10 @@ fn is_set(bits: &[u64; BLOCKS], at: usize) -> bool {
 
 /// How many characters make about a word, in the script of the wide character that `text` begins with. It is
 /// zero for an alphabet that puts spaces between its words.
+#[inline(always)]
 fn run_length(text: &[u8]) -> usize {
     let point = match *text {
-        [first @ ..0xf0, second, third, ..] => {
+        [first @ ..0xe2, second, third, ..] => {
             u32::from(first & 0xf) << 12 | u32::from(second & 0x3f) << 6 | u32::from(third & 0x3f)
         }
         _ => return 2,
@@ -148,7 +149,7 @@ fn run_length(text: &[u8]) -> usize {
         // Thai, Lao, Tibetan, Burmese and Khmer.
         0x0e00..=0x109f | 0x1780..=0x17ff => 5,
         // The scripts of South Asia, Georgia and Ethiopia, and the accented letters of Vietnamese and Greek.
-        0x0800..=0x1fff => 0,
+        0x0800.. => 0,
         _ => 2,
     }
 }

@@ -34,8 +34,8 @@ impl<K: PartialEq> Channels<K> {
         let place = place.or_else(|| self.open(key, subject))?;
         let channel = &mut self.channels[place];
         channel.last_piece = self.pieces;
-        let plain = is_json.then(|| channel.escapes.undo(&String::from_utf8_lossy(piece)));
-        let stop = channel.stream.feed(plain.as_ref().map_or(piece, String::as_bytes))?;
+        let plain = is_json.then(|| channel.escapes.undo(piece));
+        let stop = channel.stream.feed(plain.as_deref().unwrap_or(piece))?;
         self.channels.swap_remove(place);
         Some(stop)
     }
