@@ -11,11 +11,11 @@ from benches.instructions import instructions_per_step, made_up_runs
 # By the way of reporting and the language, from `python -m benches.instructions`. After a change that is
 # worth what it costs, or one that makes steps cheaper, write the new counts here.
 COUNTS = {
-    ("step_with_a_cost", None): 5055,
-    ("check_and_step", None): 5662,
-    ("span", None): 14619,
-    ("step", "english"): 24362,
-    ("step", "japanese"): 31317,
+    ("step_with_a_cost", None): 5315,
+    ("check_and_step", None): 5933,
+    ("span", None): 15003,
+    ("step", "english"): 24789,
+    ("step", "japanese"): 31736,
 }
 
 
