@@ -40,8 +40,13 @@ def missing_sinks(wanted: Iterable[Sink], present: Iterable[Sink]) -> list[Sink]
     return [sink for place, sink in sinks.items() if place not in served]
 
 
+def file_of(sink: object) -> str | None:
+    """The real path of the file that a sink writes to, if it is a `JsonlFileSink`."""
+    return os.path.realpath(sink.path) if isinstance(sink, JsonlFileSink) else None
+
+
 def _place(sink: Sink) -> object:
-    return os.path.realpath(sink.path) if isinstance(sink, JsonlFileSink) else id(sink)
+    return file_of(sink) or id(sink)
 
 
 class _Busy(threading.local):

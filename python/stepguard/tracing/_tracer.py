@@ -118,6 +118,9 @@ class Tracer:
         """
         return self._recorder.root(name, data, Run(self._guard_set, mode=self._mode), current_span(), True)
 
+    def _copy_with(self, sinks: Iterable[Any], guards: Iterable[object]) -> Tracer:
+        return Tracer(sinks, guards=guards, mode=self.mode, **self._settings)
+
     def _root(
         self,
         name: str,

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 from stepguard._core import BudgetGuard, RateLimitGuard, current_run, value_hash
 from stepguard.errors import GuardError
 from stepguard.run import lineage
-from stepguard.sinks.jsonl import JsonlFileSink
 from stepguard.tracing import Tracer
+from stepguard.tracing._outputs import file_of
 from stepguard.transports._hooks import warn
 from stepguard.transports._providers import is_custom_host
 
@@ -55,7 +55,7 @@ class Gateway:
         return any(guard is each for each in inherited) or _identity(guard) in self._guards
 
     def has_sink(self, tracer: Tracer, sink: object) -> bool:
-        return self.has_setup(tracer) or _file(sink) in self._traces
+        return self.has_setup(tracer) or file_of(sink) in self._traces
 
     def left_to_enforce(self, guard: Any) -> Any:
         """The guard to enforce here in place of `guard`, or None if the gateway covers it."""
@@ -75,10 +75,9 @@ class Gateway:
     def reduce_tracers(self, tracers: Sequence[Tracer]) -> list[Tracer]:
         """Copies each tracer without the guards and sinks that the gateway has."""
         theirs = [sink for tracer in tracers if self.has_setup(tracer) for sink in tracer.sinks]
-        told = [_NotSeenByGateway(sink) for sink in theirs if _file(sink) is None]
+        told = [_NotSeenByGateway(sink) for sink in theirs if file_of(sink) is None]
         return [
-            _copy_with(
-                tracer,
+            tracer._copy_with(
                 [*(sink for sink in tracer.sinks if not self.has_sink(tracer, sink)), *told],
                 []
                 if self.has_setup(tracer)
@@ -168,14 +167,6 @@ def _caps(guard: Any) -> dict[str, float]:
     return {name: cap for name, cap in caps.items() if cap is not None}
 
 
-def _file(sink: object) -> str | None:
-    return os.path.realpath(sink.path) if isinstance(sink, JsonlFileSink) else None
-
-
-def _copy_with(tracer: Tracer, sinks: Iterable[Any], guards: Iterable[object]) -> Tracer:
-    return Tracer(sinks, guards=guards, mode=tracer.mode, **tracer._settings)
-
-
 def is_of_gateway(tracer: Tracer) -> bool:
     return any(gateway.has_setup(tracer) for gateway in PARENT_GATEWAYS)
 
@@ -192,8 +183,7 @@ def for_program(tracer: Tracer) -> Tracer:
         _NotSeenByGateway(each) if any(g.has_sink(tracer, each) for g in PARENT_GATEWAYS) else each
         for each in tracer.sinks
     ]
-    return _copy_with(
-        tracer,
+    return tracer._copy_with(
         sinks,
         [guard for guard in tracer.guards if not any(g.has_limit(guard) for g in PARENT_GATEWAYS)],
     )
@@ -206,7 +196,7 @@ def announce(url: str, tracers: Sequence[Tracer]) -> dict[str, str]:
     gateway = {
         "url": url,
         "setups": [SETUP_IDS[tracer] for tracer in tracers],
-        "traces": [path for tracer in tracers for path in map(_file, tracer.sinks) if path],
+        "traces": [path for tracer in tracers for path in map(file_of, tracer.sinks) if path],
         "guards": guards,
     }
     return {VARIABLE: json.dumps([*_RECEIVED, gateway])}

@@ -39,6 +39,4 @@ def completed(tracers: Sequence[Tracer]) -> Tracer:
     guards = missing_guards(tracer.guards, outer)
     if not sinks and not guards:
         return tracer
-    return Tracer(
-        [*tracer.sinks, *sinks], guards=[*tracer.guards, *guards], mode=tracer.mode, **tracer._settings
-    )
+    return tracer._copy_with([*tracer.sinks, *sinks], [*tracer.guards, *guards])
